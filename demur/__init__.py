@@ -1,0 +1,1 @@
+"""Bayesian uncertainty on edge hardware, in one pass."""

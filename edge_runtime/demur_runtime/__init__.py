@@ -1,0 +1,6 @@
+"""What ships to a device: the schema, the graph and the backends that run it."""
+
+from demur_runtime.errors import DemurError
+
+__version__ = "0.1.0"
+__all__ = ["DemurError"]

@@ -1,0 +1,119 @@
+"""A model as one graph, and the NumPy reference that every format must agree with."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_runtime.arrays import Flags, Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.operations import Dense, Operation
+
+# Values that formats look for by name.
+INPUTS = "inputs"  # the encoded row
+PROBABILITY = "probability"
+UNCERTAINTY = "uncertainty"
+DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
+LOGITS = "logits"  # what fixed-point formats give in place of probability
+SCORES = "scores"  # and in place of uncertainty, which rises with them
+
+NEVER = float(np.finfo(np.float32).max)  # the threshold that no doubt is above
+
+_VALUES_IN_A_BLOCK = 1 << 20
+
+
+class Outputs(NamedTuple):
+    probability: Floats  # rows × classes
+    uncertainty: Floats  # rows × classes
+    abstain: Flags  # rows
+
+
+class Macs(NamedTuple):
+    """Multiply-adds for one row, counting a one-hot input like any other."""
+
+    classifier: int
+    student: int
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An encoding, operations in the order that they run, and the threshold on doubt."""
+
+    encoding: Encoding
+    nodes: tuple[Operation, ...]
+    threshold: float = NEVER
+    # For each value, its shape without the rows: (width,) or (members, width).
+    shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        names = [INPUTS, *(node.name for node in self.nodes)]
+        # Names become identifiers in C and HDL.
+        if len(set(names)) < len(names) or not all(
+            re.fullmatch(r"[a-z][a-z0-9_]*", name) for name in names
+        ):
+            raise ValueError("a graph's values need distinct lower-case names")
+        values = self._evaluate(np.zeros((1, self.encoding.width)), self.nodes)
+        shapes = {name: (*value.shape[:-2], value.shape[-1]) for name, value in values.items()}
+        object.__setattr__(self, "shapes", shapes)
+        if (
+            shapes[DOUBT] != (1,)
+            or shapes[PROBABILITY] != (self.classes,)
+            or shapes[UNCERTAINTY] != (self.classes,)
+            or not abs(self.threshold) <= NEVER
+        ):
+            raise ValueError("a graph's outputs or threshold are malformed")
+
+    @property
+    def classes(self) -> int:
+        return self.shapes[PROBABILITY][-1]
+
+    @property
+    def macs(self) -> Macs:
+        classifier = sum(node.macs for node in self.nodes_for(PROBABILITY))
+        return Macs(classifier, sum(node.macs for node in self.nodes) - classifier)
+
+    def nodes_for(self, *names: str) -> tuple[Operation, ...]:
+        """The operations that the named values depend on, in order."""
+        needed = set(names)
+        for node in reversed(self.nodes):
+            if node.name in needed:
+                needed.update(node.sources)
+        return tuple(node for node in self.nodes if node.name in needed)
+
+    def weights_by_source(self, node: Dense) -> list[Floats]:
+        """A dense layer's weights, cut into the part that each of its sources meets."""
+        ends = np.cumsum([self.shapes[source][-1] for source in node.sources])
+        return np.split(node.weights, ends[:-1], axis=-2)
+
+    def values(self, features: Floats, *names: str) -> list[Floats]:
+        """The named values, in float64, for float32 features of rows × columns."""
+        nodes = self.nodes_for(*names)
+        blocks = []
+        for block in self._blocks(features):
+            values = self._evaluate(self.encoding.inputs(block).astype(np.float64), nodes)
+            blocks.append([values[name] for name in names])
+        return [np.concatenate(parts, axis=-2) for parts in zip(*blocks, strict=True)]
+
+    def run(self, features: Floats) -> Outputs:
+        """The reference answer for float32 features of rows × columns."""
+        probability, uncertainty, doubt = self.values(features, PROBABILITY, UNCERTAINTY, DOUBT)
+        abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
+        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
+
+    def _blocks(self, features: Floats) -> Iterator[Floats]:
+        if len(features) <= 1:
+            yield features
+            return
+        values_in_a_row = sum(int(np.prod(shape)) for shape in self.shapes.values())
+        step = max(1, _VALUES_IN_A_BLOCK // values_in_a_row)
+        for start in range(0, len(features), step):
+            yield features[start : start + step]
+
+    @staticmethod
+    def _evaluate(inputs: Floats, nodes: tuple[Operation, ...]) -> dict[str, Floats]:
+        values = {INPUTS: inputs}
+        for node in nodes:
+            values[node.name] = node.apply(*(values[source] for source in node.sources))
+        return values

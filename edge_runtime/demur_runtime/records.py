@@ -1,0 +1,109 @@
+"""How runs and models are stored: JSON beside NumPy arrays, versioned and checksummed.
+
+Reading builds only the dataclasses that the caller lists, so a file can execute nothing.
+"""
+
+import dataclasses
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur_runtime.errors import DemurError
+
+FORMAT_VERSION = 1
+
+_MALFORMED = (ArithmeticError, AttributeError, EOFError, LookupError, OSError, RecursionError,
+              TypeError, ValueError, zipfile.BadZipFile)  # fmt: skip
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def damaged(path: Path, cause: str) -> DemurError:
+    return DemurError(f"{path} is damaged ({cause}); restore it from a copy, or build it again")
+
+
+def verify_file(path: Path, digest: str) -> None:
+    if not path.is_file():
+        raise damaged(path, "it is missing")
+    if file_digest(path) != digest:
+        raise damaged(path, "its checksum differs from the recorded one")
+
+
+def write_record(path: Path, arrays_path: Path, content: Mapping[str, Any]) -> None:
+    """Save plain values, sequences, mappings, arrays and dataclasses of those."""
+    arrays: dict[str, Any] = {}
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays[key := f"array{len(arrays)}"] = value
+            return {"kind": "array", "key": key}
+        if dataclasses.is_dataclass(value):
+            names = [field.name for field in dataclasses.fields(value) if field.init]
+            return {"kind": type(value).__name__} | {n: pack(getattr(value, n)) for n in names}
+        if isinstance(value, Mapping):
+            return {key: pack(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [pack(item) for item in value]
+        return value.item() if isinstance(value, np.generic) else value
+
+    record = {"format_version": FORMAT_VERSION, **pack(content)}
+    np.savez(arrays_path, **arrays)
+    record["arrays_sha256"] = file_digest(arrays_path)
+    record["sha256"] = _digest(record)
+    text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def read_versioned_json(path: Path) -> dict[str, Any]:
+    """A JSON object whose `format_version` this release can read."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record["format_version"]
+        newer = version > FORMAT_VERSION
+    except FileNotFoundError:
+        raise damaged(path, "it is missing") from None
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
+        raise damaged(path, "it is not the JSON that demur wrote") from error
+    if newer:
+        raise DemurError(
+            f"{path} has format version {version}, and this demur reads up to "
+            f"{FORMAT_VERSION}; upgrade demur to open it"
+        )
+    return record
+
+
+def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> dict[str, Any]:
+    """What `write_record` saved, with sequences as tuples and dataclasses from `kinds`."""
+    record = read_versioned_json(path)
+    if record.pop("sha256", None) != _digest(record):
+        raise damaged(path, "its checksum differs from its content")
+    verify_file(arrays_path, record.get("arrays_sha256", ""))
+    classes = {kind.__name__: kind for kind in kinds}
+
+    def unpack(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(unpack(item) for item in value)
+        if not isinstance(value, dict):
+            return value
+        if value.get("kind") == "array":
+            return arrays[value["key"]]
+        items = {key: unpack(item) for key, item in value.items()}
+        return classes[items.pop("kind")](**items) if "kind" in items else items
+
+    try:
+        with np.load(arrays_path, allow_pickle=False) as arrays:
+            return dict(unpack(record))
+    except _MALFORMED as error:
+        raise damaged(path, str(error)) from error
+
+
+def _digest(record: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

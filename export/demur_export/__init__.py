@@ -1,0 +1,1 @@
+"""Lowers a graph to the formats that devices run, and checks each by running it."""

@@ -1,0 +1,1 @@
+"""FPGA projects from a fixed-point graph, and their simulation."""

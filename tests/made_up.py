@@ -1,0 +1,103 @@
+"""Seeded graphs and schemas with random weights, for tests that need no training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from demur_export.job import ExportJob
+from demur_export.reference_rows import ordinary_rows
+from demur_export.settings import ExportSettings
+from demur_runtime import operations as op
+from demur_runtime.encoding import Encoding
+from demur_runtime.graph import Graph
+from demur_runtime.schema import Column, Schema
+
+
+def encoding(categories=(0, 3, 0, 0, 5, 0), optional=None, seed=0):
+    random = np.random.default_rng(seed)
+    counts = np.array(categories)
+    numeric = counts == 0
+    scale = 10.0 ** random.uniform(-2, 3, len(counts))
+    center = random.normal(size=len(counts)) * scale * 3
+    return Encoding(
+        low=np.where(numeric, center - 8 * scale, 0).astype(np.float32),
+        high=np.where(numeric, center + 8 * scale, counts - 1).astype(np.float32),
+        center=np.where(numeric, center, 0).astype(np.float32),
+        gain=np.where(numeric, 1 / scale, 1).astype(np.float32),
+        optional=np.arange(len(counts)) % 3 == 1 if optional is None else np.array(optional),
+        categories=counts,
+    )
+
+
+def dense(random, name, sources, inputs, outputs, relu, members=()):
+    weights = random.normal(size=(*members, inputs, outputs)) * (1.5 / inputs) ** 0.5
+    bias = random.normal(size=(*members, outputs)) * 0.2
+    return op.Dense(name, tuple(sources), weights.astype(np.float32), bias.astype(np.float32), relu)
+
+
+def classifier(random, width, hidden, classes, members=()):
+    names = ["inputs", *(f"hidden{i + 1}" for i in range(len(hidden))), "logits"]
+    sizes = [width, *hidden, classes]
+    return [
+        dense(random, names[i + 1], [names[i]], sizes[i], sizes[i + 1], i < len(hidden), members)
+        for i in range(len(sizes) - 1)
+    ]
+
+
+def with_rate(graph, rows=None, rate=0.2):
+    rows = ordinary_rows(graph.encoding, 300, seed=5) if rows is None else rows
+    (doubt,) = graph.values(rows, "doubt")
+    return replace(graph, threshold=float(np.float32(np.quantile(doubt, 1 - rate))))
+
+
+def head_graph(coding=None, hidden=(12, 7), classes=3, head=(6, 5), seed=0):
+    random = np.random.default_rng(seed)
+    coding = coding or encoding(seed=seed)
+    nodes = classifier(random, coding.width, hidden, classes)
+    sources = ["inputs", *(node.name for node in nodes[:-1]), "gaps"]
+    width = coding.width + sum(hidden) + classes + 1
+    nodes.append(op.Gaps("gaps", ("logits",)))
+    for index, size in enumerate(head):
+        nodes.append(dense(random, f"head{index + 1}", sources, width, size, True))
+        sources, width = [nodes[-1].name], size
+    nodes += [
+        dense(random, "offsets", sources, width, 1 if classes == 2 else classes, False),
+        op.Anchor("scores", ("offsets", "gaps"), 0.75),
+        op.Largest("doubt", ("scores",)),
+        op.Softmax("probability", ("logits",)),
+        op.HalfSigmoid("uncertainty", ("scores",)),
+    ]
+    return with_rate(Graph(coding, tuple(nodes)))
+
+
+def members_graph(coding=None, hidden=(12, 7), classes=3, members=4, seed=0):
+    random = np.random.default_rng(seed)
+    coding = coding or encoding(seed=seed)
+    nodes = [
+        *classifier(random, coding.width, hidden, classes, (members,)),
+        op.Softmax("member_probability", ("logits",)),
+        op.Mean("probability", ("member_probability",)),
+        op.Spread("uncertainty", ("member_probability",)),
+        op.Largest("doubt", ("uncertainty",)),
+    ]
+    return with_rate(Graph(coding, tuple(nodes)))
+
+
+def schema_for(graph):
+    columns = [
+        Column(f"column{index + 1}", tuple(f"kind{i}" for i in range(count)))
+        for index, count in enumerate(graph.encoding.categories)
+    ]
+    return Schema(tuple(columns), tuple(f"class{i}" for i in range(graph.classes)))
+
+
+def export_job(graph, schema=None, settings=None):
+    held_out = ordinary_rows(graph.encoding, 300, seed=5)
+    return ExportJob(
+        schema or schema_for(graph),
+        graph,
+        training=ordinary_rows(graph.encoding, 1000, seed=6),
+        held_out=held_out,
+        with_threshold=lambda changed: with_rate(changed, held_out),
+        settings=settings or ExportSettings(),
+    )

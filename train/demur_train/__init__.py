@@ -1,0 +1,1 @@
+"""Teachers, students and abstention thresholds."""
