@@ -97,6 +97,23 @@ class Largest(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class Round(Operation):
+    """To the nearest multiple of `2 ** -fraction`, ties upwards, saturating at the limits.
+
+    Only fixed-point graphs hold this operation.
+    """
+
+    fraction: int
+    low: float
+    high: float
+
+    def apply(self, *values: Floats) -> Floats:
+        (value,) = values
+        rounded: Floats = np.clip(round_to_grid(value, self.fraction), self.low, self.high)
+        return rounded
+
+
+@dataclass(frozen=True, eq=False)
 class Softmax(Operation):
     """Logits to probabilities."""
 
@@ -134,6 +151,11 @@ class Spread(Operation):
         return spread
 
 
+def round_to_grid(values: Floats, fraction: int) -> Floats:
+    steps = np.floor(np.ldexp(values.astype(np.float64), fraction) + 0.5)
+    return np.asarray(np.ldexp(steps, -fraction))
+
+
 def softmax(logits: Floats) -> Floats:
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
     powers /= powers.sum(axis=-1, keepdims=True)
@@ -144,4 +166,4 @@ def half_sigmoid(scores: Floats) -> Floats:
     return np.asarray(0.5 / (1.0 + np.exp(np.minimum(-scores, 80.0))))
 
 
-OPERATIONS = (Dense, Gaps, Anchor, Largest, Softmax, HalfSigmoid, Mean, Spread)
+OPERATIONS = (Dense, Gaps, Anchor, Largest, Round, Softmax, HalfSigmoid, Mean, Spread)

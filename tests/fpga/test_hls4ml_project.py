@@ -1,0 +1,181 @@
+import html
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import made_up
+import numpy as np
+import pytest
+
+from demur_export.fixed_point.widths import quantise
+from demur_export.reference_rows import edge_rows
+from demur_export.settings import ExportSettings
+from demur_fpga import hls4ml_project
+from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.graph import NEVER
+from demur_runtime.schema import Column
+
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+
+AWKWARD = 'a */ #error /* "b" ??/\n| <i>größe</i> {{ 1 }} \\'
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def job():
+    graph = made_up.head_graph()
+    schema = made_up.schema_for(graph)
+    columns = (Column(AWKWARD), Column("kind", ("a", AWKWARD, "c")), *schema.columns[2:])
+    schema = replace(schema, columns=columns, classes=(AWKWARD, 2, True))
+    # hls4ml has a firmware/parameters.h of its own.
+    return made_up.export_job(graph, schema, ExportSettings(name="parameters"))
+
+
+@pytest.fixture(scope="module")
+def exported(job, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hls4ml")
+    check = hls4ml_project.export(job, folder / "staged")
+    return (folder / "staged").rename(folder / "moved here"), check
+
+
+@pytest.fixture
+def no_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CXX", raising=False)
+
+
+@needs_compiler
+def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported):
+    _, check = exported
+    assert (check.not_run, check.largest_error) == (None, 0)
+    assert check.rows > len(job.held_out) + len(edge_rows(job.graph.encoding))
+    details = json.loads(json.dumps(check.details, allow_nan=False))
+    assert details["same_class"] >= 0.99
+    assert details["uncertainty_r2"] >= 0.99
+    assert details["number_formats"]["hidden1"]["result"].endswith("RND,SAT>")
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("categories", "classes", "threshold"), [((0,), 2, NEVER), ((2, 1, 4), 7, -NEVER)]
+)
+def test_other_shapes_and_extreme_thresholds_simulate_exactly(
+    tmp_path, categories, classes, threshold
+):
+    graph = made_up.head_graph(made_up.encoding(categories), hidden=(5,), classes=classes, head=())
+    job = replace(
+        made_up.export_job(graph), with_threshold=lambda fixed: replace(fixed, threshold=threshold)
+    )
+    check = hls4ml_project.export(job, tmp_path / "project")
+    assert check.largest_error == 0
+    assert check.details["abstain_rate"] == (threshold < 0)
+
+
+@needs_compiler
+def test_the_readme_runs_the_test_bench_of_a_moved_project(exported, tmp_path):
+    project = shutil.copytree(exported[0], tmp_path / "copy")
+    commands = re.search(r"```sh\n(.*?)```", (project / "README.md").read_text("utf-8"), re.S)[1]
+    passed = subprocess.run(["sh", "-ec", commands], cwd=project, capture_output=True, text=True)
+    assert passed.returncode == 0, passed.stderr
+    assert re.fullmatch(r"([1-9]\d+) of \1 rows equal the reference\n", passed.stdout)
+
+    expected = project / "tb_data/tb_output_predictions.dat"
+    expected.write_text("9" + expected.read_text()[1:])
+    assert subprocess.run(["./test_bench"], cwd=project, capture_output=True).returncode == 1
+
+
+@needs_compiler
+def test_the_input_scaling_is_clean_c99(exported):
+    flags = ["-xc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only"]
+    done = subprocess.run(
+        ["c++", *flags, "-"],
+        input='#include "parameters_hls_encode.h"\n',
+        cwd=exported[0],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@needs_compiler
+def test_load_simulates_the_stored_graph_and_needs_none_of_the_code(job, exported, tmp_path):
+    for name in ("fixed_point.json", "fixed_point.npz"):
+        shutil.copy(exported[0] / name, tmp_path)
+    simulate = hls4ml_project.load(tmp_path)
+    rows = np.concatenate([job.held_out, edge_rows(job.graph.encoding)])
+    for got, expected in zip(simulate(rows), quantise(job).run(rows), strict=True):
+        np.testing.assert_array_equal(got, expected)
+    assert simulate(rows[:0]).probability.shape == (0, 3)
+    with pytest.raises(DemurError, match="6 columns"):
+        simulate(rows[:, :5])
+
+
+def test_names_stay_text_in_the_readme(exported):
+    readme = (exported[0] / "README.md").read_text("utf-8")
+    cell = re.search(r"^\| 0 \| ([^|<*\\]*) \|$", readme, re.M)[1]
+    assert html.unescape(cell) == AWKWARD
+
+
+def test_the_test_bench_holds_no_row_of_the_data(job, exported):
+    rows = np.loadtxt(exported[0] / "tb_data/tb_input_features.dat", dtype=np.float32)
+    assert not np.isin(rows[:, 0], np.concatenate([job.training, job.held_out])[:, 0]).any()
+
+
+@pytest.mark.usefixtures("no_compiler")
+def test_without_a_compiler_the_same_files_are_written_quietly(job, exported, tmp_path, capfd):
+    check = hls4ml_project.export(job, tmp_path / "project")
+    assert "C++ compiler" in check.not_run
+    assert check.details == exported[1].details
+    assert contents(tmp_path / "project") == contents(exported[0])
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(UnavailableError, match="install g"):
+        hls4ml_project.load(tmp_path / "project")
+
+
+@pytest.mark.usefixtures("no_compiler")
+def test_exporting_imports_no_tensorflow(tmp_path):
+    script = (
+        "import pathlib, sys, made_up; from demur_fpga.hls4ml_project import export;"
+        "export(made_up.export_job(made_up.head_graph()), pathlib.Path(sys.argv[1]));"
+        "print(sorted({'keras', 'tensorflow'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "project"]
+    assert subprocess.check_output(command, cwd=Path(made_up.__file__).parent) == b"[]\n"
+
+
+def test_a_failing_compiler_gives_its_cause_and_a_log(job, tmp_path, monkeypatch):
+    compiler = tmp_path / "compiler"
+    compiler.write_text("#!/bin/sh\necho 'fatal error: out of memory' >&2\nexit 1\n")
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(DemurError, match="out of memory") as caught:
+        hls4ml_project.export(job, tmp_path / "project")
+    log = Path(re.search(r"the log is (.*?);", str(caught.value))[1])
+    shutil.rmtree(tmp_path / "project")
+    assert "out of memory" in log.read_text()
+
+
+@needs_compiler
+def test_a_simulation_that_disagrees_is_an_error(job, tmp_path, monkeypatch):
+    # The shipped scaling then rounds the inputs up, and the reference still to the nearest.
+    header = tmp_path / "miscompile.h"
+    header.write_text("#include <math.h>\n#include <complex>\n#define floor ceil\n")
+    monkeypatch.setenv("CXX", f"c++ -include '{header}'")
+    with pytest.raises(DemurError, match="differs from the fixed-point reference"):
+        hls4ml_project.export(job, tmp_path / "project")
+
+
+def test_a_damaged_record_is_refused(exported, tmp_path):
+    shutil.copy(exported[0] / "fixed_point.json", tmp_path)
+    with pytest.raises(DemurError, match="damaged"):
+        hls4ml_project.load(tmp_path)
