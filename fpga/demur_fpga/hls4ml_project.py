@@ -80,10 +80,10 @@ def load(path: Path) -> Callable[[Floats], Outputs]:
 
 def _require_equal(simulated: Decisions, expected: Decisions) -> None:
     for port, got, wanted in zip(Decisions._fields, simulated, expected, strict=True):
-        wrong = np.reshape(np.not_equal(got, wanted), (len(simulated.label), -1)).any(axis=1)
-        if wrong.any():
+        differs = np.not_equal(got, wanted).reshape(len(simulated.label), -1)
+        if wrong := np.count_nonzero(differs.any(axis=1)):
             raise DemurError(
                 f'hls4ml\'s C simulation differs from the fixed-point reference in "{port}", on '
-                f"{wrong.sum()} of {len(wrong)} rows; if CXX has options such as -ffast-math, "
+                f"{wrong} of {len(differs)} rows; if CXX has options such as -ffast-math, "
                 "remove them; otherwise report this as a bug, and export without hls4ml"
             )

@@ -1,10 +1,10 @@
 from dataclasses import replace
 from fractions import Fraction
 
-import made_up
 import numpy as np
 import pytest
 
+import made_up
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.number_format import NumberFormat, value_formats
 from demur_export.fixed_point.ports import grid_threshold
@@ -101,7 +101,7 @@ def test_sampled_members_are_refused_with_a_remedy():
 
 def test_a_model_that_no_width_can_follow_is_refused(job):
     faint = [
-        replace(node, weights=node.weights * 1e-9, bias=node.bias * 0)
+        replace(node, weights=node.weights * 1e-6, bias=node.bias * 0)
         if node.name == "logits"
         else node
         for node in job.graph.nodes

@@ -8,10 +8,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import made_up
 import numpy as np
 import pytest
 
+import made_up
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings

@@ -9,7 +9,14 @@ from demur_runtime.arrays import Floats
 
 def spaced_rows(rows: Floats, count: int) -> Floats:
     """At most `count` rows, evenly spaced, since a table may be sorted."""
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+    return rows.take(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int), axis=0)
+
+
+def mixed_rows(rows: Floats, count: int) -> Floats:
+    """Rows that each take their columns from two given rows, so many lie between classes."""
+    random = np.random.default_rng(0)
+    first, second = random.choice(rows, size=(2, count))
+    return np.asarray(np.where(random.random(first.shape) < 0.5, first, second))
 
 
 def trial_rows(job: ExportJob, count: int) -> Floats:

@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur_export.fixed_point.distance import distance, rms
+from demur_export.fixed_point.distance import Distance, distance, rms
 from demur_export.fixed_point.number_format import NumberFormat, unsupported
 from demur_export.fixed_point.rounding import Precision, round_graph
-from demur_export.fixed_point.trial_rows import spaced_rows
+from demur_export.fixed_point.trial_rows import mixed_rows, spaced_rows
 from demur_export.job import ExportJob
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import INPUTS, Graph
 
-# Stricter than the promised 99% of rows, so that the promise holds on other rows too.
+_PROMISED_SAME_CLASS = 0.99
+# Calibration is stricter, so that the promise holds on new rows too.
 _SAME_CLASS = 0.997
+_SAME_CLASS_ON_MIXED = 0.995
 _PROBABILITY_RMS_ERROR = 0.004
 _UNCERTAINTY_R2 = 0.998
 
 _CALIBRATION_ROWS = 8192
+_MIXED_ROWS = 4096
 _RESOLUTIONS = range(3, 15)  # bits below a value's typical size
 _FINEST_FRACTION = 20
 _HEADROOM = 2.0  # rows that the guard lets through can go beyond those of training
@@ -38,19 +41,34 @@ def quantise(job: ExportJob) -> Graph:
     rows = spaced_rows(job.training, _CALIBRATION_ROWS)
     extents = _extents(job.graph, rows)
     exact = job.graph.run(rows)
+    # A small table has too few rows near a class boundary to show how often rounding crosses it.
+    further = [
+        (features, job.graph.run(features), share)
+        for features, share in (
+            (mixed_rows(rows, _MIXED_ROWS), _SAME_CLASS_ON_MIXED),
+            (job.held_out, _PROMISED_SAME_CLASS),
+        )
+    ]
     for resolution in _RESOLUTIONS:
         fixed = round_graph(job.graph, _precision(job.graph, extents, resolution))
         reached = distance(fixed.run(rows), exact)
-        if (
-            reached.same_class >= _SAME_CLASS
-            and reached.probability_rms_error <= _PROBABILITY_RMS_ERROR
-            and reached.uncertainty_r2 >= _UNCERTAINTY_R2
+        if _is_close(reached) and all(
+            distance(fixed.run(features), outputs).same_class >= share
+            for features, outputs, share in further
         ):
             return job.with_threshold(fixed)
     raise DemurError(
         f"no bit width keeps this model close to float: the widest gives its class on "
         f"{reached.same_class:.1%} of rows, and its uncertainty with an R² of "
         f"{reached.uncertainty_r2:.3f}; train it again, or export to a float format"
+    )
+
+
+def _is_close(reached: Distance) -> bool:
+    return (
+        reached.same_class >= _SAME_CLASS
+        and reached.probability_rms_error <= _PROBABILITY_RMS_ERROR
+        and reached.uncertainty_r2 >= _UNCERTAINTY_R2
     )
 
 
