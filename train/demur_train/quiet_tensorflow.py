@@ -1,0 +1,35 @@
+"""The one place that imports TensorFlow, with its start-up messages kept from the user."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from demur_runtime.native_noise import native_noise_hidden
+
+__all__ = ["Tensor", "quietly", "tf", "tfp"]
+
+Tensor = Any  # TensorFlow ships no type information
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide what TensorFlow says through warnings, its loggers and the C++ runtime."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
+    try:
+        with native_noise_hidden(), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+with quietly():
+    import tensorflow as tf
+    import tensorflow_probability as tfp
+
+    # TensorFlow Probability loads lazily, and warns when it does.
+    tfp.distributions  # noqa: B018

@@ -1,0 +1,67 @@
+"""The settings of training, distillation and abstention. None means adapted to the table."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class TeacherSettings(_Settings):
+    teacher: Literal["vi"] = Field(
+        default="vi", description="Kind of teacher: vi is a mean-field variational network."
+    )
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
+        default=(60, 40, 20), min_length=1, max_length=16, description="Hidden layers' widths."
+    )
+    epochs: int | None = Field(
+        default=None, ge=1, description="Most passes over the rows; adapts to the table if unset."
+    )
+    batch_size: int | None = Field(
+        default=None, ge=1, description="Rows in a training step; adapts to the table if unset."
+    )
+    learning_rate: float = Field(
+        default=5e-3, gt=0, description="Adam's first step size, which decays along a cosine."
+    )
+    prior_scale: float = Field(
+        default=0.3, gt=0, description="Standard deviation of each weight's normal prior."
+    )
+    initial_scale: float = Field(
+        default=0.018, gt=0, description="Standard deviation that each weight starts with."
+    )
+    kl_weight: float = Field(
+        default=0.1, gt=0, description="Weight of the prior against the data; 1 is the exact ELBO."
+    )
+    patience: int | None = Field(
+        default=None,
+        ge=1,
+        description="Epochs of worse validation loss that end training; a third of all if unset.",
+    )
+
+
+class StudentSettings(_Settings):
+    student: Literal["head"] = Field(
+        default="head", description="Kind of student: head reads the classifier's activations."
+    )
+    student_budget: float = Field(
+        default=0.5,
+        gt=0,
+        le=100,
+        description="Most multiply-adds of the student, as a share of the classifier's.",
+    )
+    student_rows: int | None = Field(
+        default=None,
+        ge=256,
+        description="Real and synthetic rows to distill on; adapts to the table if unset.",
+    )
+    student_epochs: int = Field(
+        default=30, ge=1, description="Passes over those rows during distillation."
+    )
+
+
+class AbstentionSettings(_Settings):
+    abstain_rate: float = Field(
+        default=0.05, ge=0, lt=1, description="Share of held-out rows on which the model abstains."
+    )

@@ -1,0 +1,138 @@
+"""Teachers: distributions over networks, which draw members without TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.operations import Dense, Largest, Mean, Softmax, Spread, softmax
+from demur_train.network import Network, activations, flatten, with_parameters
+
+_ROWS_IN_A_BLOCK = 1024  # a block's activations stay in the cache
+
+
+class Teacher(ABC):
+    """Works on encoded inputs. Member `i` of a seed is the same however many are drawn."""
+
+    @property
+    @abstractmethod
+    def central_network(self) -> Network:
+        """The one network that stands best for all members."""
+
+    @abstractmethod
+    def member_parameters(self, index: int, seed: int) -> Floats:
+        """One member, as the flat parameters of a network shaped like the central one."""
+
+    @property
+    def width(self) -> int:
+        """The number of inputs."""
+        return len(self.central_network[0].weights)
+
+    @property
+    def classes(self) -> int:
+        return len(self.central_network[-1].bias)
+
+    def members(self, n: int, seed: int) -> tuple[Dense, ...]:
+        """The layers of `n` members, with a leading members axis."""
+        _check_draw(n, seed)
+        parameters = np.stack([self.member_parameters(index, seed) for index in range(n)])
+        return with_parameters(self.central_network, parameters)
+
+    def sample_proba(self, inputs: Floats, n: int, seed: int) -> Floats:
+        """Float32 probabilities of members × rows × classes."""
+        _check_draw(n, seed)
+        samples = np.empty((n, len(inputs), self.classes), np.float32)
+        # In float64, the rounded result does not depend on how BLAS tiles the batch.
+        for index, rows, probability in self._sample_blocks(inputs, n, seed, np.float64):
+            samples[index, rows] = probability
+        return samples
+
+    def moments(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
+        """Mean and standard deviation of `sample_proba` over members, each rows × classes."""
+        _check_draw(n, seed)
+        total = np.zeros((len(inputs), self.classes), order="F")
+        squares = np.zeros_like(total)
+        for _, rows, probability in self._sample_blocks(inputs, n, seed, np.float32):
+            total[rows] += probability
+            squares[rows] += probability**2
+        mean = total / n
+        spread = np.sqrt(np.maximum(squares / n - mean**2, 0))
+        return mean.astype(np.float32, order="C"), spread.astype(np.float32, order="C")
+
+    def _sample_blocks(
+        self, inputs: Floats, n: int, seed: int, precision: type[np.float32 | np.float64]
+    ) -> Iterator[tuple[int, slice, Floats]]:
+        """A member's index, some rows, and that member's float64 probabilities for them."""
+        if inputs.ndim != 2 or inputs.shape[1] != self.width:
+            raise DemurError(
+                f"the teacher takes rows of {self.width} inputs, not an array of shape "
+                f"{inputs.shape}; encode the rows with the encoding that it was trained on"
+            )
+        # Products this small are slower on several threads, by far on a busy machine.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for index in range(n):
+                member = with_parameters(self.central_network, self.member_parameters(index, seed))
+                for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
+                    rows = slice(start, start + _ROWS_IN_A_BLOCK)
+                    logits = activations(member, inputs[rows].astype(precision, copy=False))[-1]
+                    # NumPy reduces over a few classes much faster in column order.
+                    yield index, rows, softmax(logits.astype(np.float64, order="F"))
+
+
+@dataclass(frozen=True, eq=False)
+class VariationalTeacher(Teacher):
+    """An independent normal distribution for each weight and bias."""
+
+    means: Network
+    scales: Network  # standard deviations, laid out like the means
+
+    def __post_init__(self) -> None:
+        shapes = [[layer.weights.shape for layer in each] for each in (self.means, self.scales)]
+        if shapes[0] != shapes[1]:
+            raise ValueError("the teacher's means and scales differ in shape")
+
+    @property
+    def central_network(self) -> Network:
+        return self.means
+
+    def member_parameters(self, index: int, seed: int) -> Floats:
+        means, scales = self._flat
+        noise = np.random.default_rng([seed, index]).standard_normal(len(means), np.float32)
+        return means + scales * noise
+
+    @cached_property
+    def _flat(self) -> tuple[Floats, Floats]:
+        return flatten(self.means), flatten(self.scales)
+
+
+TEACHER_KINDS = (VariationalTeacher, Dense)
+
+
+def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Graph:
+    """Monte Carlo sampling as one graph, with `n` members drawn beforehand."""
+    decision = (
+        Softmax("member_probability", (LOGITS,)),
+        Mean(PROBABILITY, ("member_probability",)),
+        Spread(UNCERTAINTY, ("member_probability",)),
+        Largest(DOUBT, (UNCERTAINTY,)),
+    )
+    return Graph(encoding, (*teacher.members(n, seed), *decision))
+
+
+def _check_draw(n: int, seed: int) -> None:
+    if n < 1 or seed < 0:
+        raise DemurError(
+            f"cannot draw {n} members with seed {seed}; ask for 1 or more, with a seed of 0 or more"
+        )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
