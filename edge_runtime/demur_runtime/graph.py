@@ -12,6 +12,7 @@ from demur_runtime.encoding import Encoding
 from demur_runtime.operations import Dense, Operation
 
 # Values that formats look for by name.
+FEATURES = "features"  # the row as an export takes it
 INPUTS = "inputs"  # the encoded row
 PROBABILITY = "probability"
 UNCERTAINTY = "uncertainty"
@@ -57,13 +58,16 @@ class Graph:
         values = self._evaluate(np.zeros((1, self.encoding.width)), self.nodes)
         shapes = {name: (*value.shape[:-2], value.shape[-1]) for name, value in values.items()}
         object.__setattr__(self, "shapes", shapes)
+        members = {shape[:-1] for shape in shapes.values()}
+        members |= {node.bias.shape[:-1] for node in self.nodes if isinstance(node, Dense)}
         if (
             shapes[DOUBT] != (1,)
             or shapes[PROBABILITY] != (self.classes,)
             or shapes[UNCERTAINTY] != (self.classes,)
             or not abs(self.threshold) <= NEVER
+            or len(members - {()}) > 1
         ):
-            raise ValueError("a graph's outputs or threshold are malformed")
+            raise ValueError("a graph's outputs, threshold or members are malformed")
 
     @property
     def classes(self) -> int:

@@ -1,17 +1,181 @@
 """The names and kinds of a model's columns, and how users' rows become features."""
 
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_runtime import cells
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError
 
 Label = str | int | float | bool
+
+UNKNOWN_CATEGORY = -1
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     categories: tuple[str, ...] = ()  # none for a numeric column
+    decimal: str = ""  # the decimal mark seen in training, which settles what "1,234" means
+
+    def encode(self, values: Any, marks: frozenset[str]) -> Floats:
+        """Cells as numbers or category indexes, with NaN for a gap."""
+        if not self.categories and getattr(values, "dtype", np.dtype(object)).kind in "biuf":
+            return _without_marks(values, marks)
+        codes, distinct = _factorize(values)
+        if self.categories:
+            read: list[Any] = [
+                math.nan if cells.is_gap(cell, marks) else self.index(cell) for cell in distinct
+            ]
+        else:
+            decimal = cells.decimal_mark(distinct) or self.decimal
+            read = [cells.read_number(cell, decimal, marks) for cell in distinct]
+            if None in read:
+                code = read.index(None)
+                place = int(np.argmax(codes == code))
+                row = values.index[place] if hasattr(values, "iloc") else place + 1
+                raise self._not_a_number(distinct[code], row)
+        return np.array([*read, math.nan])[codes]
+
+    def index(self, cell: Any) -> int:
+        key = cells.category_key(cell)
+        return self._indexes.get(key, self._indexes.get(key.swapcase(), UNKNOWN_CATEGORY))
+
+    @cached_property
+    def _indexes(self) -> dict[str, int]:
+        return {cells.category_key(name): index for index, name in enumerate(self.categories)}
+
+    def _not_a_number(self, cell: Any, row: Any) -> DemurError:
+        text = str(cell).strip()[:60]
+        place = f'column "{self.name}": row {row} holds "{text}"'
+        if cells.is_ambiguous(cell):
+            return DemurError(
+                f"{place}, whose comma may mark decimals or thousands; "
+                'write it with a decimal point, or train with --decimal "," or --decimal "."'
+            )
+        return DemurError(
+            f'{place}, which is not a number; fix the cell, or train with --missing "{text}"'
+        )
 
 
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
     classes: tuple[Label, ...]
+    missing: tuple[str, ...] = ()  # the user's own marks for a gap
+    target: str = ""
+    # Each column of the training file, if it had no header: what places mean in other such files.
+    positions: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def labels(self) -> NDArray[Any]:
+        return np.array(self.classes)
+
+    @cached_property
+    def marks(self) -> frozenset[str]:
+        return frozenset(map(cells.category_key, self.missing))
+
+    def encode(self, rows: Any) -> Floats:
+        """Float32 features: columns for one row, rows × columns for many.
+
+        Takes a dict, dicts, a dict of columns or a data frame, whose columns are found by name;
+        or cells in the model's column order. An array of numbers is taken as features already.
+        """
+        if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+            found = [rows[name] for name in self.find(rows.keys())]
+            if all(isinstance(value, str) or not hasattr(value, "__len__") for value in found):
+                return self._encode_columns([[cell] for cell in found]).ravel()
+            return self._encode_columns(found)
+        if isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
+            ordered = [[row[name] for name in self.find(row)] for row in rows]
+            return self._encode_columns(list(zip(*ordered, strict=True)))
+        if hasattr(rows, "to_dict"):  # one row of a data frame
+            return self.encode(rows.to_dict())
+        return self._encode_array(rows)
+
+    def find(self, names: Iterable[Any]) -> list[Any]:
+        """For each of the model's columns, its name as `names` spells it."""
+        spelt = {str(name): name for name in names}
+        if all(name in spelt for name in self.names):
+            return [spelt[name] for name in self.names]
+        folded: dict[str, list[Any]] = {}
+        for text, name in spelt.items():
+            folded.setdefault(cells.fold_name(text), []).append(name)
+        matches = [
+            [spelt[name]] if name in spelt else folded.get(cells.fold_name(name), [])
+            for name in self.names
+        ]
+        if absent := [f'"{n}"' for n, match in zip(self.names, matches, strict=True) if not match]:
+            listed = ", ".join(absent[:8]) + (f" and {len(absent) - 8} more" if absent[8:] else "")
+            raise DemurError(
+                f"the rows lack the model's column{'s' if absent[1:] else ''} {listed}; "
+                "add or rename columns to match those that it was trained on"
+            )
+        for name, match in zip(self.names, matches, strict=True):
+            if len(match) > 1:
+                raise DemurError(f'both "{match[0]}" and "{match[1]}" match "{name}"; rename one')
+        return [match[0] for match in matches]
+
+    def _encode_array(self, rows: Any) -> Floats:
+        count = len(self.columns)
+        try:
+            array = np.asarray(rows)
+        except ValueError:
+            raise DemurError(f"the rows differ in length; give each {count} values") from None
+        if array.shape == (0,):
+            array = array.reshape(0, count)
+        if array.ndim not in (1, 2) or array.shape[-1] != count:
+            raise DemurError(
+                f"the model takes {count} columns, and the rows have the shape {array.shape}; "
+                f"pass ({count},) for one row or (rows, {count}) for many"
+            )
+        if array.dtype.kind in "biuf":
+            with np.errstate(over="ignore"):
+                return np.ascontiguousarray(array, dtype=np.float32)
+        columns = np.asarray(rows, dtype=object).reshape(-1, count).T
+        return self._encode_columns(list(columns)).reshape(array.shape)
+
+    def _encode_columns(self, columns: Sequence[Any]) -> Floats:
+        shapes = {getattr(values, "shape", None) or _length(values) for values in columns}
+        shape = shapes.pop()
+        if shapes or len(shape) != 1:
+            raise DemurError("columns repeat or differ in length; give each once, a cell a row")
+        features = np.empty((len(columns), *shape), dtype=np.float32)
+        with np.errstate(over="ignore"):
+            for index, column in enumerate(self.columns):
+                features[index] = column.encode(columns[index], self.marks)
+        return np.ascontiguousarray(features.T)
+
+
+def _length(values: Any) -> tuple[int, ...]:
+    return (len(values),) if isinstance(values, Sequence) and not isinstance(values, str) else ()
+
+
+def _without_marks(values: Any, marks: frozenset[str]) -> Floats:
+    if hasattr(values, "to_numpy"):
+        values = values.to_numpy(dtype=np.float64, na_value=np.nan)
+    numbers = [number for mark in marks if (number := cells.read_number(mark)) is not None]
+    return np.where(np.isin(values, numbers), np.nan, values) if numbers else np.asarray(values)
+
+
+def _factorize(values: Any) -> tuple[Integers, list[Any]]:
+    """Each cell's place among the distinct cells, so that each spelling is read once."""
+    try:
+        if hasattr(values, "factorize"):
+            codes, distinct = values.factorize()
+            return codes, distinct.tolist()
+        places: dict[Any, int] = {}
+        codes = np.array([places.setdefault(cell, len(places)) for cell in values], dtype=np.intp)
+    except TypeError:
+        raise DemurError("a cell holds a list or a mapping; give each a number or text") from None
+    return codes, list(places)

@@ -1,0 +1,76 @@
+"""Finds a C compiler, and keeps what it builds for this CPU in the user's cache."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur_runtime.errors import UnavailableError
+from demur_runtime.records import file_digest
+
+_THIS_CPU = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+NATIVE_FLAGS = ("-std=c99", "-O3", _THIS_CPU, "-ffp-contract=fast", "-fno-trapping-math")
+
+
+def find_compiler() -> list[str]:
+    """The command that `CC` names, or else the first usual compiler on the PATH."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if shutil.which(command[0]):
+            return command
+    raise UnavailableError("no C compiler was found; install gcc or clang, or name one in CC")
+
+
+def compile_c(arguments: Sequence[str | Path], output: Path) -> None:
+    command = [*find_compiler(), *map(str, arguments), "-o", str(output), "-lm"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0 or not output.exists():
+        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
+        cause = next((line for line in lines if "error" in line), lines[0])
+        raise UnavailableError(
+            f"{command[0]} could not compile the model ({cause}); name a working compiler in CC"
+        )
+
+
+def cached_library(source: str) -> ctypes.CDLL:
+    """The shared library of a C source, compiled only if the cache has no whole copy."""
+    key = hashlib.sha256("\n".join([source, *NATIVE_FLAGS, _cpu()]).encode()).hexdigest()[:32]
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return _load_or_build(source, key, cache)
+    except (OSError, RuntimeError):  # a device may have no home, or a read-only one
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                return _load_or_build(source, key, Path(scratch))
+            except OSError as error:
+                raise UnavailableError(
+                    f"the compiled model cannot be loaded ({error}); choose another backend"
+                ) from error
+
+
+def _load_or_build(source: str, key: str, cache: Path) -> ctypes.CDLL:
+    # A library's name holds its checksum, since loading a damaged one can crash the process.
+    for path in cache.glob(f"{key}-*.so"):
+        if path.stem == f"{key}-{file_digest(path)[:32]}":
+            return ctypes.CDLL(str(path))
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        code, built = Path(scratch, "model.c"), Path(scratch, "model.so")
+        code.write_text(source, encoding="utf-8")
+        compile_c([*NATIVE_FLAGS, "-shared", "-fPIC", code], built)
+        path = built.replace(cache / f"{key}-{file_digest(built)[:32]}.so")
+    return ctypes.CDLL(str(path))
+
+
+def _cpu() -> str:
+    """Tells apart the machines that share one home folder."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else [platform.node()]
+    features = [line for line in lines if line.startswith(("flags", "Features", "isa"))]
+    return platform.machine() + (features or lines)[0]

@@ -1,0 +1,27 @@
+$kernels
+/* The model. */
+
+typedef struct {
+$constants
+} constants;
+
+static void predict_row(const constants *c, const float *features, answer *results)
+{
+$row
+}
+
+static void predict_block(const constants *c, const float *features, answer *results)
+{
+$block
+}
+
+static void predict_rows(const constants *c, const float *features, answer *results, size_t rows)
+{
+    size_t row = 0;
+    for (; LANES > 1 && row + $block_rows <= rows; row += $block_rows) {
+        predict_block(c, features + row * $columns, results + row);
+    }
+    for (; row < rows; row++) {
+        predict_row(c, features + row * $columns, results + row);
+    }
+}

@@ -1,0 +1,101 @@
+"""What a single cell means: a gap, a number or a category, however it is spelt."""
+
+import math
+import numbers
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+_GAP = re.compile(r"|\?+|na|n/a|nan|null|<na>|#n/a|#[^\s!?]+[!?]", re.IGNORECASE)
+# These can be honest categories, so they are gaps only among numbers.
+_GAP_AMONG_NUMBERS = re.compile(r"-+|\u2013|\u2014|\.|none|n\.a\.|missing", re.IGNORECASE)
+
+_GROUP_SPACE = r"[ '\u00a0\u2009\u202f\u2019]"
+_WITH_MARK = {
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}(([{group}]|{_GROUP_SPACE})\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?",
+        re.IGNORECASE,
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+def fold_name(name: Any) -> str:
+    """A column's name without the differences of case and padding."""
+    return " ".join(str(name).split()).casefold()
+
+
+def category_key(cell: Any) -> str:
+    """The same text for each spelling of one category: `Yes` and ` yes`, or `1` and `1.0`.
+
+    A single letter keeps its case, since `a` and `A` may be two classes.
+    """
+    text = str(cell).strip()
+    if re.fullmatch(r"[+-]?[0-9]{1,40}", text):
+        return str(int(text))
+    number = _plain_number(text)
+    if number is not None:
+        return str(int(number)) if number.is_integer() else repr(number)
+    return text if len(text) == 1 else fold_name(text)
+
+
+def is_gap(cell: Any, marks: Collection[str] = ()) -> bool:
+    """Whether a cell holds no value. `marks` are the user's own, as category keys."""
+    if cell is None or _GAP.fullmatch(str(cell).strip()):
+        return True
+    return bool(marks) and category_key(cell) in marks
+
+
+def read_number(cell: Any, decimal: str = "", marks: Collection[str] = ()) -> float | None:
+    """A cell's number, NaN for a gap, or None. `decimal` settles what `1,234` means."""
+    if is_gap(cell, marks):
+        return math.nan
+    if isinstance(cell, numbers.Integral):
+        return float(str(int(cell)))  # too large an integer becomes infinite
+    if isinstance(cell, float | np.floating | np.bool_):
+        return float(cell)
+    text = str(cell).strip().replace("\u2212", "-")
+    if _GAP_AMONG_NUMBERS.fullmatch(text):
+        return math.nan
+    readings = _readings(text)
+    if decimal in readings:
+        return readings[decimal]
+    if len(set(readings.values())) == 1:
+        return readings.popitem()[1]
+    return _plain_number(text)
+
+
+def decimal_mark(cells: Iterable[Any]) -> str:
+    """The decimal mark that a column's cells agree on, or "" where they do not show one."""
+    shown: set[str] = set()
+    for cell in cells:
+        if isinstance(cell, str) and ("," in cell or "." in cell):
+            readings = _readings(cell.strip())
+            if len(readings) == 1:
+                shown.update(readings)
+    return shown.pop() if len(shown) == 1 else ""
+
+
+def is_ambiguous(cell: Any) -> bool:
+    """Whether a cell is one number with a decimal comma, and another with a decimal point."""
+    return len(set(_readings(str(cell).strip()).values())) > 1
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The number that a text is under each decimal mark that fits it."""
+    readings = {}
+    for mark, pattern in _WITH_MARK.items():
+        if pattern.fullmatch(text):
+            number = _plain_number(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
+            if number is not None:
+                readings[mark] = number
+    return readings
+
+
+def _plain_number(text: str) -> float | None:
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        return None

@@ -1,0 +1,53 @@
+"""A model folder: the schema, the graph, and the checksums of the files exported beside them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from demur_runtime.encoding import Encoding
+from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.graph import Graph
+from demur_runtime.operations import OPERATIONS
+from demur_runtime.records import damaged, read_record, verify_file, write_record
+from demur_runtime.schema import Column, Schema
+
+MANIFEST = "manifest.json"
+ARRAYS = "graph.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    schema: Schema
+    graph: Graph
+    files: Mapping[str, str] = field(default_factory=dict)  # an exported file's name → SHA-256
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        content = {"schema": self.schema, "graph": self.graph, "files": self.files}
+        write_record(folder / MANIFEST, folder / ARRAYS, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.exists() and not (folder / ARRAYS).exists():
+            inner = folder / "model"
+            remedy = f"pass {inner}" if inner.is_dir() else "pass the model folder of a run"
+            raise DemurError(f"{folder} holds no {MANIFEST}, so it is not a model; {remedy}")
+        record = read_record(path, folder / ARRAYS, (Column, Schema, Encoding, Graph, *OPERATIONS))
+        schema, graph, files = record.get("schema"), record.get("graph"), record.get("files")
+        if not (
+            isinstance(schema, Schema)
+            and isinstance(graph, Graph)
+            and isinstance(files, dict)
+            and len(schema.classes) == graph.classes
+            and len(schema.columns) == graph.encoding.columns
+        ):
+            raise damaged(path, "its schema and its graph do not match")
+        return cls(schema, graph, files)
+
+    def exported_file(self, folder: Path, name: str) -> Path:
+        """The path of an export, once it is known to be the one written for this graph."""
+        if name not in self.files or not (folder / name).exists():
+            raise UnavailableError(f"{folder} holds no {name}; write it with demur export --to")
+        verify_file(folder / name, self.files[name])
+        return folder / name

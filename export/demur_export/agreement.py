@@ -1,0 +1,45 @@
+"""Checks that a float export, run in its real runtime, does what the NumPy reference does."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from demur_export.job import Check, ExportJob
+from demur_export.reference_rows import edge_rows
+from demur_runtime.arrays import Flags, Floats
+from demur_runtime.backends import Backend
+from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.graph import DOUBT, Graph
+
+TOLERANCE = 1e-5
+
+_HELD_OUT_ROWS = 5000
+_TIE = 1e-4  # doubt this near the threshold may round to either side of it
+
+
+def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Check:
+    """Run the export that `load` opens on held-out and edge-case rows."""
+    rows = np.concatenate([job.held_out[:_HELD_OUT_ROWS], edge_rows(job.graph.encoding)])
+    try:
+        actual = load()(rows)
+    except UnavailableError as error:
+        return Check(runtime, not_run=str(error))
+    expected = job.graph.run(rows)
+    differences = [actual.probability - expected.probability]
+    differences.append(actual.uncertainty - expected.uncertainty)
+    largest = float(np.abs(differences).max())
+    other_decisions = int(np.sum((actual.abstain != expected.abstain) & ~tied(job.graph, rows)))
+    if not largest <= TOLERANCE or other_decisions:
+        raise DemurError(
+            f"in {runtime} the export differs from the model by {largest:.1e} (the limit is "
+            f"{TOLERANCE:g}) and abstains differently on {other_decisions} rows, so it was not "
+            "kept; leave this format out of --to, or train with another --seed"
+        )
+    return Check(runtime, len(rows), largest)
+
+
+def tied(graph: Graph, features: Floats) -> Flags:
+    """Rows whose abstention rests on the last bits of float32 arithmetic."""
+    (doubt,) = graph.values(features, DOUBT)
+    near: Flags = np.abs(doubt[:, 0] - graph.threshold) <= _TIE
+    return near & ~graph.encoding.strays(features).any(axis=1)
