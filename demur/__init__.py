@@ -1,1 +1,42 @@
 """Bayesian uncertainty on edge hardware, in one pass."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from demur.classifier import BayesianClassifier
+    from demur.model import Model, distill
+    from demur.run import Run, build, open_run, train
+    from demur_runtime import Answer, DemurError, __version__
+
+__all__ = [
+    "Answer",
+    "BayesianClassifier",
+    "DemurError",
+    "Model",
+    "Run",
+    "__version__",
+    "build",
+    "distill",
+    "open_run",
+    "train",
+]
+
+# Names load on first use, which keeps the command line quick to start.
+_MODULES = {
+    "demur.classifier": ("BayesianClassifier",),
+    "demur.model": ("Model", "distill"),
+    "demur.run": ("Run", "build", "open_run", "train"),
+    "demur_runtime": ("Answer", "DemurError", "__version__"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'demur' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

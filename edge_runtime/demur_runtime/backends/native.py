@@ -2,6 +2,7 @@
 
 import ctypes
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 
@@ -34,14 +35,14 @@ class NativeBackend:
 
     def one_row(self, features: Floats) -> tuple[int, Floats, Floats, bool]:
         """The class index, probabilities, uncertainties and abstention for float32 features."""
-        answer = self._answer()
+        answer: Any = self._answer()
         self._predict_row(self._address, features.tobytes(), answer)
         floats = np.frombuffer(answer, _FLOAT32)
         classes = self._classes
         return answer[-2], floats[:classes], floats[classes:-2], answer[-1] != 0
 
     def __call__(self, features: Floats) -> Outputs:
-        features = np.require(features, _FLOAT32, "CA")
+        features = np.require(features, _FLOAT32, ["C", "A"])
         answers = np.empty((len(features), self._words), _FLOAT32)
         self._predict_rows(self._address, features.ctypes.data, answers.ctypes.data, len(features))
         return split_answers(answers)

@@ -1,0 +1,191 @@
+"""The teacher as a scikit-learn estimator."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from demur.run_layout import TEACHER_RECORD
+from demur.settings import validated
+from demur.table import columns
+from demur.table.layout import positional_names
+from demur.table.rows import Rows, stratified_parts
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.errors import DemurError
+from demur_runtime.records import read_record, write_record
+from demur_runtime.schema import Column, Schema
+from demur_train.fitting import fit_teacher
+from demur_train.progress import Progress, silent
+from demur_train.scaling import fit_encoding
+from demur_train.settings import TeacherSettings
+from demur_train.teacher import TEACHER_KINDS, Teacher
+
+_ARRAYS = "teacher.npz"
+_DEFAULT = TeacherSettings()
+_PREDICTING_MEMBERS = 200
+
+
+class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A Bayesian neural network for arrays or data frames, with categories and gaps.
+
+    The parameters are the teacher's settings, with `method` for `teacher`. 15% of the rows
+    given to `fit` are held out for early stopping.
+    """
+
+    schema_: Schema
+    encoding_: Encoding
+    teacher_: Teacher
+
+    def __init__(
+        self,
+        method: str = _DEFAULT.teacher,
+        *,
+        hidden: tuple[int, ...] = _DEFAULT.hidden,
+        epochs: int | None = _DEFAULT.epochs,
+        batch_size: int | None = _DEFAULT.batch_size,
+        learning_rate: float = _DEFAULT.learning_rate,
+        prior_scale: float = _DEFAULT.prior_scale,
+        initial_scale: float = _DEFAULT.initial_scale,
+        kl_weight: float = _DEFAULT.kl_weight,
+        patience: int | None = _DEFAULT.patience,
+        random_state: Any = 0,
+    ) -> None:
+        self.method = method
+        self.hidden = hidden
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.prior_scale = prior_scale
+        self.initial_scale = initial_scale
+        self.kl_weight = kl_weight
+        self.patience = patience
+        self.random_state = random_state
+
+    @classmethod
+    def from_settings(cls, settings: TeacherSettings, seed: int) -> Self:
+        values = settings.model_dump(include=set(TeacherSettings.model_fields))
+        return cls(values.pop("teacher"), random_state=seed, **values)
+
+    @property
+    def settings(self) -> TeacherSettings:
+        values = self.get_params()
+        values["teacher"] = values.pop("method")
+        del values["random_state"]
+        return validated(TeacherSettings, values)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise DemurError("y holds one class; a classifier needs rows of two classes or more")
+        frame = _as_frame(X)
+        found = tuple(columns.infer_column(values) for _, values in frame.items())
+        for column in found:
+            columns.require_usable(column, column.encode(frame[column.name], frozenset()))
+        schema = Schema(found, tuple(classes.tolist()))
+        rows = Rows(schema.encode(frame), labels)
+        seed = _seed(self.random_state)
+        training, validation = map(rows.take, stratified_parts(labels, 1, seed))
+        return self.fit_rows(schema, training, validation, seed)
+
+    def fit_rows(
+        self,
+        schema: Schema,
+        training: Rows,
+        validation: Rows,
+        seed: int,
+        progress: Progress = silent,
+    ) -> Self:
+        """Fit to rows that a schema has encoded already."""
+        counts = np.array([len(column.categories) for column in schema.columns])
+        encoding = fit_encoding(training.features, counts)
+        teacher, history = fit_teacher(
+            encoding.inputs(training.features),
+            training.labels,
+            encoding.inputs(validation.features),
+            validation.labels,
+            classes=len(schema.classes),
+            settings=self.settings,
+            seed=seed,
+            progress=progress,
+        )
+        self.history_ = history
+        return self._become(schema, encoding, teacher, seed)
+
+    def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
+        """Each of `n` members' probabilities: members × rows × classes."""
+        inputs = self._inputs(X)
+        return self.teacher_.sample_proba(inputs, n, seed)
+
+    def moments(self, X: Any, n: int = 1000, seed: int = 0) -> tuple[Floats, Floats]:
+        """The mean probability and the uncertainty over `n` members, each rows × classes."""
+        inputs = self._inputs(X)
+        return self.teacher_.moments(inputs, n, seed)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The mean probability over 200 members, the same ones on each call."""
+        return self.moments(X, _PREDICTING_MEMBERS)[0]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def features(self, X: Any) -> Floats:
+        """Rows as float32 features of rows × columns."""
+        check_is_fitted(self)
+        return np.atleast_2d(self.schema_.encode(X))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        content = {
+            "settings": self.settings.model_dump(mode="json"),
+            "seed": self.seed_,
+            "schema": self.schema_,
+            "encoding": self.encoding_,
+            "teacher": self.teacher_,
+        }
+        write_record(folder / TEACHER_RECORD, folder / _ARRAYS, content)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        kinds = (Column, Schema, Encoding, *TEACHER_KINDS)
+        saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, kinds)
+        blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
+        return blank._become(saved["schema"], saved["encoding"], saved["teacher"], saved["seed"])
+
+    def _become(self, schema: Schema, encoding: Encoding, teacher: Teacher, seed: int) -> Self:
+        self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
+        self.classes_ = schema.labels
+        self.n_features_in_ = len(schema.columns)
+        return self
+
+    def _inputs(self, X: Any) -> Floats:
+        features = self.features(X)
+        return self.encoding_.inputs(features)
+
+
+def _as_frame(X: Any) -> pd.DataFrame:
+    if isinstance(X, pd.DataFrame):
+        frame = X.rename(columns=str)
+    elif np.ndim(X) == 2:
+        frame = pd.DataFrame(X).set_axis(list(positional_names(np.shape(X)[1])), axis=1)
+    else:
+        raise DemurError(f"X has the shape {np.shape(X)}; reshape it to rows × columns")
+    if not frame.columns.is_unique or frame.empty:
+        raise DemurError("X is empty or repeats a column's name; give rows of distinct columns")
+    return frame.infer_objects()
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**31:
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))

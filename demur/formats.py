@@ -1,0 +1,32 @@
+"""The table of export formats."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Format(NamedTuple):
+    """A module with `export(job, path) -> Check`, and the place of what it writes.
+
+    A format that the runtime has no backend for also has `load(path) -> Backend`.
+    """
+
+    module: str
+    path: str  # within the model folder, or within the run if it starts with `fpga/`
+
+    @property
+    def is_fpga(self) -> bool:
+        return self.path.startswith("fpga/")
+
+    def load_module(self) -> ModuleType:
+        return import_module(self.module)
+
+
+FORMATS = {
+    "onnx": Format("demur_export.onnx_file", "model.onnx"),
+    "tflite": Format("demur_export.tflite_file", "model.tflite"),
+    "c": Format("demur_export.c_project", "c"),
+    "hls4ml": Format("demur_fpga.hls4ml_project", "fpga/hls4ml"),
+}
+
+DEFAULT_FORMATS = ("onnx", "tflite", "c", "hls4ml")

@@ -1,0 +1,46 @@
+"""What a run was made from, so that it can be made again."""
+
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from demur_runtime import __version__
+from demur_runtime.records import file_digest
+
+_LIBRARIES = (
+    "numpy",
+    "tensorflow",
+    "tensorflow-probability",
+    "scikit-learn",
+    "pandas",
+    "onnx",
+    "onnxruntime",
+    "ai-edge-litert",
+    "hls4ml",
+)
+
+
+def provenance(data: Path, test: Path | None) -> dict[str, Any]:
+    versions = {"demur": __version__, "python": platform.python_version()}
+    return {
+        "data": _file(data),
+        "test_data": _file(test) if test else None,
+        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+        "git_commit": _git_commit(),
+    }
+
+
+def _file(path: Path) -> dict[str, str]:
+    return {"name": path.name, "sha256": file_digest(path)}
+
+
+def _git_commit() -> str | None:
+    """The commit that is checked out in the working directory."""
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError:
+        return None
+    return done.stdout.strip() or None

@@ -1,0 +1,141 @@
+"""Runs: building one, opening one, and repeating its steps."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from demur import evaluation, steps
+from demur.folder import changing
+from demur.run_files import RunFiles
+from demur.run_layout import (
+    ENTRIES,
+    FROM_THE_MODEL,
+    require_outside,
+    require_replaceable,
+    require_run,
+)
+from demur.settings import DistillStep, ExportStep, Settings, read_config, validated
+from demur.table.dataset import load_labelled
+from demur_train.progress import Progress, silent
+
+Place = str | os.PathLike[str]
+Step = Callable[[RunFiles, Path, Progress], None]
+
+
+class Run(RunFiles):
+    """A run folder, with `teacher`, `model`, `settings`, `config` and `metrics`.
+
+    Each method is the command of the same name, and takes its settings by keyword. Settings
+    that are not given stay as they were. A step that fails leaves the folder as it was.
+    """
+
+    def distill(self, *, progress: Progress = silent, **settings: Any) -> "Run":
+        """Distill a new model. The older one goes, with its exports and figures."""
+        return self._repeat(steps.distill, progress, DistillStep, settings, FROM_THE_MODEL)
+
+    def export(
+        self, to: Sequence[str] | str | None = None, *, progress: Progress = silent, **settings: Any
+    ) -> "Run":
+        """Write and check formats. Those exported before stay."""
+        changes = settings if to is None else {"to": to, **settings}
+        return self._repeat(steps.export, progress, ExportStep, changes)
+
+    def evaluate(self, data: Place | None = None, *, progress: Progress = silent) -> dict[str, Any]:
+        """Figures on the test rows, which are saved, or on another file, which are not."""
+        if data is None:
+            return dict(self._repeat(steps.evaluate, progress).metrics["evaluation"])
+        rows = load_labelled(Path(data), self.model.schema)
+        return evaluation.evaluate(self.teacher, self.model, rows, progress)
+
+    def bench(self, *, progress: Progress = silent) -> dict[str, Any]:
+        """Time the model against Monte Carlo sampling, on this machine."""
+        return dict(self._repeat(steps.bench, progress).metrics["latency"])
+
+    def _repeat(
+        self,
+        step: Step,
+        progress: Progress,
+        group: type[BaseModel] | None = None,
+        changes: Mapping[str, Any] | None = None,
+        replaces: Iterable[str] = (),
+    ) -> "Run":
+        require_run(self.path)
+        with changing(self.path, replaces) as staging:
+            draft = Run(self.path)  # read afresh, now that no one else can write
+            if group and changes:
+                draft.settings = draft.settings.changed(group, changes)
+            step(draft, staging, progress)
+            draft.write_summaries(staging)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def open_run(path: Place) -> Run:
+    require_run(Path(path))
+    return Run(Path(path))
+
+
+def train(
+    data: Place,
+    target: str | None = None,
+    out: Place = "run",
+    *,
+    config: Place | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Run:
+    """Start a run with a trained teacher. Keywords win over the settings in `config`."""
+    return _start(Path(data), Path(out), _settings(config, target, settings), force, progress, ())
+
+
+def build(
+    data: Place,
+    target: str | None = None,
+    out: Place = "run",
+    *,
+    config: Place | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Run:
+    """Train, distill, export, evaluate and benchmark. Keywords win over `config`."""
+    later = (steps.distill, steps.export, steps.evaluate, steps.bench)
+    return _start(
+        Path(data), Path(out), _settings(config, target, settings), force, progress, later
+    )
+
+
+def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]) -> Settings:
+    values = read_config(Path(config)) if config else {}
+    return validated(
+        Settings, {**values, **given, **({} if target is None else {"target": target})}
+    )
+
+
+def _start(
+    data: Path,
+    out: Path,
+    settings: Settings,
+    force: bool,
+    progress: Progress,
+    later: Iterable[Step],
+) -> Run:
+    require_replaceable(out, force)
+    for given in filter(None, (data, settings.test)):
+        require_outside(given, out)
+    draft = Run(out)
+    draft.settings = settings
+    with changing(out, replaces=ENTRIES) as staging:
+        require_replaceable(out, force)  # another command may have finished meanwhile
+        steps.train(draft, staging, progress, data)
+        for step in later:
+            step(draft, staging, progress)
+        draft.write_summaries(staging)
+    return draft

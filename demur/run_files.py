@@ -1,0 +1,82 @@
+"""What a run folder holds: read when first needed, and written by the steps."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from demur.classifier import BayesianClassifier
+from demur.model import Calibration, Model
+from demur.run_layout import CONFIG, METRICS, ROWS, TEACHER, model_folder
+from demur.settings import Settings, validated
+from demur.table.rows import Rows, Split
+from demur_runtime.errors import DemurError
+from demur_runtime.manifest import Manifest
+from demur_runtime.records import (
+    FORMAT_VERSION,
+    damaged,
+    read_record,
+    read_versioned_json,
+    write_record,
+)
+
+
+class RunFiles:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Every setting, the versions, the data's hash and the user's git commit."""
+        return read_versioned_json(self.path / CONFIG)
+
+    @cached_property
+    def settings(self) -> Settings:
+        values = self.config.get("settings")
+        if not isinstance(values, dict):
+            raise damaged(self.path / CONFIG, "it holds no settings")
+        try:
+            return validated(Settings, values)
+        except DemurError as error:
+            raise damaged(self.path / CONFIG, str(error)) from error
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return read_versioned_json(self.path / METRICS)
+
+    @cached_property
+    def teacher(self) -> BayesianClassifier:
+        return BayesianClassifier.load(self.path / TEACHER)
+
+    @cached_property
+    def split(self) -> Split:
+        """The encoded rows, as they were split."""
+        record = read_record(*_rows_paths(self.path), (Rows, Split))
+        split: Split = record["split"]
+        return split
+
+    @cached_property
+    def model(self) -> Model:
+        manifest = Manifest.read(model_folder(self.path))
+        return Model(manifest.schema, manifest.graph, self.calibration())
+
+    def calibration(self) -> Calibration:
+        held_out = self.split.validation
+        training = self.split.training.features
+        return Calibration(training, held_out.features, held_out.labels, self.settings)
+
+    def write_trained(self, folder: Path) -> None:
+        self.teacher.save(folder / TEACHER)
+        (folder / ROWS).mkdir()
+        write_record(*_rows_paths(folder), {"split": self.split})
+
+    def write_summaries(self, folder: Path) -> None:
+        config = {**self.config, "settings": self.settings.model_dump(mode="json")}
+        for name, content in ((CONFIG, config), (METRICS, self.metrics)):
+            versioned = {"format_version": FORMAT_VERSION, **content}
+            text = json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False)
+            (folder / name).write_text(text + "\n", encoding="utf-8")
+
+
+def _rows_paths(run: Path) -> tuple[Path, Path]:
+    return run / ROWS / "rows.json", run / ROWS / "rows.npz"

@@ -1,0 +1,115 @@
+"""All settings as one flat model, from which the flags and the config file come."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from demur.formats import DEFAULT_FORMATS, FORMATS
+from demur_export.settings import ExportSettings
+from demur_runtime.errors import DemurError, suggest
+from demur_train.settings import AbstentionSettings, StudentSettings, TeacherSettings
+
+Group = TypeVar("Group", bound=BaseModel)
+
+
+class SeedSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    seed: int = Field(
+        default=0, ge=0, lt=2**31, description="Seed of all randomness; it fixes the model."
+    )
+
+
+class DataSettings(SeedSettings):
+    target: str | None = Field(
+        default=None, description="The column of classes: its name, first or last."
+    )
+    test: Path | None = Field(
+        default=None, description="A file of test rows, in place of 15% of the table."
+    )
+    drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
+    keep: tuple[str, ...] = Field(
+        default=(), description="Columns to use though they look constant or like identifiers."
+    )
+    categorical: tuple[str, ...] = Field(
+        default=(), description="Columns whose numbers are categories."
+    )
+    missing: tuple[str, ...] = Field(
+        default=(), description="Further marks of a missing value, such as -999."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark, where the cells do not show it."
+    )
+
+
+class TrainStep(TeacherSettings, DataSettings):
+    pass
+
+
+class DistillStep(AbstentionSettings, StudentSettings):
+    pass
+
+
+class ExportStep(ExportSettings):
+    to: tuple[str, ...] = Field(
+        default=DEFAULT_FORMATS, description=f"Formats to export, of {', '.join(FORMATS)}."
+    )
+
+    @field_validator("to")
+    @classmethod
+    def _known_formats(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(name.lower() for name in names))
+        for name in names:
+            if name not in FORMATS:
+                raise ValueError(f"no such format; {suggest(name, FORMATS)}")
+        return names
+
+
+class Settings(ExportStep, DistillStep, TrainStep):
+    def changed(self, step: type[BaseModel], changes: Mapping[str, Any]) -> "Settings":
+        """These settings, with changes to those that belong to one step."""
+        validated(step, {**self.model_dump(include=set(step.model_fields)), **changes})
+        return validated(Settings, {**self.model_dump(), **changes})
+
+
+def validated(group: type[Group], values: Mapping[str, Any]) -> Group:
+    """Settings from a user's values. A list may be given as text with commas."""
+    values = dict(values)
+    for name, value in values.items():
+        if name not in group.model_fields:
+            raise DemurError(f'"{name}" is no setting here; {suggest(name, group.model_fields)}')
+        if isinstance(group.model_fields[name].default, tuple):
+            if isinstance(value, str):
+                values[name] = [part.strip() for part in value.split(",") if part.strip()]
+            elif isinstance(value, int):
+                values[name] = [value]
+    try:
+        return group.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        subject = f"{flag(str(first['loc'][0]))} {first['input']}: " if first["loc"] else ""
+        raise DemurError(f"{subject}{cause[0].lower()}{cause[1:]}") from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a TOML or JSON file, or in a run's `config.json`."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        content = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        values = content.get("settings", content)
+        return {name.replace("-", "_"): value for name, value in values.items()}
+    except FileNotFoundError:
+        raise DemurError(f"there is no file {path}; check the path after --config") from None
+    except (AttributeError, ValueError) as error:
+        raise DemurError(
+            f"{path} is not a TOML or JSON table of settings ({error}); correct it"
+        ) from error

@@ -1,0 +1,1 @@
+"""From a file to features and labels: reading, choosing columns, and splitting."""

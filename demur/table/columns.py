@@ -1,0 +1,129 @@
+"""Decides from training rows which columns are numbers, which categories, and which useless."""
+
+import math
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur_runtime import cells
+from demur_runtime.arrays import Floats
+from demur_runtime.errors import DemurError, suggest
+from demur_runtime.schema import Column
+
+MOST_CATEGORIES = 1000
+LARGEST_VALUE = 1e30
+
+_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|index|key|uuid)|row|unnamed.*|.*[a-z](?-i:Id|ID)", re.I)
+_TIME_STAMP = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?:\d\d"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})(?![\d-])",
+    re.IGNORECASE,
+)
+
+
+def find_column(name: str, names: Iterable[str], option: str) -> str:
+    """The column that the user means by `name`."""
+    names = list(names)
+    if name in names:
+        return name
+    matches = [each for each in names if cells.fold_name(each) == cells.fold_name(name)]
+    if len(matches) != 1:
+        raise DemurError(f'{option}: the table has no column "{name}"; {suggest(name, names)}')
+    return matches[0]
+
+
+def count_cells(values: "pd.Series[Any]", marks: Collection[str]) -> dict[Any, int]:
+    """How often each cell occurs, gaps apart, the most frequent first."""
+    counts = values.value_counts()
+    pairs = zip(counts.index.tolist(), counts.tolist(), strict=True)
+    return {cell: count for cell, count in pairs if count and not cells.is_gap(cell, marks)}
+
+
+def spellings(counts: Iterable[Any]) -> dict[str, str]:
+    """For each category's key, its first spelling."""
+    found: dict[str, str] = {}
+    for cell in counts:
+        key = cells.category_key(cell)
+        found.setdefault(key, cell.strip() if isinstance(cell, str) else key)
+    return found
+
+
+def table_decimal_mark(frame: pd.DataFrame) -> str:
+    """The decimal mark of a table whose columns agree on one, or else ""."""
+    shown = set()
+    for _, values in frame.head(1000).items():
+        if values.dtype.kind == "f":
+            shown.add("." if (values[np.isfinite(values)] % 1 > 0).any() else "")
+        else:
+            shown.add(cells.decimal_mark(values.dropna().unique()))
+    shown.discard("")
+    return shown.pop() if len(shown) == 1 else ""
+
+
+def infer_column(
+    values: "pd.Series[Any]",
+    marks: Collection[str] = (),
+    decimal: str = "",
+    categorical: bool = False,
+) -> Column:
+    """A column that is nearly all numbers stays numeric, so that encoding names its odd cell."""
+    name = str(values.name)
+    categorical = categorical or values.dtype.kind == "b" or values.dtype.name == "category"
+    if values.dtype.kind in "iuf" and not categorical:
+        return Column(name)
+    counts = count_cells(values, marks)
+    if not categorical:
+        read = {cell: cells.read_number(cell, ".") for cell in counts}
+        words = sum(counts[cell] for cell, number in read.items() if number is None)
+        numbers = [counts[c] for c, n in read.items() if n is not None and not math.isnan(n)]
+        # "0", "1", "2" and "3+" are categories; many numbers and a word are a slip.
+        if words <= sum(numbers) * (1.0 if len(numbers) > 20 else 0.05):
+            return Column(name, decimal=cells.decimal_mark(counts) or decimal)
+    return Column(name, tuple(sorted(spellings(counts).values())))
+
+
+def reason_to_leave_out(column: Column, training: Floats, whole: "pd.Series[Any]") -> str | None:
+    """Why a column can teach the model nothing that holds for new rows, if so."""
+    present = training[~np.isnan(training)]
+    if len(present) == 0:
+        return "empty"
+    if len(present) == len(training) and present.min() == present.max():
+        return "constant"
+    if column.categories:
+        if np.mean([bool(_TIME_STAMP.match(name)) for name in column.categories[:200]]) > 0.9:
+            return "time stamps"
+        if len(column.categories) > max(20, len(present) // 5):
+            return "identifiers or free text"
+    elif len(whole) >= 20 and whole.dtype.kind in "iuf" and whole.is_unique:
+        counts_rows = (np.diff(whole.to_numpy(np.float64, na_value=np.nan)) == 1).all()
+        if counts_rows or (_IDENTIFIER.fullmatch(column.name) and (present % 1 == 0).all()):
+            return "identifiers"
+    return None
+
+
+def require_usable(column: Column, training: Floats) -> None:
+    """Refuse a column, given as float64, that a float32 model cannot hold."""
+    if len(column.categories) > MOST_CATEGORIES:
+        raise DemurError(
+            f'column "{column.name}" has {len(column.categories)} categories, and the limit is '
+            f"{MOST_CATEGORIES}; group them, or leave it out with --drop"
+        )
+    finite = training[np.isfinite(training)].astype(np.float64)
+    if len(finite) == 0 or finite.min() == finite.max() == 0:
+        return
+    largest = np.abs(finite).max()
+    if not 1 / LARGEST_VALUE <= largest <= LARGEST_VALUE:
+        raise DemurError(
+            f'column "{column.name}" reaches {largest:g}, which float32 arithmetic cannot handle; '
+            "give it in other units, or leave it out with --drop"
+        )
+    center, spread = np.median(finite), finite.std()
+    lost = np.abs(finite - finite.astype(np.float32)).max()
+    if spread > 1e-13 * largest and lost > spread / 100:
+        raise DemurError(
+            f'column "{column.name}" varies by {spread:.2g} around {center:.12g}, too finely for '
+            f"float32; subtract {center:.12g} from it, or leave it out with --drop"
+        )

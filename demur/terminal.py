@@ -1,0 +1,158 @@
+"""What the commands show: progress bars on standard error, summaries on standard output."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rich.progress
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from demur_train.progress import Progress
+
+Figures = Mapping[str, Any]
+
+_RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
+
+
+def _console(stderr: bool = False) -> Console:
+    # Users' names are text, never markup.
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 100
+    return console
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Bars in a terminal, and a line for each stage in a log."""
+    console = _console(stderr=True)
+    tasks: dict[str, rich.progress.TaskID] = {}
+    with rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}"),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bars:
+
+        def report(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage)
+                if not console.is_terminal:
+                    console.print(f"{stage} ...")
+            bars.update(tasks[stage], completed=done, total=total)
+
+        yield report
+
+
+def show_data(data: Figures) -> None:
+    rows = ", ".join(
+        f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
+    )
+    lines = {
+        "Table": f"{len(data['columns'])} columns, {len(data['classes'])} classes "
+        f'in "{data["target"]}"',
+        "Rows": rows,
+    }
+    if data["unlabelled_rows"]:
+        lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
+    reasons: dict[str, list[str]] = {}
+    for name, why in data["left_out"].items():
+        reasons.setdefault(why, []).append(name)
+    if reasons:
+        lines["Left out"] = "; ".join(f"{_some(names)} ({why})" for why, names in reasons.items())
+    _show_lines(lines)
+
+
+def show_macs(macs: Figures) -> None:
+    share = macs["student"] / macs["classifier"]
+    cost = (
+        f"{macs['classifier']:,} multiply-adds in the classifier, {share:.0%} more in the student"
+    )
+    _show_lines({"Cost": cost})
+
+
+def show_evaluation(figures: Figures) -> None:
+    model = figures["model"]
+    abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
+    if model["answered_accuracy"] is not None:
+        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
+    fidelity = "cannot be measured on these rows"
+    if figures["samples_worth"] is not None:
+        fidelity = (
+            f"{figures['fidelity']:.3f}, worth about {figures['samples_worth']} Monte Carlo samples"
+        )
+    accuracy = (
+        f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
+        f"largest class {figures['majority_share']:.1%})"
+    )
+    _show_lines({"Accuracy": accuracy, "Abstains": abstains, "Fidelity": fidelity})
+
+
+def show_latency(figures: Figures, in_full: bool) -> None:
+    """Medians for one row, and `in_full` also batches and 99th percentiles."""
+    sizes = {"one_row": "One row, µs"}
+    if in_full:
+        sizes["batch"] = f"A row of {figures['batch_rows']}, µs"
+
+    def cell(times: Figures) -> str:
+        return _number(times["median_us"]) + (f" ({_number(times['p99_us'])})" if in_full else "")
+
+    for size, title in sizes.items():
+        table = _table(title, "Model", "10 members", "30 members", "100 members", "Against 100")
+        for runtime, graphs in figures["runtimes"].items():
+            times = [graph[size] for graph in graphs.values()]
+            gain = times[-1]["median_us"] / times[0]["median_us"]
+            table.add_row(_RUNTIME_NAMES[runtime], *map(cell, times), f"{gain:.0f}x")
+        if size == "one_row" and "predictor" in figures:
+            table.add_row(f"Predictor ({figures['predictor_backend']})", cell(figures["predictor"]))
+        _console().print("", table)
+    if in_full:
+        _console().print("\nMedians, with 99th percentiles in brackets, on one thread.")
+    for runtime, why in figures["not_run"].items():
+        _console().print(f"{_RUNTIME_NAMES[runtime]} was not timed: {why}")
+
+
+def show_exports(exports: Figures, run: Path) -> None:
+    table = _table("Export", "Size")
+    table.add_column("Check")
+    for export in exports.values():
+        table.add_row(str(run / export["path"]), decimal(export["bytes"]), _check(export))
+    _console().print("", table)
+
+
+def _check(export: Figures) -> str:
+    if export["not_run"]:
+        return f"NOT CHECKED: {export['not_run']}"
+    error = export["largest_error"]
+    agreement = f"within {error:.0e}" if error else "exact"
+    if "same_class" in export["details"]:
+        agreement += f"; float's class on {export['details']['same_class']:.1%}"
+    return f"{export['runtime']}: {agreement}"
+
+
+def _table(first: str, *numeric: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for title in numeric:
+        table.add_column(title, justify="right")
+    return table
+
+
+def _show_lines(lines: Mapping[str, str]) -> None:
+    for title, text in lines.items():
+        printable = "".join(letter if letter.isprintable() else " " for letter in text)
+        _console().print(f"{title:<10}{printable}", soft_wrap=True)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
