@@ -23,6 +23,7 @@ def with_threshold(
     # Halfway between neighbours, a format's rounding is least likely to change a decision.
     levels = np.unique(doubts.astype(np.float32)).astype(np.float64)
     halfway = ((levels[:-1] + levels[1:]) / 2).astype(np.float32)
+    halfway = np.where(halfway < levels[1:], halfway, levels[:-1])  # no float32 lies between
     thresholds = np.append(halfway, NEVER)[::-1]
     abstaining = len(doubts) - np.searchsorted(doubts, thresholds, side="right")
     nearest = np.abs(abstaining - settings.abstain_rate * len(doubts)).argmin()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from demur_runtime.operations import Anchor, Gaps, HalfSigmoid, Largest, Operati
 from demur_train.network import Network, random_network
 
 GAPS = "gaps"
-SLOPE = 0.75
 
 _OFFSETS = "offsets"
-_FIRST_WIDTHS = (64, 48, 32, 24, 16, 8)  # multiples of 8 fill the C kernels' vectors
+# Multiples of 8 fill the C kernels' vectors. Within a tier, more sources beat more width.
+_FIRST_WIDTH_TIERS = ((64, 48, 32, 24), (16,), (8,))
 _SECOND_WIDTHS = (32, 24, 16, 8)
-_NARROW_WIDTHS = (4, 2)
+_NARROW_WIDTHS = (8, 4, 2)
+_MOST_DROPPED = 2  # sources given up before the head narrows to the last resorts
 
 
 def untrained_head(classifier: Network, budget: float, random: np.random.Generator) -> Network:
@@ -33,13 +34,18 @@ def untrained_head(classifier: Network, budget: float, random: np.random.Generat
     )
 
 
+def anchor_slope(classifier: Network) -> float:
+    """With many classes most are far behind, where the spread falls as fast as the probability."""
+    return 0.75 if len(classifier[-1].bias) == 2 else 1.0
+
+
 def head_nodes(classifier: Network, head: Network) -> tuple[Operation, ...]:
     """The operations of a whole model."""
     return (
         *classifier,
         Gaps(GAPS, (LOGITS,)),
         *head,
-        Anchor(SCORES, (_OFFSETS, GAPS), SLOPE),
+        Anchor(SCORES, (_OFFSETS, GAPS), anchor_slope(classifier)),
         Largest(DOUBT, (SCORES,)),
         Softmax(PROBABILITY, (LOGITS,)),
         HalfSigmoid(UNCERTAINTY, (SCORES,)),
@@ -61,12 +67,11 @@ def _shapes(classifier: Network) -> Iterator[tuple[tuple[str, ...], list[int]]]:
     def shape(sources: tuple[str, ...], *widths: int) -> tuple[tuple[str, ...], list[int]]:
         return sources, [sum(source_widths[name] for name in sources), *widths]
 
-    for first in _FIRST_WIDTHS:
-        for sources in choices[:2]:
-            for second in _SECOND_WIDTHS:
-                yield shape(sources, first, second, offsets)
-    for first in (_FIRST_WIDTHS[-1], *_NARROW_WIDTHS):
-        for sources in choices[:-1]:
-            yield shape(sources, first, first, offsets)
+    fuller = choices[:-1][: _MOST_DROPPED + 1]
+    for tier in _FIRST_WIDTH_TIERS:
+        for sources, first, second in product(fuller, tier, _SECOND_WIDTHS):
+            yield shape(sources, first, second, offsets)
+    for width, sources in product(_NARROW_WIDTHS, choices[:-1]):
+        yield shape(sources, width, width, offsets)
     for sources in choices:
         yield shape(sources, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from demur_runtime.graph import INPUTS
 from demur_runtime.operations import GAP_FLOOR
 from demur_train.descent import descend, traced_activations
-from demur_train.head import GAPS, SLOPE
+from demur_train.head import GAPS, anchor_slope
 from demur_train.lessons import Lessons
 from demur_train.network import Network, flatten, with_parameters
 from demur_train.progress import Progress
@@ -35,6 +35,7 @@ def train_head(
     """The classifier and the head after training."""
     starts = [flatten(classifier), flatten(head)]
     sizes = [len(start) for start in starts]
+    slope = anchor_slope(classifier)
     variance = max(float(lessons.uncertainty.var()), _LOG_FLOOR**2)
 
     def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ def train_head(
         values |= {INPUTS: inputs, GAPS: _GAP_GAIN * gaps}
         read = tf.concat([values[name] for name in head[0].sources], axis=1)
         offsets = traced_activations(head, head_parameters, read)[-1]
-        estimate = 0.5 * tf.sigmoid(offsets + SLOPE * tf.minimum(gaps[:, :-1], gaps[:, -1:]))
+        estimate = 0.5 * tf.sigmoid(offsets + slope * tf.minimum(gaps[:, :-1], gaps[:, -1:]))
         log_ratio = tf.math.log((estimate + _LOG_FLOOR) / (uncertainty + _LOG_FLOOR))
         cross_entropy = -tf.reduce_sum(probability * tf.nn.log_softmax(outputs[-1]), axis=1)
         return (

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -55,7 +54,7 @@ def with_parameters(network: Network, flat: Floats) -> Network:
     """The same layers with other parameters; a leading axis of `flat` counts members."""
     arrays = parameter_arrays(network)
     pieces = np.split(flat, np.cumsum([array.size for array in arrays[:-1]]), axis=-1)
-    shaped: list[Any] = [
+    shaped = [
         np.ascontiguousarray(piece.reshape(*flat.shape[:-1], *array.shape))
         for piece, array in zip(pieces, arrays, strict=True)
     ]

@@ -31,8 +31,10 @@ class TeacherSettings(_Settings):
     initial_scale: float = Field(
         default=0.018, gt=0, description="Standard deviation that each weight starts with."
     )
-    kl_weight: float = Field(
-        default=0.1, gt=0, description="Weight of the prior against the data; 1 is the exact ELBO."
+    kl_weight: float | None = Field(
+        default=None,
+        gt=0,
+        description="Weight of the prior, where 1 is the exact ELBO; 0.25 or less if unset.",
     )
     patience: int | None = Field(
         default=None,

@@ -33,4 +33,5 @@ def mixed_rows(
     swap_chance = swap + np.where(continuous, 0, blend + noise / 4)
     jitter = noise * random.standard_normal(rows.shape, np.float32) / encoding.gain
     moved = np.where(continuous, rows + blend * (partners - rows) + jitter, rows)
-    return np.where(random.random(rows.shape, np.float32) < swap_chance, partners, moved)
+    mixed: Floats = np.where(random.random(rows.shape) < swap_chance, partners, moved)
+    return mixed

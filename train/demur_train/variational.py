@@ -11,6 +11,10 @@ from demur_train.quiet_tensorflow import Tensor, tf, tfp
 from demur_train.settings import TeacherSettings
 from demur_train.teacher import Teacher, VariationalTeacher
 
+# The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
+_KL_WEIGHT = 0.25
+_ROWS_FOR_FULL_WEIGHT = 2000
+
 
 def variational_epochs(
     network: Network,
@@ -22,7 +26,9 @@ def variational_epochs(
     batch_size: int,
     random: np.random.Generator,
 ) -> Iterator[tuple[Teacher, float]]:
-    """Yield the teacher and its loss for each row after each epoch, starting from `network`."""
+    """Yield the teacher and its mean loss after each epoch, starting from `network`."""
+
+    kl_weight = settings.kl_weight or _KL_WEIGHT * min(1, len(inputs) / _ROWS_FOR_FULL_WEIGHT)
 
     def negative_elbo(parameters: Tensor, batch: list[Tensor], seed: Tensor) -> Tensor:
         rows, truth = batch
@@ -32,7 +38,7 @@ def variational_epochs(
         logits = traced_activations(network, posterior.sample(seed=seed), rows)[-1]
         likelihood = tfp.distributions.Categorical(logits=logits).log_prob(truth)
         divergence = tf.reduce_sum(posterior.kl_divergence(prior))
-        return settings.kl_weight / len(inputs) * divergence - tf.reduce_mean(likelihood)
+        return kl_weight / len(inputs) * divergence - tf.reduce_mean(likelihood)
 
     means = flatten(network)
     inverse_softplus = settings.initial_scale + np.log(-np.expm1(-settings.initial_scale))

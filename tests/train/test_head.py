@@ -1,0 +1,43 @@
+import re
+
+import numpy as np
+import pytest
+
+import made_up
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import Graph
+from demur_train.head import head_nodes, untrained_head
+
+
+def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2):
+    random = np.random.default_rng(0)
+    classifier = tuple(made_up.classifier(random, columns, hidden, classes))
+    head = untrained_head(classifier, budget, random)
+    encoding = made_up.encoding((0,) * columns, optional=[False] * columns)
+    return Graph(encoding, head_nodes(classifier, head))
+
+
+@pytest.mark.parametrize("budget", [0.1, 0.5, 2])
+@pytest.mark.parametrize(
+    ("columns", "hidden", "classes"),
+    [(10, (60, 40, 20), 2), (16, (60, 40, 20), 26), (784, (128,), 10), (4, (8,), 3)],
+)
+def test_the_head_stays_within_its_budget(budget, columns, hidden, classes):
+    macs = graph_within(budget, columns, hidden, classes).macs
+    assert 0 < macs.student <= budget * macs.classifier
+
+
+def test_two_classes_share_one_offset():
+    assert graph_within(0.5).shapes["offsets"] == (1,)
+
+
+def test_the_default_head_fills_whole_vectors():
+    shapes = graph_within(0.5).shapes
+    assert [shapes["head1"][0] % 8, shapes["head2"][0] % 8] == [0, 0]
+
+
+def test_too_small_a_budget_is_refused_with_one_that_works():
+    with pytest.raises(DemurError, match="--student-budget") as refusal:
+        graph_within(1e-5)
+    budget = float(re.search(r"of ([\d.]+) or more", str(refusal.value))[1])
+    assert graph_within(budget).macs.student == 3  # two gaps and the runner-up's
