@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ def descend(
         batches = np.resize(random.permutation(rows), (steps, batch_size)).astype(np.int32)
         seeds = random.integers(2**31, size=(steps, 2), dtype=np.int32)
         rates = _rate_factors(epoch * steps + np.arange(1.0, steps + 1), epochs * steps)
-        with quietly(), tf.device("CPU"):
+        # Only the first call compiles. Staying quiet would hide the caller's progress bar too.
+        with quietly() if epoch == 0 else nullcontext(), tf.device("CPU"):
             state, total = compiled(state, data, batches, seeds, rates)
         parameters, mean_loss = state[0].numpy(), float(total) / steps
         if not (math.isfinite(mean_loss) and np.isfinite(parameters).all()):
