@@ -40,6 +40,7 @@ def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
     earlier = None if (staging / MODEL).exists() else draft.path
     exported = export_formats(job, draft.settings.to, staging, MODEL, earlier, progress)
     draft.metrics["exports"] = draft.metrics.get("exports", {}) | exported
+    draft.settings = draft.settings.model_copy(update={"to": tuple(draft.metrics["exports"])})
 
 
 def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:

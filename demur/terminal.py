@@ -1,4 +1,4 @@
-"""What the commands show: progress bars on standard error, summaries on standard output."""
+"""What the commands show: progress and summaries."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,7 +28,8 @@ def _console(stderr: bool = False) -> Console:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Bars in a terminal, and a line for each stage in a log."""
-    console = _console(stderr=True)
+    # Standard error is shut while TensorFlow starts, which would tear the bars.
+    console = _console(stderr=not _console().is_terminal)
     tasks: dict[str, rich.progress.TaskID] = {}
     with rich.progress.Progress(
         rich.progress.TextColumn("{task.description}"),

@@ -1,8 +1,11 @@
-"""Seeded graphs and schemas with random weights, for tests that need no training."""
+"""Seeded graphs and tables for tests."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pytest
 
 from demur_export.job import ExportJob
 from demur_export.reference_rows import ordinary_rows
@@ -101,3 +104,39 @@ def export_job(graph, schema=None, settings=None):
         with_threshold=lambda changed: with_rate(changed, held_out),
         settings=settings or ExportSettings(),
     )
+
+
+def machines(rows=1500, seed=0):
+    """Readings of machines whose state follows from them, but for some noise."""
+    random = np.random.default_rng(seed)
+    heat, speed = random.normal(60, 12, rows), random.normal(3000, 500, rows)
+    maker = random.choice(["Acme", "Borg & Söhne", "Cog"], rows)
+    strain = (heat - 60) / 12 + ((speed - 3000) / 500) ** 2 - 1 + (maker == "Cog")
+    strain += random.normal(0, 0.3, rows)
+    return pd.DataFrame(
+        {
+            "heat": heat.round(2),
+            "speed": speed.round(),
+            "maker": maker,
+            "oil": np.where(random.random(rows) < 0.1, np.nan, random.random(rows).round(4)),
+            "state": np.array(["fine", "worn", "failing"])[np.digitize(strain, [-0.3, 1.2])],
+        }
+    )
+
+
+def random_graph(seed):
+    """A head or members graph of any small shape."""
+    random = np.random.default_rng(seed)
+    columns = random.integers(1, 40)
+    categories = random.integers(1, 9, columns) * (random.random(columns) < seed % 3 / 2)
+    coding = encoding(categories, random.random(columns) < seed % 2 * 0.4, seed)
+    hidden = tuple(random.integers(1, 110, random.integers(1, 4)))
+    classes = int(random.choice([2, 3, 11]))
+    if seed % 4 == 3:
+        return members_graph(coding, hidden, classes, int(random.integers(1, 6)), seed)
+    return head_graph(coding, hidden, classes, tuple(random.integers(1, 30, 2)), seed)
+
+
+def needs(*programs):
+    absent = [program for program in programs if shutil.which(program) is None]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")

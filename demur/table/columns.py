@@ -85,7 +85,7 @@ def infer_column(
     return Column(name, tuple(sorted(spellings(counts).values())))
 
 
-def reason_to_leave_out(column: Column, training: Floats, whole: "pd.Series[Any]") -> str | None:
+def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str | None:
     """Why a column can teach the model nothing that holds for new rows, if so."""
     present = training[~np.isnan(training)]
     if len(present) == 0:
@@ -97,9 +97,9 @@ def reason_to_leave_out(column: Column, training: Floats, whole: "pd.Series[Any]
             return "time stamps"
         if len(column.categories) > max(20, len(present) // 5):
             return "identifiers or free text"
-    elif len(whole) >= 20 and whole.dtype.kind in "iuf" and whole.is_unique:
-        counts_rows = (np.diff(whole.to_numpy(np.float64, na_value=np.nan)) == 1).all()
-        if counts_rows or (_IDENTIFIER.fullmatch(column.name) and (present % 1 == 0).all()):
+    elif len(whole) >= 20:
+        named = _IDENTIFIER.fullmatch(column.name) and (np.floor(present) == present).all()
+        if (whole[1:] == whole[:-1] + 1).all() or (named and len(np.unique(whole)) == len(whole)):
             return "identifiers"
     return None
 

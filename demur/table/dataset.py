@@ -46,8 +46,11 @@ def load_dataset(path: Path, settings: DataSettings) -> Dataset:
     table = read_table(path, Expected([settings.target]))
     frame, target = _find_target(table, settings.target)
     dropped, categorical, kept = (
-        {columns.find_column(name, frame.columns, f"--{option}") for name in names}
-        for option, names in settings.model_dump(include={"drop", "categorical", "keep"}).items()
+        {
+            columns.find_column(name, frame.columns, f"--{option}")
+            for name in getattr(settings, option)
+        }
+        for option in ("drop", "categorical", "keep")
     )
     marks = frozenset(map(cells.category_key, settings.missing))
     classes = find_classes(frame[target], marks, target in categorical)
@@ -71,7 +74,7 @@ def load_dataset(path: Path, settings: DataSettings) -> Dataset:
         column = columns.infer_column(values.iloc[parts[0]], marks, decimal, name in categorical)
         encoded = column.encode(values, marks)
         if name not in kept and (
-            why := columns.reason_to_leave_out(column, encoded[parts[0]], values)
+            why := columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
         ):
             left_out[name] = why
             continue

@@ -99,7 +99,7 @@ def _parse(path: Path, body: bytes, separator: str, width: int) -> pa.Table:
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        if row.text.strip(f" \t\x1a{separator}") and not row.text.startswith("#"):
+        if row.text.strip(f" \t\x1a{separator}") and not row.text.startswith(("#", "```")):
             ragged.append(row)
         return "skip"
 

@@ -52,9 +52,6 @@ def class_indexes(
     indexes = []
     for cell in distinct.tolist():
         index = known.index(cell)
-        if index == UNKNOWN_CATEGORY:
-            # Files in the C4.5 tradition end each row with a full stop.
-            index = known.index(str(cell).strip().removesuffix("."))
         if cells.is_gap(cell, marks):
             index = NO_LABEL
         elif index == UNKNOWN_CATEGORY:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -12,7 +13,10 @@ _GAP = re.compile(r"|\?+|na|n/a|nan|null|<na>|#n/a|#[^\s!?]+[!?]", re.IGNORECASE
 # These can be honest categories, so they are gaps only among numbers.
 _GAP_AMONG_NUMBERS = re.compile(r"-+|\u2013|\u2014|\.|none|n\.a\.|missing", re.IGNORECASE)
 
-_GROUP_SPACE = r"[ '\u00a0\u2009\u202f\u2019]"
+_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_UNIT = re.compile(r"[$€£¥] ?(?=[-\d])|(?<=\d) ?[%$€£¥]$")
+_ACCOUNTING_MINUS = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
+_GROUP_SPACE = r"[ '\u2019]"
 _WITH_MARK = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}(([{group}]|{_GROUP_SPACE})\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?",
@@ -24,15 +28,16 @@ _WITH_MARK = {
 
 def fold_name(name: Any) -> str:
     """A column's name without the differences of case and padding."""
-    return " ".join(str(name).split()).casefold()
+    return " ".join(_visible(name).split()).casefold()
 
 
 def category_key(cell: Any) -> str:
     """The same text for each spelling of one category: `Yes` and ` yes`, or `1` and `1.0`.
 
-    A single letter keeps its case, since `a` and `A` may be two classes.
+    A single letter keeps its case, since `a` and `A` may be two classes. A closing full stop is
+    dropped, since files in the C4.5 tradition end each row with one.
     """
-    text = str(cell).strip()
+    text = re.sub(r"(?<=[^.])\.$", "", _visible(cell))
     if re.fullmatch(r"[+-]?[0-9]{1,40}", text):
         return str(int(text))
     number = _plain_number(text)
@@ -56,7 +61,7 @@ def read_number(cell: Any, decimal: str = "", marks: Collection[str] = ()) -> fl
         return float(str(int(cell)))  # too large an integer becomes infinite
     if isinstance(cell, float | np.floating | np.bool_):
         return float(cell)
-    text = str(cell).strip().replace("\u2212", "-")
+    text = _bare_number(cell)
     if _GAP_AMONG_NUMBERS.fullmatch(text):
         return math.nan
     readings = _readings(text)
@@ -72,7 +77,7 @@ def decimal_mark(cells: Iterable[Any]) -> str:
     shown: set[str] = set()
     for cell in cells:
         if isinstance(cell, str) and ("," in cell or "." in cell):
-            readings = _readings(cell.strip())
+            readings = _readings(_bare_number(cell))
             if len(readings) == 1:
                 shown.update(readings)
     return shown.pop() if len(shown) == 1 else ""
@@ -80,7 +85,22 @@ def decimal_mark(cells: Iterable[Any]) -> str:
 
 def is_ambiguous(cell: Any) -> bool:
     """Whether a cell is one number with a decimal comma, and another with a decimal point."""
-    return len(set(_readings(str(cell).strip()).values())) > 1
+    return len(set(_readings(_bare_number(cell)).values())) > 1
+
+
+def _visible(cell: Any) -> str:
+    """A cell's text, with one code point sequence for what looks the same."""
+    text = str(cell)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    return _INVISIBLE.sub("", text).strip()
+
+
+def _bare_number(cell: Any) -> str:
+    """A number's text without a currency or percent sign, and with any minus sign in front."""
+    text = _UNIT.sub("", _visible(cell).replace("\u2212", "-"))
+    negative = _ACCOUNTING_MINUS.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
 
 
 def _readings(text: str) -> dict[str, float]:

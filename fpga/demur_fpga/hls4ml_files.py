@@ -1,14 +1,13 @@
 """Writes the sources of an hls4ml project: firmware, input scaling, test bench and README."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from demur_export.fixed_point.ports import grid_threshold, input_format, input_limits
+from demur_export.templating import templates
 from demur_fpga.hls4ml_firmware import write_firmware
 from demur_fpga.hls4ml_layers import Network, port_formats
 from demur_runtime.graph import Graph
@@ -19,13 +18,8 @@ def write_sources(graph: Graph, schema: Schema, top: str, folder: Path) -> None:
     """Write the project of a fixed-point graph, whose top function is called `top`."""
     network = Network(graph)
     write_firmware(network, top, folder)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("demur_fpga"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(comment=_comment, cell=_cell)
+    environment = templates("demur_fpga")
+    environment.filters.update(cell=_cell)
     context = {
         "top": top,
         "width": graph.encoding.width,
@@ -41,7 +35,7 @@ def write_sources(graph: Graph, schema: Schema, top: str, folder: Path) -> None:
         ("test_bench.cpp.jinja", f"{top}_test.cpp"),
         ("README.md.jinja", "README.md"),
     ):
-        text = templates.get_template(template).render(context)
+        text = environment.get_template(template).render(context)
         (folder / name).write_text(text, encoding="utf-8")
 
 
@@ -70,11 +64,6 @@ def _columns(graph: Graph, schema: Schema) -> list[dict[str, Any]]:
             }
         )
     return columns
-
-
-def _comment(name: str) -> str:
-    """A quoted ASCII string that can neither open nor close a C comment, nor form a trigraph."""
-    return json.dumps(name).replace("*", r"\u002a").replace("??", r"?\u003f")
 
 
 def _cell(name: Label) -> str:

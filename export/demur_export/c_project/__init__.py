@@ -2,23 +2,20 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
-from textwrap import fill
 from typing import Any
 
-import jinja2
 import numpy as np
-from numpy.typing import NDArray
 
 from demur_export.agreement import TOLERANCE, check_float, tied
 from demur_export.job import Check, ExportJob
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.templating import templates
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import split_answers
 from demur_runtime.c.compiler import compile_c
-from demur_runtime.c.generator import answer_type, float_literal, generate
+from demur_runtime.c.generator import answer_type, generate
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Outputs
 
@@ -78,43 +75,6 @@ def _compile(job: ExportJob, folder: Path, scratch: Path) -> Backend:
 
 
 def _render(template: str, name: str, **context: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    return (
+        templates(__name__).get_template(template).render(name=name, NAME=name.upper(), **context)
     )
-    environment.filters |= {"string": c_string, "array": c_array, "number": c_number}
-    return environment.get_template(template).render(name=name, NAME=name.upper(), **context)
-
-
-def c_string(text: Any) -> str:
-    """An ASCII string literal that is also safe inside a comment, whatever the text holds."""
-    plain = range(32, 127)
-    escaped = (
-        chr(byte) if byte in plain and byte not in b'"\\?*' else f"\\{byte:03o}"
-        for byte in str(text).encode()
-    )
-    return f'"{"".join(escaped)}"'
-
-
-def c_number(value: Any) -> str:
-    if not isinstance(value, float | np.floating):
-        return str(int(value))
-    if np.isfinite(value):
-        return float_literal(float(value))
-    return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
-
-
-def c_array(array: NDArray[Any], depth: int = 0) -> str:
-    """A braced initialiser, for a place that is indented `depth` levels."""
-    outer, inner = "    " * depth, "    " * (depth + 1)
-    if array.ndim > 1:
-        parts: Iterable[str] = (inner + c_array(part, depth + 1) for part in array)
-        return "{\n" + ",\n".join(parts) + f"\n{outer}}}"
-    text = "{" + ", ".join(map(c_number, array)) + "}"
-    wrapped = fill(
-        text, 100, initial_indent=outer, subsequent_indent=outer + " ", break_on_hyphens=False
-    )
-    return wrapped.lstrip()

@@ -9,7 +9,7 @@ int main(void)
 {
     const float features[{{ NAME }}_COLUMNS] = {
 {% for column in schema.columns %}
-        {{ rows[0][loop.index0] | number }}, /* {{ column.name | string }} */
+        {{ rows[0][loop.index0] | c_number }}, /* {{ column.name | c_string }} */
 {% endfor %}
     };
     {{ name }}_answer answer;

@@ -11,19 +11,19 @@ __attribute__((aligned(64)))
 static const constants trained = {
 {% for member, array in program.constants.items() %}
     /* {{ member }} */
-    {{ array | array(1) }},
+    {{ array | c_array(1) }},
 {% endfor %}
 };
 
 const char *const {{ name }}_column_names[{{ NAME }}_COLUMNS] = {
 {% for column in schema.columns %}
-    {{ column.name | string }},
+    {{ column.name | c_string }},
 {% endfor %}
 };
 
 const char *const {{ name }}_class_names[{{ NAME }}_CLASSES] = {
 {% for label in schema.classes %}
-    {{ label | string }},
+    {{ label | c_string }},
 {% endfor %}
 };
 

@@ -7,15 +7,15 @@
 #include "{{ name }}.h"
 
 #define ROWS {{ rows | length }}
-#define TOLERANCE {{ tolerance | number }}
+#define TOLERANCE {{ tolerance | c_number }}
 
-static const float features[ROWS][{{ NAME }}_COLUMNS] = {{ rows | array }};
+static const float features[ROWS][{{ NAME }}_COLUMNS] = {{ rows | c_array }};
 
-static const float probability[ROWS][{{ NAME }}_CLASSES] = {{ expected.probability | array }};
+static const float probability[ROWS][{{ NAME }}_CLASSES] = {{ expected.probability | c_array }};
 
-static const float uncertainty[ROWS][{{ NAME }}_CLASSES] = {{ expected.uncertainty | array }};
+static const float uncertainty[ROWS][{{ NAME }}_CLASSES] = {{ expected.uncertainty | c_array }};
 
-static const unsigned char abstain[ROWS] = {{ expected.abstain | array }};
+static const unsigned char abstain[ROWS] = {{ expected.abstain | c_array }};
 
 static int agrees(const {{ name }}_answer *answer, int row)
 {

@@ -1,0 +1,54 @@
+"""Fills in the templates of generated source, with filters that keep users' text as text."""
+
+from collections.abc import Iterable
+from textwrap import fill
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_runtime.c.generator import float_literal
+
+
+def templates(package: str) -> jinja2.Environment:
+    """The files in a package's `templates` folder."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    environment.filters.update(c_string=c_string, c_array=c_array, c_number=c_number)
+    return environment
+
+
+def c_string(text: Any) -> str:
+    """An ASCII string literal that is also safe inside a comment, whatever the text holds."""
+    plain = range(32, 127)
+    escaped = (
+        chr(byte) if byte in plain and byte not in b'"\\?*' else f"\\{byte:03o}"
+        for byte in str(text).encode()
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def c_number(value: Any) -> str:
+    if not isinstance(value, float | np.floating):
+        return str(int(value))
+    if np.isfinite(value):
+        return float_literal(float(value))
+    return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+
+
+def c_array(array: NDArray[Any], depth: int = 0) -> str:
+    """A braced initialiser, for a place that is indented `depth` levels."""
+    outer, inner = "    " * depth, "    " * (depth + 1)
+    if array.ndim > 1:
+        parts: Iterable[str] = (inner + c_array(part, depth + 1) for part in array)
+        return "{\n" + ",\n".join(parts) + f"\n{outer}}}"
+    text = "{" + ", ".join(map(c_number, array)) + "}"
+    wrapped = fill(
+        text, 100, initial_indent=outer, subsequent_indent=outer + " ", break_on_hyphens=False
+    )
+    return wrapped.lstrip()

@@ -1,0 +1,69 @@
+import itertools
+import subprocess
+import sys
+
+import pytest
+
+from demur import DemurError
+from demur.folder import changing, settle
+
+BEFORE = {"a": "old", "b/inner": "old", "stale": "old", "mine": "kept"}
+AFTER = {"a": "new", "b/inner": "new", "mine": "kept"}
+
+DIES_AT_A_RENAME = """
+import os, pathlib, sys
+from demur.folder import changing
+left, rename = int(sys.argv[2]), pathlib.Path.rename
+def dying(self, target):
+    global left
+    left -= 1
+    return os._exit(9) if left < 0 else rename(self, target)
+pathlib.Path.rename = dying
+with changing(pathlib.Path(sys.argv[1]), ["stale"]) as new:
+    (new / "b").mkdir()
+    for name in ("a", "b/inner"):
+        (new / name).write_text("new")
+"""
+
+
+def filled(folder):
+    (folder / "b").mkdir(parents=True)
+    for name, text in BEFORE.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def content(folder):
+    files = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    return {str(path): (folder / path).read_text() for path in files if str(path)[0] != "."}
+
+
+def test_a_process_that_dies_at_any_point_leaves_all_of_the_old_or_all_of_the_new(tmp_path):
+    for renames in itertools.count():
+        folder = filled(tmp_path / str(renames))
+        done = subprocess.run([sys.executable, "-c", DIES_AT_A_RENAME, folder, str(renames)])
+        assert not {"old", "new"} <= set(content(folder).values())
+        settle(folder)
+        assert content(folder) == (AFTER if renames else BEFORE)
+        if done.returncode == 0:
+            break
+    assert renames > 5
+
+
+def test_a_failure_leaves_no_trace(tmp_path):
+    folder = filled(tmp_path / "old")
+    for place in (folder, tmp_path / "new"):
+        with pytest.raises(KeyboardInterrupt), changing(place, ["stale"]) as new:
+            (new / "a").write_text("new")
+            raise KeyboardInterrupt
+    assert content(folder) == BEFORE
+    assert sorted(path.name for path in folder.iterdir()) == ["a", "b", "mine", "stale"]
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_second_writer_is_told_to_wait(tmp_path):
+    with changing(tmp_path) as new:
+        (new / "a").write_text("first")
+        with pytest.raises(DemurError, match="another demur command"), changing(tmp_path):
+            pass
+    assert content(tmp_path) == {"a": "first"}

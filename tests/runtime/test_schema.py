@@ -1,0 +1,85 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from demur_runtime import DemurError
+from demur_runtime.cells import read_number
+from demur_runtime.schema import Column, Schema
+
+SCHEMA = Schema(
+    (Column("Age"), Column("city", ("Oslo", "São Paulo")), Column("ward", ("1", "2"))),
+    classes=("no", "yes"),
+    missing=("-999",),
+)
+ROWS = [{"Age": 41, "city": "São Paulo", "ward": 2}, {"Age": None, "city": "Bern", "ward": "1"}]
+FEATURES = [[41, 1, 1], [math.nan, -1, 0]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS,
+        pd.DataFrame(ROWS),
+        pd.DataFrame(ROWS).to_dict("list"),
+        pd.DataFrame(ROWS).assign(extra=0).iloc[:, ::-1].rename(columns=str.upper),
+        pd.DataFrame(ROWS).astype({"Age": "Int64", "city": "category"}),
+        [list(row.values()) for row in ROWS],
+        {" age": ["41.0", "?"], "city": [" SA\u0303O  PAULO", "x"], "ward": [2.0, "1.0"]},
+        {"Age": np.array([41, -999]), "city": ["são paulo", "Bern"], "ward": np.array([2, 1])},
+    ],
+)
+def test_every_form_of_the_same_rows_gives_the_same_features(rows):
+    features = SCHEMA.encode(rows)
+    assert features.dtype == np.float32
+    np.testing.assert_array_equal(features, FEATURES)
+
+
+@pytest.mark.parametrize("row", [ROWS[0], pd.Series(ROWS[0]), [41, "São Paulo", "2"]])
+def test_one_row_has_no_axis_of_rows(row):
+    assert SCHEMA.encode(row).tolist() == FEATURES[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ({"Age": 1, "ward": 1}, 'lack the model\'s column "city"'),
+        ([ROWS[0], {**ROWS[0], "Age": "4O"}], 'column "Age": row 2 holds "4O"'),
+        ({**ROWS[0], "Age": "1,234"}, "decimals or thousands"),
+        ({"Age": [1, 2], "city": ["Oslo"], "ward": [1]}, "differ in length"),
+        (np.zeros((5, 2)), r"takes 3 columns.*\(5, 2\)"),
+        ([[1, 2, 3], [1]], "differ in length"),
+        (None, "takes 3 columns"),
+    ],
+)
+def test_rows_that_do_not_fit_are_refused_by_cause(rows, message):
+    with pytest.raises(DemurError, match=message):
+        SCHEMA.encode(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "number"),
+    [
+        ("1,5", "", 1.5),
+        ("0,125", "", 0.125),
+        ("1.234,5", "", 1234.5),
+        ("1,234.5", "", 1234.5),
+        ("1\u00a0234,5", "", 1234.5),
+        ("1,234", ",", 1.234),
+        ("1,234", ".", 1234),
+        ("1.234", "", 1.234),
+        ("\u22122e3", "", -2000),
+        ("(12.5)", "", -12.5),
+        ("$1,200.50", "", 1200.5),
+        ("1,234", "", None),
+        ("1_000", "", None),
+        ("1,2,3", "", None),
+    ],
+)
+def test_numbers_are_read_as_people_write_them(text, decimal, number):
+    assert read_number(text, decimal) == number
+
+
+def test_single_letters_that_differ_in_case_stay_apart_only_if_both_are_known():
+    assert [Column("x", ("A", "a", "b")).index(cell) for cell in "AabB"] == [0, 1, 2, 2]
