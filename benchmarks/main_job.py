@@ -45,6 +45,7 @@ def figures(table, out):
     seconds, gigabytes = timed(DEMUR, "build", table, "--target", "last", "--out", out)
     run = demur.open_run(out)
     quality, latency = run.metrics["evaluation"], run.metrics["latency"]
+    accuracy = quality["model"]["accuracy"]
     call = latency["predictor"]["median_us"]
     onnx, c = (
         {name: times["one_row"]["median_us"] for name, times in latency["runtimes"][each].items()}
@@ -54,7 +55,7 @@ def figures(table, out):
     return {
         "Fidelity": f"{quality['fidelity']:.3f}",
         "Monte Carlo samples that it is worth": quality["samples_worth"],
-        "Accuracy; scikit-learn's MLP": f"{quality['model']['accuracy']:.1%}; {mlp_accuracy(run):.1%}",
+        "Accuracy; scikit-learn's MLP": f"{accuracy:.1%}; {mlp_accuracy(run):.1%}",
         "`Predictor.predict`; 100 members in ONNX Runtime": _ratio(call, onnx["members_100"]),
         "Inside C; 100 members in the same C": _ratio(c["model"], c["members_100"]),
         "Largest error of a float export": f"{max(errors):.0e}",

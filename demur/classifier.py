@@ -53,7 +53,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         learning_rate: float = _DEFAULT.learning_rate,
         prior_scale: float = _DEFAULT.prior_scale,
         initial_scale: float = _DEFAULT.initial_scale,
-        kl_weight: float = _DEFAULT.kl_weight,
+        kl_weight: float | None = _DEFAULT.kl_weight,
         patience: int | None = _DEFAULT.patience,
         random_state: Any = 0,
     ) -> None:
