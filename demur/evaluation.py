@@ -22,7 +22,7 @@ def evaluate(
     teacher: BayesianClassifier, model: Model, rows: Rows, progress: Progress = silent
 ) -> dict[str, Any]:
     probability, uncertainty, abstain = model.graph.run(rows.features)
-    predicted = probability.argmax(axis=1)
+    predicted = model.graph.choose(probability)
     answered = ~abstain
     taught = teacher.predict_proba(rows.features).argmax(axis=1)
 

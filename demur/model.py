@@ -57,7 +57,7 @@ class Model:
 
     def predict(self, rows: Any) -> Answer:
         """The answer for a data frame, dicts or an array of features."""
-        return answer_rows(self.schema, self._backend, rows)
+        return answer_rows(self.schema, self.graph, self._backend, rows)
 
     def export(
         self,

@@ -18,7 +18,6 @@ from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
-from demur_runtime.schema import Label
 
 
 def predict_file(run: Path, data: Path, backend: str, out: Path | None) -> Outputs:
@@ -32,7 +31,7 @@ def predict_file(run: Path, data: Path, backend: str, out: Path | None) -> Outpu
     manifest = Manifest.read(model)
     features = manifest.schema.encode(read_for_schema(data, manifest.schema))
     outputs = _open(backend, run, model, manifest)(features)
-    write = partial(_write_csv, outputs, manifest.schema.classes)
+    write = partial(_write_csv, outputs, manifest)
     if out is None:
         write(sys.stdout.buffer)
     elif out.exists() and not out.is_file():  # a device or a pipe cannot be replaced
@@ -73,12 +72,13 @@ def _open(name: str, run: Path, model: Path, manifest: Manifest) -> Backend:
     return backend
 
 
-def _write_csv(outputs: Outputs, classes: tuple[Label, ...], file: BinaryIO) -> None:
+def _write_csv(outputs: Outputs, manifest: Manifest, file: BinaryIO) -> None:
+    classes = manifest.schema.classes
     names = ["label", "abstain"]
     names += [f"{kind}_{label}" for kind in ("probability", "uncertainty") for label in classes]
     labels = pa.array([_not_a_formula(str(label)) for label in classes])
     columns = [
-        labels.take(outputs.probability.argmax(axis=1)),
+        labels.take(manifest.graph.choose(outputs.probability)),
         outputs.abstain.astype(np.int8),
         *outputs.probability.T,
         *outputs.uncertainty.T,

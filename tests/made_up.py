@@ -86,6 +86,51 @@ def members_graph(coding=None, hidden=(12, 7), classes=3, members=4, seed=0):
     return with_rate(Graph(coding, tuple(nodes)))
 
 
+def random_trees(random, sources, inputs, outputs, count, depth, leaf_width=1):
+    """Ragged trees whose thresholds lie between -1 and 1."""
+    left, roots = [], []
+    for _ in range(count):
+        roots.append(len(left))
+        level = [len(left)]
+        left.append(len(left))
+        for _ in range(depth):
+            parents, level = [node for node in level if random.random() < 0.85], []
+            for parent in parents:
+                left[parent] = len(left)
+                level += [len(left), len(left) + 1]
+                left += level[-2:]
+    nodes = len(left)
+    return op.Trees(
+        "scores",
+        tuple(sources),
+        np.array(roots),
+        np.arange(count) % (outputs - leaf_width + 1),
+        random.integers(inputs, size=nodes),
+        random.uniform(-1, 1, nodes).astype(np.float32),
+        np.array(left),
+        (random.normal(size=(nodes, leaf_width)) * 0.1).astype(np.float32),
+        np.full(outputs, 0.2, np.float32),
+    )
+
+
+def paper_graph(student="trees", coding=None, hidden=(12, 7), classes=3, seed=0, **trees):
+    """A student on inputs and probabilities: `trees` or `mlp`."""
+    random = np.random.default_rng(seed)
+    coding = coding or encoding(seed=seed)
+    nodes = classifier(random, coding.width, hidden, classes)
+    nodes.append(op.Softmax("probability", ("logits",)))
+    sources, width = ("inputs", "probability"), coding.width + classes
+    if student == "trees":
+        shape = {"count": 6, "depth": 4} | trees
+        nodes.append(random_trees(random, sources, width, classes, **shape))
+    else:
+        nodes.append(dense(random, "student1", sources, width, 9, True))
+        last = dense(random, "scores", ["student1"], 9, classes, False)
+        nodes.append(replace(last, weights=last.weights / 8, bias=last.bias / 8 + 0.2))
+    nodes += [op.Largest("doubt", ("scores",)), op.HalfClamp("uncertainty", ("scores",))]
+    return with_rate(Graph(coding, tuple(nodes)))
+
+
 def schema_for(graph):
     columns = [
         Column(f"column{index + 1}", tuple(f"kind{i}" for i in range(count)))

@@ -1,15 +1,16 @@
 """A model as one graph, and the NumPy reference that every format must agree with."""
 
+import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from demur_runtime.arrays import Flags, Floats
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.encoding import Encoding
-from demur_runtime.operations import Dense, Operation
+from demur_runtime.errors import DemurError
+from demur_runtime.operations import Dense, Operation, Trees
 
 # Values that formats look for by name.
 FEATURES = "features"  # the row as an export takes it
@@ -45,6 +46,8 @@ class Graph:
     encoding: Encoding
     nodes: tuple[Operation, ...]
     threshold: float = NEVER
+    # The cost of each answer (columns) for each true class (rows). None makes all mistakes alike.
+    costs: Floats | None = None
     # For each value, its shape without the rows: (width,) or (members, width).
     shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
 
@@ -55,7 +58,7 @@ class Graph:
             re.fullmatch(r"[a-z][a-z0-9_]*", name) for name in names
         ):
             raise ValueError("a graph's values need distinct lower-case names")
-        values = self._evaluate(np.zeros((1, self.encoding.width)), self.nodes)
+        values = self._evaluate({INPUTS: np.zeros((1, self.encoding.width))}, self.nodes)
         shapes = {name: (*value.shape[:-2], value.shape[-1]) for name, value in values.items()}
         object.__setattr__(self, "shapes", shapes)
         members = {shape[:-1] for shape in shapes.values()}
@@ -66,6 +69,7 @@ class Graph:
             or shapes[UNCERTAINTY] != (self.classes,)
             or not abs(self.threshold) <= NEVER
             or len(members - {()}) > 1
+            or (self.costs is not None and self.costs.shape != (self.classes, self.classes))
         ):
             raise ValueError("a graph's outputs, threshold or members are malformed")
 
@@ -77,6 +81,24 @@ class Graph:
     def macs(self) -> Macs:
         classifier = sum(node.macs for node in self.nodes_for(PROBABILITY))
         return Macs(classifier, sum(node.macs for node in self.nodes) - classifier)
+
+    def choose(self, probability: Floats) -> Integers:
+        """The index of each row's label: the likeliest class, or the cheapest under `costs`."""
+        merit = probability if self.costs is None else -(probability @ self.costs)
+        best: Integers = merit.argmax(axis=-1)
+        return best
+
+    def label_offsets(self) -> Floats:
+        """For formats with no softmax: the label is the first largest of logits plus these."""
+        if self.costs is None:
+            return np.zeros(self.classes)
+        missing = self.costs.max(axis=1)
+        if not np.array_equal(self.costs, missing[:, None] * (1 - np.eye(self.classes))):
+            raise DemurError(
+                "costs that depend on the wrong answer need probabilities, which fixed-point "
+                "formats lack; give one cost for missing each class, or export float formats only"
+            )
+        return np.asarray(np.log(missing / missing.max()), dtype=np.float64)
 
     def nodes_for(self, *names: str) -> tuple[Operation, ...]:
         """The operations that the named values depend on, in order."""
@@ -91,33 +113,37 @@ class Graph:
         ends = np.cumsum([self.shapes[source][-1] for source in node.sources])
         return np.split(node.weights, ends[:-1], axis=-2)
 
-    def values(self, features: Floats, *names: str) -> list[Floats]:
-        """The named values, in float64, for float32 features of rows × columns."""
-        nodes = self.nodes_for(*names)
+    def values(self, features: Floats, *names: str, **given: Floats) -> list[Floats]:
+        """The named values, in float64, for float32 features of rows × columns.
+
+        Values in `given`, of rows × width, are taken in place of computing them.
+        """
+        nodes = tuple(node for node in self.nodes_for(*names) if node.name not in given)
         blocks = []
-        for block in self._blocks(features):
-            values = self._evaluate(self.encoding.inputs(block).astype(np.float64), nodes)
+        for rows in self._blocks(len(features)):
+            known = {INPUTS: self.encoding.inputs(features[rows])}
+            known |= {name: value[rows] for name, value in given.items()}
+            values = self._evaluate(known, nodes)
             blocks.append([values[name] for name in names])
         return [np.concatenate(parts, axis=-2) for parts in zip(*blocks, strict=True)]
 
-    def run(self, features: Floats) -> Outputs:
+    def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × columns."""
-        probability, uncertainty, doubt = self.values(features, PROBABILITY, UNCERTAINTY, DOUBT)
+        probability, uncertainty, doubt = self.values(
+            features, PROBABILITY, UNCERTAINTY, DOUBT, **given
+        )
         abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
 
-    def _blocks(self, features: Floats) -> Iterator[Floats]:
-        if len(features) <= 1:
-            yield features
-            return
-        values_in_a_row = sum(int(np.prod(shape)) for shape in self.shapes.values())
+    def _blocks(self, rows: int) -> list[slice]:
+        values_in_a_row = sum(map(math.prod, self.shapes.values()))
+        values_in_a_row += sum(len(node.roots) for node in self.nodes if isinstance(node, Trees))
         step = max(1, _VALUES_IN_A_BLOCK // values_in_a_row)
-        for start in range(0, len(features), step):
-            yield features[start : start + step]
+        return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
     @staticmethod
-    def _evaluate(inputs: Floats, nodes: tuple[Operation, ...]) -> dict[str, Floats]:
-        values = {INPUTS: inputs}
+    def _evaluate(known: dict[str, Floats], nodes: tuple[Operation, ...]) -> dict[str, Floats]:
+        values: dict[str, Floats] = {name: each.astype(np.float64) for name, each in known.items()}
         for node in nodes:
             values[node.name] = node.apply(*(values[source] for source in node.sources))
         return values

@@ -9,7 +9,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend, open_backend
 from demur_runtime.backends.native import NativeBackend
-from demur_runtime.graph import Outputs
+from demur_runtime.graph import Graph, Outputs
 from demur_runtime.manifest import Manifest
 from demur_runtime.schema import Schema
 
@@ -25,12 +25,12 @@ class Answer(NamedTuple):
     abstain: Any  # true for "I do not know"
 
 
-def answer_rows(schema: Schema, backend: Backend, rows: Any) -> Answer:
+def answer_rows(schema: Schema, graph: Graph, backend: Backend, rows: Any) -> Answer:
     """The answer of a backend for anything that the schema encodes."""
     features = schema.encode(rows)
     outputs: Outputs = backend(features.reshape(-1, features.shape[-1]))
     probability, uncertainty, abstain = outputs
-    best = probability.argmax(axis=1)
+    best = graph.choose(probability)
     if features.ndim == 1:
         return Answer(schema.classes[best[0]], probability[0], uncertainty[0], bool(abstain[0]))
     return Answer(schema.labels[best], probability, uncertainty, abstain)
@@ -45,6 +45,7 @@ class Predictor:
     def __init__(self, model: str | os.PathLike[str], backend: str = "auto") -> None:
         manifest = Manifest.read(Path(model))
         self.schema = manifest.schema
+        self.graph = manifest.graph
         self.classes = manifest.schema.classes
         self.backend, self._run = open_backend(backend, Path(model), manifest)
         self._native = self._run if isinstance(self._run, NativeBackend) else None
@@ -66,4 +67,4 @@ class Predictor:
                 best, probability, uncertainty, abstain = self._native.one_row(rows)
                 label = self.schema.labels[best : best + 1].copy()
                 return Answer(label, probability[None], uncertainty[None], np.array((abstain,)))
-        return answer_rows(self.schema, self._run, rows)
+        return answer_rows(self.schema, self.graph, self._run, rows)

@@ -10,6 +10,7 @@ from demur_runtime.arrays import Flags, Floats
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import DOUBT, Graph
+from demur_runtime.operations import Trees
 
 TOLERANCE = 1e-5
 
@@ -26,6 +27,10 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
         return Check(runtime, not_run=str(error))
     expected = job.graph.run(rows)
     differences = [actual.probability - expected.probability]
+    if _has_trees(job.graph):
+        # The last bit of a probability can change a tree's leaf, so the trees are held to the
+        # probabilities that this runtime gave them.
+        expected = job.graph.run(rows, probability=actual.probability)
     differences.append(actual.uncertainty - expected.uncertainty)
     largest = float(np.abs(differences).max())
     other_decisions = int(np.sum((actual.abstain != expected.abstain) & ~tied(job.graph, rows)))
@@ -36,6 +41,21 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
             "kept; leave this format out of --to, or train with another --seed"
         )
     return Check(runtime, len(rows), largest)
+
+
+def unsteady(graph: Graph, features: Floats) -> Flags:
+    """Rows that no stored answer can test, since rounding may change their leaf or decision."""
+    rows = tied(graph, features)
+    if _has_trees(graph):
+        probability, uncertainty, _ = graph.run(features)
+        for nudge in (1 - TOLERANCE, 1 + TOLERANCE):
+            moved = graph.run(features, probability=probability * nudge).uncertainty
+            rows |= (moved != uncertainty).any(axis=1)
+    return rows
+
+
+def _has_trees(graph: Graph) -> bool:
+    return any(isinstance(node, Trees) for node in graph.nodes)
 
 
 def tied(graph: Graph, features: Floats) -> Flags:

@@ -18,6 +18,7 @@ _OPSET, _IR_VERSION = 17, 8
 
 _NODES: dict[str, tuple[str, dict[str, Any]]] = {
     "add": ("Add", {}),
+    "at_least": ("GreaterOrEqual", {}),
     "cast": ("Cast", {"to": onnx.TensorProto.FLOAT}),
     "concatenate": ("Concat", {"axis": -1}),
     "dense": ("Gemm", {}),
@@ -25,6 +26,7 @@ _NODES: dict[str, tuple[str, dict[str, Any]]] = {
     "floor": ("Floor", {}),
     "gather": ("Gather", {"axis": -1}),
     "greater": ("Greater", {}),
+    "look_up": ("Gather", {"axis": 0}),
     "matmul": ("MatMul", {}),
     "max": ("Max", {}),
     "mean": ("ReduceMean", {"axes": [0], "keepdims": 0}),
@@ -32,6 +34,7 @@ _NODES: dict[str, tuple[str, dict[str, Any]]] = {
     "mul": ("Mul", {}),
     "not_equal": ("Equal", {}),
     "or": ("Or", {}),
+    "pick": ("GatherElements", {"axis": 1}),
     "reduce_max": ("ReduceMax", {"axes": [-1]}),
     "reduce_sum": ("ReduceSum", {}),
     "reshape": ("Reshape", {}),
@@ -40,6 +43,7 @@ _NODES: dict[str, tuple[str, dict[str, Any]]] = {
     "sqrt": ("Sqrt", {}),
     "sub": ("Sub", {}),
     "swap_rows": ("Transpose", {"perm": [1, 0, 2]}),
+    "to_index": ("Cast", {"to": onnx.TensorProto.INT32}),
     "where": ("Where", {}),
 }
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from demur_runtime import operations as op
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, FEATURES, INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, FEATURES, INPUTS, NEVER, PROBABILITY, UNCERTAINTY, Graph
 
 ROWS = -1  # in a shape
 
@@ -25,7 +25,8 @@ class Tensor:
 @dataclass(frozen=True, eq=False)
 class Step:
     """`kind` is one of those that the writers' tables list. Steps work on the last axis,
-    but `mean` removes the first, and `swap_rows` exchanges the first two."""
+    but `mean` removes the first, `look_up` indexes the first, and `swap_rows` exchanges the first
+    two. `pick` gathers with each row's own indexes."""
 
     kind: str
     inputs: tuple[Tensor, ...]
@@ -146,6 +147,10 @@ def _operation(p: TensorProgram, node: op.Operation, sources: list[Tensor]) -> T
     match node:
         case op.Dense():
             return _dense(p, node, p.concatenate(sources))
+        case op.Trees():
+            return _trees(p, node, p.concatenate(sources))
+        case op.HalfClamp():
+            return p.step("min", p.step("max", x, 0.0), 0.5)
         case op.Gaps():
             return _gaps(p, x)
         case op.Anchor():
@@ -179,6 +184,32 @@ def _dense(p: TensorProgram, node: op.Dense, x: Tensor) -> Tensor:
     weights, bias = np.concatenate(list(node.weights), axis=1), node.bias.ravel()
     wide = p.step("dense", x, weights, bias, shape=(ROWS, len(bias)), relu=node.relu)
     return p.step("swap_rows", p.reshape(wide, (ROWS, *members, outputs)), shape=shape)
+
+
+def _trees(p: TensorProgram, node: op.Trees, x: Tensor) -> Tensor:
+    """All trees descend a level at a time. Tables are float, which TFLite Micro can gather."""
+    if len(node.left) > 2**24:
+        raise DemurError("the trees have over 16 million nodes; lower --tree-depth")
+    shape, leaf = (ROWS, len(node.roots)), node.left == np.arange(len(node.left))
+    threshold = np.where(leaf, NEVER, node.threshold)  # so a leaf goes left, to itself
+
+    def look_up(table: NDArray[Any], places: Tensor) -> Tensor:
+        found = (*shape, *table.shape[1:])
+        return p.step("look_up", table.astype(np.float32), places, shape=found)
+
+    def indexes(values: Tensor) -> Tensor:
+        return p.step("to_index", values, dtype=np.int32)
+
+    zero = p.step("mul", p.gather(x, np.array([0])), 0.0)
+    places = indexes(p.step("add", zero, node.roots.astype(np.float32)))
+    for _ in range(node.depth):
+        inputs = p.step("pick", x, indexes(look_up(node.feature, places)), shape=shape)
+        right = p.step("cast", p.test("at_least", inputs, look_up(threshold, places)))
+        places = indexes(p.step("add", look_up(node.left, places), right))
+    outputs = (node.first_output[:, None] + np.arange(node.values.shape[1])).ravel()
+    leaves = p.reshape(look_up(node.values, places), (ROWS, len(outputs)))
+    adding = np.eye(len(node.bias))[outputs]
+    return p.step("dense", leaves, adding, node.bias, shape=(ROWS, len(node.bias)))
 
 
 def _gaps(p: TensorProgram, logits: Tensor) -> Tensor:

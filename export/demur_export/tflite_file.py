@@ -19,6 +19,7 @@ _ALIGNMENT = 16  # runtimes read constants in place, with vector loads
 # A step's operator, and the name and fields of its options.
 _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "add": ("ADD", "AddOptions", {}),
+    "at_least": ("GREATER_EQUAL", None, {}),
     "cast": ("CAST", None, {}),
     "concatenate": ("CONCATENATION", "ConcatenationOptions", {"axis": -1}),
     "dense": ("FULLY_CONNECTED", "FullyConnectedOptions", {}),
@@ -26,6 +27,7 @@ _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "floor": ("FLOOR", None, {}),
     "gather": ("GATHER", "GatherOptions", {"axis": -1}),
     "greater": ("GREATER", None, {}),
+    "look_up": ("GATHER", "GatherOptions", {"axis": 0}),
     "matmul": ("BATCH_MATMUL", "BatchMatMulOptions", {}),
     "max": ("MAXIMUM", None, {}),
     "mean": ("MEAN", "ReducerOptions", {}),
@@ -33,6 +35,7 @@ _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "mul": ("MUL", "MulOptions", {}),
     "not_equal": ("NOT_EQUAL", None, {}),
     "or": ("LOGICAL_OR", None, {}),
+    "pick": ("GATHER", "GatherOptions", {"axis": 1, "batchDims": 1}),
     "reduce_max": ("REDUCE_MAX", "ReducerOptions", {"keepDims": True}),
     "reduce_sum": ("SUM", "ReducerOptions", {"keepDims": True}),
     "reshape": ("RESHAPE", None, {}),
@@ -41,6 +44,7 @@ _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "sqrt": ("SQRT", None, {}),
     "sub": ("SUB", "SubOptions", {}),
     "swap_rows": ("TRANSPOSE", None, {}),
+    "to_index": ("CAST", None, {}),
     "where": ("SELECT_V2", None, {}),
 }
 _TYPES = {"f": schema.TensorType.FLOAT32, "i": schema.TensorType.INT32, "b": schema.TensorType.BOOL}

@@ -145,6 +145,8 @@ class _Function:
     def _operation(self, node: op.Operation) -> list[str]:
         if isinstance(node, op.Dense):
             return self._dense(node)
+        if isinstance(node, op.Trees):
+            return self._trees(node)
         x, y = self._value(node.sources[0]), self._value(node.name)
         *members, count = self.graph.shapes[node.sources[0]]
         match node:
@@ -159,6 +161,8 @@ class _Function:
                 line = _call("softmax", x, count, y)
             case op.HalfSigmoid():
                 line = _call("half_sigmoid", x, count, y)
+            case op.HalfClamp():
+                line = _call("half_clamp", x, count, y)
             case op.Mean() | op.Spread():
                 stride = self.rows * self._widths[node.sources[0]]
                 first = f"(const float *)v.{node.sources[0]}"
@@ -199,6 +203,26 @@ class _Function:
             )
             start = (y, width)
         return lines
+
+    def _trees(self, node: op.Trees) -> list[str]:
+        lines, place = [], 0
+        for source in node.sources:
+            width = self.graph.shapes[source][-1]
+            plain = self._dense_inputs if source == INPUTS else width
+            lines.append(_call("copy", self._value(source), plain, f"x + {place}"))
+            if plain < width:
+                slots = f"v.slots[{self._row}]", len(self.graph.encoding.categorical)
+                lines.append(_call("one_hot", *slots, width - plain, f"x + {place + plain}"))
+            place += width
+        bias, *tables = (
+            self._constant(f"{node.name}_{field}", getattr(node, field).ravel())
+            for field in ("bias", "roots", "first_output", "feature", "threshold", "left", "values")
+        )
+        y = self._value(node.name)
+        lines.append(_call("copy", bias, len(node.bias), y))
+        lines.append(_call("trees", "x", len(node.roots), *tables, node.values.shape[1], y))
+        title = f"/* {node.name}: {len(node.roots)} trees, {node.depth} deep */"
+        return [title, "{", _indented([f"float x[{place}];", *self._each_row(*lines)]), "}"]
 
     def _decide(self) -> list[str]:
         threshold = self._constant("threshold", np.array([self.graph.threshold]))

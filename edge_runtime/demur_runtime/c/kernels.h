@@ -200,6 +200,42 @@ KERNEL void look_up(int rows, const int32_t *slots, int slots_stride, int count,
     }
 }
 
+/* The one-hot inputs themselves, for what cannot look them up. */
+KERNEL void one_hot(const int32_t *slots, int count, int width, float *y)
+{
+    for (int i = 0; i < width; i++) {
+        y[i] = 0.0f;
+    }
+    for (int i = 0; i < count; i++) {
+        if (slots[i] > 0) {
+            y[slots[i] - 1] = 1.0f;
+        }
+    }
+}
+
+KERNEL void copy(const float *x, int count, float *y)
+{
+    for (int i = 0; i < count; i++) {
+        y[i] = x[i];
+    }
+}
+
+/* Adds to y the leaf that x reaches in each tree. A leaf is its own left child. */
+KERNEL void trees(const float *x, int count, const int32_t *roots, const int32_t *first_output,
+                  const int32_t *feature, const float *threshold, const int32_t *left,
+                  const float *values, int leaf_width, float *y)
+{
+    for (int tree = 0; tree < count; tree++) {
+        int32_t node = roots[tree];
+        while (left[node] != node) {
+            node = left[node] + !(x[feature[node]] < threshold[node]);
+        }
+        for (int i = 0; i < leaf_width; i++) {
+            y[first_output[tree] + i] += values[node * leaf_width + i];
+        }
+    }
+}
+
 KERNEL float larger(float a, float b)
 {
     return a > b ? a : b;
@@ -260,6 +296,13 @@ KERNEL void half_sigmoid(const float *scores, int count, float *y)
 {
     for (int i = 0; i < count; i++) {
         y[i] = 0.5f / (1.0f + expf(larger(smaller(-scores[i], 80.0f), -80.0f)));
+    }
+}
+
+KERNEL void half_clamp(const float *scores, int count, float *y)
+{
+    for (int i = 0; i < count; i++) {
+        y[i] = smaller(larger(scores[i], 0.0f), 0.5f);
     }
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from demur_export.agreement import TOLERANCE, check_float, tied
+from demur_export.agreement import TOLERANCE, check_float, unsteady
 from demur_export.job import Check, ExportJob
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
@@ -31,7 +31,7 @@ def export(job: ExportJob, path: Path) -> Check:
 def _write(job: ExportJob, folder: Path) -> None:
     graph, name = job.graph, job.settings.name
     rows = np.concatenate([ordinary_rows(graph.encoding, 24), edge_rows(graph.encoding, columns=2)])
-    rows = rows[~tied(graph, rows)]
+    rows = rows[~unsteady(graph, rows)]
     context = {
         "schema": job.schema,
         "encoding": graph.encoding,
