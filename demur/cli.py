@@ -55,8 +55,10 @@ def _options(group: type[BaseModel]) -> Callable[[Command], Command]:
             text = f"{field.description}" + (
                 "" if default in (None, "") else f" [default: {default}]"
             )
-            option = click.option(flag(name), name, metavar=metavar, help=text, multiple=True)
-            command = option(command)
+            kind: dict[str, Any] = {"metavar": metavar}
+            if field.annotation is bool:
+                kind, text = {"is_flag": True}, f"{field.description}"
+            command = click.option(flag(name), name, help=text, multiple=True, **kind)(command)
         return command
 
     return decorate

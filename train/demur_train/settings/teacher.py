@@ -1,15 +1,13 @@
-"""The settings of training, distillation and abstention. None means adapted to the table."""
+"""The settings of training. None means adapted to the table."""
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from demur_train.settings.group import SettingsGroup
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class TeacherSettings(_Settings):
+class TeacherSettings(SettingsGroup):
     teacher: Literal["vi"] = Field(
         default="vi", description="Kind of teacher: vi is a mean-field variational network."
     )
@@ -40,30 +38,4 @@ class TeacherSettings(_Settings):
         default=None,
         ge=1,
         description="Epochs of worse validation loss that end training; a third of all if unset.",
-    )
-
-
-class StudentSettings(_Settings):
-    student: Literal["head"] = Field(
-        default="head", description="Kind of student: head reads the classifier's activations."
-    )
-    student_budget: float = Field(
-        default=0.5,
-        gt=0,
-        le=100,
-        description="Most multiply-adds of the student, as a share of the classifier's.",
-    )
-    student_rows: int | None = Field(
-        default=None,
-        ge=256,
-        description="Real and synthetic rows to distill on; adapts to the table if unset.",
-    )
-    student_epochs: int = Field(
-        default=30, ge=1, description="Passes over those rows during distillation."
-    )
-
-
-class AbstentionSettings(_Settings):
-    abstain_rate: float = Field(
-        default=0.05, ge=0, lt=1, description="Share of held-out rows on which the model abstains."
     )
