@@ -1,0 +1,38 @@
+"""The settings of the FPGA formats. None means adapted to the model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from demur_export.settings import ExportSettings
+
+
+class FpgaSettings(ExportSettings):
+    hls_backend: Literal["vitis", "vivado", "quartus", "catapult"] = Field(
+        default="vitis", description="The HLS tool that the hls4ml project is written for."
+    )
+    part: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
+        description="The FPGA's part name; hls4ml's default for the backend if unset.",
+    )
+    clock_period: float = Field(
+        default=5.0, ge=0.5, le=1000, description="The FPGA's clock period, in nanoseconds."
+    )
+    reuse_factor: int | None = Field(
+        default=None,
+        ge=1,
+        description="Uses of each multiplier for one row in hls4ml; adapts to each layer if unset.",
+    )
+    io_type: Literal["parallel", "stream"] | None = Field(
+        default=None, description="The kind of hls4ml's ports; adapts to the model if unset."
+    )
+    strategy: Literal["latency", "resource"] | None = Field(
+        default=None, description="What hls4ml saves in dense layers; adapts to each if unset."
+    )
+    hdl: Literal["verilog", "vhdl"] = Field(
+        default="verilog", description="The language of the verilog format."
+    )
+    synthesize: bool = Field(
+        default=False, description="Run the vendor's tool on FPGA projects, and keep its report."
+    )
