@@ -131,6 +131,11 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         inputs = self._inputs(X)
         return self.teacher_.moments(inputs, n, seed)
 
+    def entropy_parts(self, X: Any, n: int = 1000, seed: int = 0) -> tuple[Floats, Floats]:
+        """Each row's aleatoric and epistemic entropy in nats, over `n` members."""
+        inputs = self._inputs(X)
+        return self.teacher_.entropy_parts(inputs, n, seed)
+
     def predict_proba(self, X: Any) -> Floats:
         """The mean probability over 200 members, the same ones on each call."""
         return self.moments(X, _PREDICTING_MEMBERS)[0]

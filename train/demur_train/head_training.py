@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_runtime.operations import GAP_FLOOR
-from demur_train.descent import descend, traced_activations
+from demur_train.descent import Loss, descend, traced_activations
 from demur_train.head import GAPS, anchor_slope
 from demur_train.lessons import Lessons
 from demur_train.network import Network, flatten, with_parameters
@@ -50,27 +51,15 @@ def train_head(
         offsets = traced_activations(head, head_parameters, read)[-1]
         estimate = 0.5 * tf.sigmoid(offsets + slope * tf.minimum(gaps[:, :-1], gaps[:, -1:]))
         log_ratio = tf.math.log((estimate + _LOG_FLOOR) / (uncertainty + _LOG_FLOOR))
-        cross_entropy = -tf.reduce_sum(probability * tf.nn.log_softmax(outputs[-1]), axis=1)
         return (
             tf.reduce_mean((estimate - uncertainty) ** 2) / variance
             + _LOG_WEIGHT * tf.reduce_mean(log_ratio**2)
-            + _MEAN_WEIGHT * tf.reduce_mean(cross_entropy)
+            + _MEAN_WEIGHT * _cross_entropy(probability, outputs[-1])
         )
 
-    progress(_STAGE, 0, epochs)
-    trained = descend(
-        loss,
-        np.concatenate(starts),
-        lessons,
-        epochs=epochs,
-        batch_size=_BATCH_SIZE,
-        learning_rate=np.repeat(np.array([_CLASSIFIER_RATE, _HEAD_RATE], np.float32), sizes),
-        random=random,
-        remedy="train the teacher again with a lower --learning-rate",
-    )
-    for epoch, (parameters, _) in enumerate(trained, start=1):
-        classifier_parameters, head_parameters = np.split(parameters, sizes[:1])
-        progress(_STAGE, epoch, epochs)
+    rates = np.repeat(np.array([_CLASSIFIER_RATE, _HEAD_RATE], np.float32), sizes)
+    trained = _learn(loss, np.concatenate(starts), rates, lessons, epochs, random, progress)
+    classifier_parameters, head_parameters = np.split(trained, sizes[:1])
     first, *rest = with_parameters(head, head_parameters)
     weights = first.weights.copy()
     weights[-(lessons.probability.shape[1] + 1) :] *= _GAP_GAIN  # the gaps are the last source
@@ -78,6 +67,54 @@ def train_head(
         with_parameters(classifier, classifier_parameters),
         (replace(first, weights=weights), *rest),
     )
+
+
+def train_classifier(
+    classifier: Network,
+    lessons: Lessons,
+    *,
+    epochs: int,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Network:
+    """The classifier after training on the mean alone."""
+
+    def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
+        inputs, probability, _ = batch
+        return _cross_entropy(probability, traced_activations(classifier, parameters, inputs)[-1])
+
+    trained = _learn(loss, flatten(classifier), _CLASSIFIER_RATE, lessons, epochs, random, progress)
+    return with_parameters(classifier, trained)
+
+
+def _learn(
+    loss: Loss,
+    parameters: Floats,
+    rates: float | Floats,
+    lessons: Lessons,
+    epochs: int,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Floats:
+    progress(_STAGE, 0, epochs)
+    trained = descend(
+        loss,
+        parameters,
+        lessons,
+        epochs=epochs,
+        batch_size=_BATCH_SIZE,
+        learning_rate=rates,
+        random=random,
+        remedy="train the teacher again with a lower --learning-rate",
+    )
+    for epoch in range(1, epochs + 1):
+        parameters, _ = next(trained)
+        progress(_STAGE, epoch, epochs)
+    return parameters
+
+
+def _cross_entropy(probability: Tensor, logits: Tensor) -> Tensor:
+    return -tf.reduce_mean(tf.reduce_sum(probability * tf.nn.log_softmax(logits), axis=1))
 
 
 def _traced_gaps(logits: Tensor) -> Tensor:

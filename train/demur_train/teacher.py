@@ -39,6 +39,11 @@ class Teacher(ABC):
     def classes(self) -> int:
         return len(self.central_network[-1].bias)
 
+    @property
+    def size(self) -> int | None:
+        """How many members there are, if they are few enough to use them all."""
+        return None
+
     def members(self, n: int, seed: int) -> tuple[Dense, ...]:
         """The layers of `n` members, with a leading members axis."""
         _check_draw(n, seed)
@@ -55,8 +60,12 @@ class Teacher(ABC):
         return samples
 
     def moments(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
-        """Mean and standard deviation of `sample_proba` over members, each rows × classes."""
+        """Mean and standard deviation over `n` members, each rows × classes.
+
+        A teacher with a `size` uses each of its members once, whatever `n` is.
+        """
         _check_draw(n, seed)
+        n = self.size or n
         total = np.zeros((len(inputs), self.classes), order="F")
         squares = np.zeros_like(total)
         for _, rows, probability in self._sample_blocks(inputs, n, seed, np.float32):
@@ -65,6 +74,22 @@ class Teacher(ABC):
         mean = total / n
         spread = np.sqrt(np.maximum(squares / n - mean**2, 0))
         return mean.astype(np.float32, order="C"), spread.astype(np.float32, order="C")
+
+    def entropy_parts(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
+        """Each row's aleatoric and epistemic entropy in nats, over the members of `moments`.
+
+        The first is the members' mean entropy. The second, the mutual information, is what the
+        entropy of their mean adds to it.
+        """
+        _check_draw(n, seed)
+        n = self.size or n
+        mean = np.zeros((len(inputs), self.classes), order="F")
+        aleatoric = np.zeros(len(inputs))
+        for _, rows, probability in self._sample_blocks(inputs, n, seed, np.float32):
+            mean[rows] += probability / n
+            aleatoric[rows] += _entropy(probability) / n
+        epistemic = np.maximum(_entropy(mean) - aleatoric, 0)
+        return aleatoric.astype(np.float32), epistemic.astype(np.float32)
 
     def _sample_blocks(
         self, inputs: Floats, n: int, seed: int, precision: type[np.float32 | np.float64]
@@ -91,11 +116,10 @@ class VariationalTeacher(Teacher):
     """An independent normal distribution for each weight and bias."""
 
     means: Network
-    scales: Network  # standard deviations, laid out like the means
+    scales: Network  # standard deviations, laid out like the means; 0 fixes a parameter
 
     def __post_init__(self) -> None:
-        shapes = [[layer.weights.shape for layer in each] for each in (self.means, self.scales)]
-        if shapes[0] != shapes[1]:
+        if _shapes(self.means) != _shapes(self.scales):
             raise ValueError("the teacher's means and scales differ in shape")
 
     @property
@@ -112,11 +136,58 @@ class VariationalTeacher(Teacher):
         return flatten(self.means), flatten(self.scales)
 
 
-TEACHER_KINDS = (VariationalTeacher, Dense)
+@dataclass(frozen=True, eq=False)
+class DropoutTeacher(Teacher):
+    """A member loses some inputs of each layer, and scales the rest up to make up for them."""
+
+    network: Network
+    rates: tuple[float, ...]  # for each layer, the chance that one of its inputs is dropped
+
+    def __post_init__(self) -> None:
+        if len(self.rates) != len(self.network) or not all(0 <= rate < 1 for rate in self.rates):
+            raise ValueError("the teacher needs a drop rate from 0 to below 1 for each layer")
+
+    @property
+    def central_network(self) -> Network:
+        return self.network
+
+    def member_parameters(self, index: int, seed: int) -> Floats:
+        random = np.random.default_rng([seed, index])
+        parts = []
+        for layer, rate in zip(self.network, self.rates, strict=True):
+            factors = (random.random((len(layer.weights), 1)) >= rate) / (1 - rate)
+            parts += [(layer.weights * factors.astype(np.float32)).ravel(), layer.bias]
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class EnsembleTeacher(Teacher):
+    """Networks of one shape. A draw takes them in turn, from a place that the seed sets."""
+
+    networks: tuple[Network, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.networks) < 2 or len(set(map(_shapes, self.networks))) > 1:
+            raise ValueError("an ensemble needs two networks or more, all of one shape")
+
+    @property
+    def central_network(self) -> Network:
+        return self.networks[0]
+
+    @property
+    def size(self) -> int:
+        return len(self.networks)
+
+    def member_parameters(self, index: int, seed: int) -> Floats:
+        return flatten(self.networks[(seed + index) % self.size])
+
+
+TEACHER_KINDS = (VariationalTeacher, DropoutTeacher, EnsembleTeacher, Dense)
 
 
 def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Graph:
-    """Monte Carlo sampling as one graph, with `n` members drawn beforehand."""
+    """Monte Carlo sampling as one graph, with `n` members drawn beforehand, or all if fewer."""
+    n = min(n, teacher.size or n)
     decision = (
         Softmax("member_probability", (LOGITS,)),
         Mean(PROBABILITY, ("member_probability",)),
@@ -124,6 +195,14 @@ def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Gr
         Largest(DOUBT, (UNCERTAINTY,)),
     )
     return Graph(encoding, (*teacher.members(n, seed), *decision))
+
+
+def _shapes(network: Network) -> tuple[tuple[tuple[int, ...], bool], ...]:
+    return tuple((layer.weights.shape, layer.relu) for layer in network)
+
+
+def _entropy(probability: Floats) -> Floats:
+    return np.asarray(-np.sum(probability * np.log(np.maximum(probability, 1e-300)), axis=-1))
 
 
 def _check_draw(n: int, seed: int) -> None:

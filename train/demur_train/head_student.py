@@ -1,0 +1,61 @@
+"""Distills the teacher's mean into the classifier, with or without a head for its spread."""
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.operations import Operation
+from demur_train.head import head_nodes, untrained_head
+from demur_train.lessons import Lessons, draw_lessons
+from demur_train.network import Network
+from demur_train.progress import Progress
+from demur_train.settings import StudentSettings
+from demur_train.teacher import Teacher
+
+
+def distill_head(
+    teacher: Teacher,
+    encoding: Encoding,
+    features: Floats,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> tuple[Operation, ...]:
+    """The operations of a model with a head, for float32 training features of rows × columns."""
+    classifier = teacher.central_network
+    untrained_head(classifier, settings.student_budget, random)  # refuse a budget before sampling
+    lessons = draw_lessons(teacher, encoding, features, settings.student_rows, random, progress)
+    return fit_head(classifier, lessons, settings, random, progress)
+
+
+def fit_head(
+    classifier: Network,
+    lessons: Lessons,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> tuple[Operation, ...]:
+    """The operations of a model that learns `lessons`, with a classifier that starts as given."""
+    head = untrained_head(classifier, settings.student_budget, random)
+
+    from demur_train.head_training import train_head  # imports TensorFlow
+
+    classifier, head = train_head(
+        classifier, head, lessons, epochs=settings.student_epochs, random=random, progress=progress
+    )
+    return head_nodes(classifier, head)
+
+
+def fit_classifier(
+    classifier: Network,
+    lessons: Lessons,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Network:
+    """`classifier`, trained to give the lessons' mean probabilities."""
+    from demur_train.head_training import train_classifier  # imports TensorFlow
+
+    return train_classifier(
+        classifier, lessons, epochs=settings.student_epochs, random=random, progress=progress
+    )
