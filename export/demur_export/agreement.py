@@ -10,6 +10,7 @@ from demur_runtime.arrays import Flags, Floats
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import DOUBT, Graph
+from demur_runtime.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.operations import Trees
 
 TOLERANCE = 1e-5
@@ -22,7 +23,8 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
     """Run the export that `load` opens on held-out and edge-case rows."""
     rows = np.concatenate([job.held_out[:_HELD_OUT_ROWS], edge_rows(job.graph.encoding)])
     try:
-        actual = load()(rows)
+        backend = load()
+        actual = backend(rows)
     except UnavailableError as error:
         return Check(runtime, not_run=str(error))
     expected = job.graph.run(rows)
@@ -32,6 +34,9 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
         # probabilities that this runtime gave them.
         expected = job.graph.run(rows, probability=actual.probability)
     differences.append(actual.uncertainty - expected.uncertainty)
+    if member_count(job.graph) and hasattr(backend, "member_probabilities"):
+        (members,) = job.graph.values(rows, MEMBER_PROBABILITY)
+        differences.extend(backend.member_probabilities(rows) - members)
     largest = float(np.abs(differences).max())
     other_decisions = int(np.sum((actual.abstain != expected.abstain) & ~tied(job.graph, rows)))
     if not largest <= TOLERANCE or other_decisions:

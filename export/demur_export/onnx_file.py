@@ -49,12 +49,12 @@ _NODES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def export(job: ExportJob, path: Path) -> Check:
-    path.write_bytes(to_onnx(job.graph))
+    path.write_bytes(to_onnx(job.graph, member_output=True))
     return check_float(job, "ONNX Runtime", lambda: OnnxBackend(path.read_bytes()))
 
 
-def to_onnx(graph: Graph) -> bytes:
-    program = lower(graph)
+def to_onnx(graph: Graph, member_output: bool = False) -> bytes:
+    program = lower(graph, member_output)
     constants = {t.name: t.constant for t in program.tensors if t.constant is not None}
     nodes = [node for step in program.steps for node in _nodes(step, constants)]
     model = helper.make_model(

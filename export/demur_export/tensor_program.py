@@ -10,6 +10,7 @@ from demur_runtime import operations as op
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, FEATURES, INPUTS, NEVER, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.members import MEMBER_PROBABILITY, member_count
 
 ROWS = -1  # in a shape
 
@@ -89,7 +90,8 @@ class TensorProgram:
         return self.step("reshape", x, shape=shape, dtype=x.dtype.type)
 
 
-def lower(graph: Graph) -> TensorProgram:
+def lower(graph: Graph, member_output: bool = False) -> TensorProgram:
+    """With `member_output`, sampled members' own probabilities are a fourth output."""
     program = TensorProgram(Tensor(FEATURES, (ROWS, graph.encoding.columns), np.dtype(np.float32)))
     inputs, stray = _encode(program, graph.encoding)
     values = {INPUTS: inputs}
@@ -100,6 +102,9 @@ def lower(graph: Graph) -> TensorProgram:
     program.outputs = (values[PROBABILITY], values[UNCERTAINTY], abstain)
     for tensor, name in zip(program.outputs, (PROBABILITY, UNCERTAINTY, "abstain"), strict=True):
         tensor.name = name
+    if member_output and member_count(graph):
+        values[MEMBER_PROBABILITY].name = MEMBER_PROBABILITY
+        program.outputs += (values[MEMBER_PROBABILITY],)
     return program
 
 

@@ -1,9 +1,12 @@
 """An ONNX model in ONNX Runtime, on one thread."""
 
+import numpy as np
+
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import FEATURES, Outputs
+from demur_runtime.members import MEMBER_PROBABILITY
 
 ONNX_FILE = "model.onnx"
 
@@ -23,3 +26,8 @@ class OnnxBackend(BlockBackend):
 
     def run_block(self, features: Floats) -> Outputs:
         return Outputs(*self._session.run(self._names, {FEATURES: features}))
+
+    def member_probabilities(self, features: Floats) -> Floats:
+        blocks = np.split(features, range(self.block_rows, len(features), self.block_rows))
+        parts = [self._session.run([MEMBER_PROBABILITY], {FEATURES: rows})[0] for rows in blocks]
+        return np.concatenate(parts, axis=1)

@@ -17,6 +17,7 @@ from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.members import MEMBER_PROBABILITY, member_count
 
 _PADDING = 8  # floats in the widest vector
 _ALIGNMENT = 64  # bytes in a cache line
@@ -62,7 +63,7 @@ def generate(graph: Graph) -> Program:
     code = Template(_read("program.c")).substitute(
         kernels=_read("kernels.h"),
         constants=_indented(members),
-        row=_indented(row.lines),
+        row=_indented([*row.lines, *row.hand_out_members()]),
         block=_indented(block.lines),
         block_rows=block.rows,
         columns=graph.encoding.columns,
@@ -117,14 +118,14 @@ class _Function:
         encoding = self.graph.encoding
         features = f"features + row * {encoding.columns}" if self.rows > 1 else "features"
         stray, inputs = f"v.stray[{self._row}]", self._value(INPUTS)
-        lines = [f"{stray} = 0;"]
+        lines = [f"{stray} = NO_STRAY;"]
         if count := len(numeric := encoding.numeric):
             first = numeric[-1] == count - 1
             tables = ["NULL" if first else self._constant("number_column", numeric)] + [
                 self._constant(f"number_{field}", getattr(encoding, field)[numeric])
                 for field in ("low", "high", "center", "gain", "optional")
             ]
-            lines.append(_call(f"{stray} |= encode_numbers", features, count, *tables, inputs))
+            lines.append(_call(f"{stray} = encode_numbers", features, count, *tables, inputs))
         if len(flagged := encoding.flagged):
             column = self._constant("gap_column", flagged)
             lines.append(
@@ -137,9 +138,10 @@ class _Function:
                 self._constant("category_count", counts),
                 self._constant("category_first_slot", 1 + np.cumsum(counts) - counts),
                 self._constant("category_optional", encoding.optional[chosen]),
+                stray,
                 f"v.slots[{self._row}]",
             ]
-            lines.append(_call(f"{stray} |= encode_categories", features, len(chosen), *tables))
+            lines.append(_call(f"{stray} = encode_categories", features, len(chosen), *tables))
         return self._each_row(*lines)
 
     def _operation(self, node: op.Operation) -> list[str]:
@@ -226,10 +228,19 @@ class _Function:
 
     def _decide(self) -> list[str]:
         threshold = self._constant("threshold", np.array([self.graph.threshold]))
-        abstain = f"v.stray[{self._row}] | ({self._value(DOUBT)}[0] > {threshold}[0])"
+        costs = "NULL"
+        if self.graph.costs is not None:
+            costs = self._constant("costs", self.graph.costs.astype(np.float32).ravel())
+        rule = costs, f"{self._value(DOUBT)}[0] > {threshold}[0]", f"v.stray[{self._row}]"
         values = self._value(PROBABILITY), self._value(UNCERTAINTY)
         result = f"&results[{self._row}]"
-        return self._each_row(_call("decide", *values, self.graph.classes, abstain, result))
+        return self._each_row(_call("decide", *values, self.graph.classes, *rule, result))
+
+    def hand_out_members(self) -> list[str]:
+        if not (count := member_count(self.graph)):
+            return ["(void)members;"]
+        values = f"(const float *)v.{MEMBER_PROBABILITY}", count * self.graph.classes
+        return ["if (members) {", _indented([_call("copy", *values, "members")]), "}"]
 
     @property
     def _row(self) -> str:

@@ -25,15 +25,23 @@
 #define KERNEL static inline
 #endif
 
-/* Encode */
+/* Encode. A stray value is out of range, an unknown category, or missing where it may not be.
+ * Kernels give the first column that holds one, which `stray` is so far. */
 
-/* Scales numeric columns. `column` is NULL if they are the first `count` features.
- * Returns nonzero if one is out of range, or missing where it may not be. */
+#define NO_STRAY INT32_MAX
+
+KERNEL int32_t first_stray(int32_t stray, int32_t is_stray, int32_t column)
+{
+    const int32_t found = is_stray ? column : NO_STRAY;
+    return found < stray ? found : stray;
+}
+
+/* Scales numeric columns. `column` is NULL if they are the first `count` features. */
 KERNEL int32_t encode_numbers(const float *features, int count, const int32_t *column,
                               const float *low, const float *high, const float *center,
                               const float *gain, const int32_t *optional, float *inputs)
 {
-    int32_t stray = 0;
+    int32_t stray = NO_STRAY;
     for (int i = 0; i < count; i++) {
         const float value = features[column ? column[i] : i];
         const float least = low[i], most = high[i], middle = center[i];
@@ -41,7 +49,8 @@ KERNEL int32_t encode_numbers(const float *features, int count, const int32_t *c
         const float filled = missing ? middle : value;
         const float raised = filled < least ? least : filled;
         const float clipped = raised > most ? most : raised;
-        stray |= (clipped != filled) | (missing & ~optional[i]);
+        stray = first_stray(stray, (clipped != filled) | (missing & ~optional[i]),
+                            column ? column[i] : i);
         inputs[i] = (clipped - middle) * gain[i];
     }
     return stray;
@@ -55,18 +64,16 @@ KERNEL void encode_gaps(const float *features, int count, const int32_t *column,
     }
 }
 
-/* Finds each category's row in the look-up tables, whose row 0 is all zeros.
- * Returns nonzero if one is unknown, or missing where it may not be. */
+/* Finds each category's row in the look-up tables, whose row 0 is all zeros. */
 KERNEL int32_t encode_categories(const float *features, int count, const int32_t *column,
                                  const int32_t *categories, const int32_t *first_slot,
-                                 const int32_t *optional, int32_t *slots)
+                                 const int32_t *optional, int32_t stray, int32_t *slots)
 {
-    int32_t stray = 0;
     for (int i = 0; i < count; i++) {
         const float value = features[column[i]];
         const int32_t index = value >= 0.0f && value < (float)categories[i] ? (int32_t)value : 0;
         const int32_t known = (float)index == value;
-        stray |= !(known | ((value != value) & optional[i]));
+        stray = first_stray(stray, !(known | ((value != value) & optional[i])), column[i]);
         slots[i] = known ? first_slot[i] + index : 0;
     }
     return stray;
@@ -334,15 +341,25 @@ KERNEL void spread(const float *x, int members, int stride, int count, float *y)
     }
 }
 
-KERNEL void decide(const float *probability, const float *uncertainty, int classes, int abstain,
-                   answer *result)
+/* `costs` is NULL, or [true class][answer]. */
+KERNEL void decide(const float *probability, const float *uncertainty, int classes,
+                   const float *costs, int doubtful, int32_t stray, answer *result)
 {
     int32_t best = 0;
+    float best_merit = 0.0f;
     for (int i = 0; i < classes; i++) {
+        float merit = costs ? 0.0f : probability[i];
+        for (int truth = 0; costs && truth < classes; truth++) {
+            merit -= probability[truth] * costs[truth * classes + i];
+        }
+        if (i == 0 || merit > best_merit) {
+            best = i;
+            best_merit = merit;
+        }
         result->probability[i] = probability[i];
         result->uncertainty[i] = uncertainty[i];
-        best = probability[i] > probability[best] ? i : best;
     }
     result->label = best;
-    result->abstain = abstain != 0;
+    result->abstain = doubtful || stray != NO_STRAY;
+    result->stray_column = stray == NO_STRAY ? -1 : stray;
 }

@@ -5,9 +5,16 @@ typedef struct {
 $constants
 } constants;
 
-static void predict_row(const constants *c, const float *features, answer *results)
+/* `members` is NULL, or takes each sampled member's probabilities: [members][classes]. */
+static void predict_members(const constants *c, const float *features, answer *results,
+                            float *members)
 {
 $row
+}
+
+static void predict_row(const constants *c, const float *features, answer *results)
+{
+    predict_members(c, features, results, NULL);
 }
 
 static void predict_block(const constants *c, const float *features, answer *results)

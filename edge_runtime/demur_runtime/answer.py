@@ -1,0 +1,64 @@
+"""What a model says of one row or many, and why it abstained."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.schema import Schema
+
+UNCERTAIN = "uncertain"
+
+
+@dataclass(frozen=True, eq=False)
+class Reasons:
+    """Puts into words why a model abstained."""
+
+    schema: Schema
+    encoding: Encoding
+
+    def of(self, declined: Floats) -> NDArray[np.object_]:
+        """A text for each of the rows on which the model abstained."""
+        reasons = np.full(len(declined), UNCERTAIN, dtype=object)
+        strays = self.encoding.strays(declined)
+        for row in np.flatnonzero(strays.any(axis=1)):
+            column = int(strays[row].argmax())
+            reasons[row] = self._stray(column, declined[row, column])
+        return reasons
+
+    def _stray(self, column: int, value: float) -> str:
+        subject = f'column "{self.schema.names[column]}"'
+        if np.isnan(value):
+            return f"{subject} is missing"
+        if self.encoding.categories[column]:
+            return f"{subject} holds an unknown category"
+        low, high = self.encoding.low[column], self.encoding.high[column]
+        return f"{subject} is out of range: {value!s} is not between {low!s} and {high!s}"
+
+
+@dataclass(slots=True, eq=False)
+class Answer:
+    """For many rows, each field has the rows as its first axis. For one row, it has none."""
+
+    label: Any  # the likeliest class, or the cheapest under costs; also where the model abstains
+    probability: Floats  # one for each class, in the order of `Predictor.classes`
+    uncertainty: Floats  # the standard deviation of each probability
+    abstain: Any  # true for "I do not know"
+    _reasons: Reasons = field(repr=False)
+    # The features of the rows that abstain: a copy, since callers reuse their buffers.
+    _declined: bytes = field(repr=False)
+    _reason: Any = field(default=None, repr=False)
+
+    @property
+    def reason(self) -> Any:
+        """None where the model answers; else "uncertain", or text naming the first bad column."""
+        if self._reason is None and self.abstain is not False:
+            columns = self._reasons.encoding.columns
+            reasons = np.full(np.shape(self.abstain), None, dtype=object)
+            declined = np.frombuffer(self._declined, np.float32).reshape(-1, columns)
+            reasons[self.abstain] = self._reasons.of(declined)
+            self._reason = reasons[()]
+        return self._reason
