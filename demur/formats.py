@@ -27,6 +27,7 @@ FORMATS = {
     "tflite": Format("demur_export.tflite_file", "model.tflite"),
     "c": Format("demur_export.c_project", "c"),
     "hls4ml": Format("demur_fpga.hls4ml_project", "fpga/hls4ml"),
+    "verilog": Format("demur_fpga.verilog_project", "fpga/verilog"),
 }
 
 DEFAULT_FORMATS = ("onnx", "tflite", "c", "hls4ml")
