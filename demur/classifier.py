@@ -1,5 +1,7 @@
 """The teacher as a scikit-learn estimator."""
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +24,7 @@ from demur_runtime.errors import DemurError
 from demur_runtime.records import read_record, write_record
 from demur_runtime.schema import Column, Schema
 from demur_train.fitting import fit_teacher
+from demur_train.imported import IMPORTED_KINDS
 from demur_train.progress import Progress, silent
 from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
@@ -35,8 +38,8 @@ _PREDICTING_MEMBERS = 200
 class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A Bayesian neural network for arrays or data frames, with categories and gaps.
 
-    The parameters are the teacher's settings, with `method` for `teacher`. 15% of the rows
-    given to `fit` are held out for early stopping.
+    The parameters are the teacher's settings, with `method` for `teacher`. With early
+    stopping, 15% of the rows given to `fit` are held out for it.
     """
 
     schema_: Schema
@@ -48,30 +51,66 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         method: str = _DEFAULT.teacher,
         *,
         hidden: tuple[int, ...] = _DEFAULT.hidden,
+        scaling: str = _DEFAULT.scaling,
         epochs: int | None = _DEFAULT.epochs,
         batch_size: int | None = _DEFAULT.batch_size,
+        optimizer: str = _DEFAULT.optimizer,
         learning_rate: float = _DEFAULT.learning_rate,
-        prior_scale: float = _DEFAULT.prior_scale,
-        initial_scale: float = _DEFAULT.initial_scale,
-        kl_weight: float | None = _DEFAULT.kl_weight,
+        schedule: str = _DEFAULT.schedule,
+        early_stopping: bool = _DEFAULT.early_stopping,
         patience: int | None = _DEFAULT.patience,
+        class_weights: Any = _DEFAULT.class_weights,
+        prior_mean: float = _DEFAULT.prior_mean,
+        prior_scale: float = _DEFAULT.prior_scale,
+        kl_weight: float | None = _DEFAULT.kl_weight,
+        initial_mean: float = _DEFAULT.initial_mean,
+        initial_spread: float | None = _DEFAULT.initial_spread,
+        initial_scale: float = _DEFAULT.initial_scale,
+        softplus_scale: float = _DEFAULT.softplus_scale,
+        stochastic_layers: str = _DEFAULT.stochastic_layers,
+        dropout: float = _DEFAULT.dropout,
+        ensemble_size: int = _DEFAULT.ensemble_size,
         random_state: Any = 0,
     ) -> None:
         self.method = method
         self.hidden = hidden
+        self.scaling = scaling
         self.epochs = epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
-        self.prior_scale = prior_scale
-        self.initial_scale = initial_scale
-        self.kl_weight = kl_weight
+        self.schedule = schedule
+        self.early_stopping = early_stopping
         self.patience = patience
+        self.class_weights = class_weights
+        self.prior_mean = prior_mean
+        self.prior_scale = prior_scale
+        self.kl_weight = kl_weight
+        self.initial_mean = initial_mean
+        self.initial_spread = initial_spread
+        self.initial_scale = initial_scale
+        self.softplus_scale = softplus_scale
+        self.stochastic_layers = stochastic_layers
+        self.dropout = dropout
+        self.ensemble_size = ensemble_size
         self.random_state = random_state
 
     @classmethod
     def from_settings(cls, settings: TeacherSettings, seed: int) -> Self:
         values = settings.model_dump(include=set(TeacherSettings.model_fields))
         return cls(values.pop("teacher"), random_state=seed, **values)
+
+    @classmethod
+    def from_teacher(
+        cls, schema: Schema, encoding: Encoding, teacher: Teacher, seed: int = 0
+    ) -> Self:
+        """A fitted estimator around a teacher that was trained elsewhere."""
+        return cls(random_state=seed)._become(schema, encoding, teacher, seed)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
 
     @property
     def settings(self) -> TeacherSettings:
@@ -81,13 +120,13 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return validated(TeacherSettings, values)
 
     def fit(self, X: Any, y: Any) -> Self:
+        frame = _as_frame(X)
         y = column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
+        check_consistent_length(frame, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DemurError("y holds one class; a classifier needs rows of two classes or more")
-        frame = _as_frame(X)
         found = tuple(columns.infer_column(values) for _, values in frame.items())
         for column in found:
             columns.require_usable(column, column.encode(frame[column.name], frozenset()))
@@ -95,6 +134,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = Rows(schema.encode(frame), labels)
         seed = _seed(self.random_state)
         training, validation = map(rows.take, stratified_parts(labels, 1, seed))
+        if not self.settings.early_stopping:
+            training, validation = rows, rows.take(np.arange(0))
         return self.fit_rows(schema, training, validation, seed)
 
     def fit_rows(
@@ -107,7 +148,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit to rows that a schema has encoded already."""
         counts = np.array([len(column.categories) for column in schema.columns])
-        encoding = fit_encoding(training.features, counts)
+        encoding = fit_encoding(training.features, counts, self.settings.scaling)
         teacher, history = fit_teacher(
             encoding.inputs(training.features),
             training.labels,
@@ -138,6 +179,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The mean probability over 200 members, the same ones on each call."""
+        if not _is_named(X) and _as_array(X).ndim < 2:
+            raise _not_rows(X)
         return self.moments(X, _PREDICTING_MEMBERS)[0]
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -147,6 +190,13 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def features(self, X: Any) -> Floats:
         """Rows as float32 features of rows × columns."""
         check_is_fitted(self)
+        if not _is_named(X):
+            X = _as_array(X)
+            if X.ndim == 2 and X.shape[1] != self.n_features_in_:
+                raise DemurError(
+                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input; pass the columns it was fitted on"
+                )
         return np.atleast_2d(self.schema_.encode(X))
 
     def save(self, folder: Path) -> None:
@@ -162,7 +212,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        kinds = (Column, Schema, Encoding, *TEACHER_KINDS)
+        kinds = (Column, Schema, Encoding, *TEACHER_KINDS, *IMPORTED_KINDS)
         saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, kinds)
         blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
         return blank._become(saved["schema"], saved["encoding"], saved["teacher"], saved["seed"])
@@ -171,6 +221,9 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
         self.classes_ = schema.labels
         self.n_features_in_ = len(schema.columns)
+        vars(self).pop("feature_names_in_", None)
+        if schema.names != tuple(positional_names(len(schema.columns))):
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
 
     def _inputs(self, X: Any) -> Floats:
@@ -178,16 +231,46 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.encoding_.inputs(features)
 
 
+def _is_named(X: Any) -> bool:
+    """Whether X is a data frame, one of its rows, a dict or dicts."""
+    first = X[0] if isinstance(X, Sequence) and X else X
+    return isinstance(first, Mapping) or hasattr(X, "columns") or hasattr(X, "to_dict")
+
+
+def _as_array(X: Any) -> NDArray[Any]:
+    """Rows with several axes, such as images, come out flattened."""
+    if hasattr(X, "toarray"):
+        raise DemurError("sparse input is not supported; pass X.toarray()")
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise DemurError("the rows of X differ in length; give each the same columns") from None
+    if array.dtype.kind == "c":
+        raise DemurError("Complex data not supported; give real and imaginary parts a column each")
+    if array.dtype.kind in "US":  # NumPy would turn the numbers beside a text into texts
+        array = np.asarray(X, dtype=object)
+    return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
+
+
 def _as_frame(X: Any) -> pd.DataFrame:
-    if isinstance(X, pd.DataFrame):
-        frame = X.rename(columns=str)
-    elif np.ndim(X) == 2:
-        frame = pd.DataFrame(X).set_axis(list(positional_names(np.shape(X)[1])), axis=1)
+    if _is_named(X) and not isinstance(X, pd.Series):
+        frame = pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X).rename(columns=str)
+    elif (array := _as_array(X)).ndim == 2:
+        frame = pd.DataFrame(array, columns=list(positional_names(array.shape[1])))
     else:
-        raise DemurError(f"X has the shape {np.shape(X)}; reshape it to rows × columns")
-    if not frame.columns.is_unique or frame.empty:
-        raise DemurError("X is empty or repeats a column's name; give rows of distinct columns")
+        raise _not_rows(X)
+    if frame.empty:
+        raise DemurError(
+            f"X has {len(frame)} rows of {frame.shape[1]} feature(s) (shape={frame.shape}) while "
+            "a minimum of 1 is required. Give it rows and columns"
+        )
+    if not frame.columns.is_unique:
+        raise DemurError("X repeats a column's name; give each column its own")
     return frame.infer_objects()
+
+
+def _not_rows(X: Any) -> DemurError:
+    return DemurError(f"X has the shape {_as_array(X).shape}. Reshape your data to rows × columns")
 
 
 def _seed(random_state: Any) -> int:

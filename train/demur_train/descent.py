@@ -1,4 +1,4 @@
-"""Adam with cosine decay over one flat vector, each epoch a single XLA program."""
+"""Gradient descent over one flat vector, each epoch a single XLA program."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +12,13 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_train.network import Network, parameter_arrays
 from demur_train.quiet_tensorflow import Tensor, quietly, tf
+from demur_train.settings.teacher import Optimizer, Schedule
 
 # From the parameters, a batch of each array and a seed for stateless sampling, to a scalar.
 Loss = Callable[[Tensor, list[Tensor], Tensor], Tensor]
 
-_MOMENTUM = 0.9
-_SQUARE_MOMENTUM = 0.999
+# How much of the running mean of the gradient, and of its square, lasts a step.
+_MOMENTA = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.9), "sgd": (0.9, 0.0)}
 _EPSILON = 1e-8
 _WARM_UP = 0.02  # share of all steps
 
@@ -32,6 +33,8 @@ def descend(
     learning_rate: float | Floats,
     random: np.random.Generator,
     remedy: str,
+    optimizer: Optimizer = "adam",
+    schedule: Schedule = "cosine",
 ) -> Iterator[tuple[Floats, float]]:
     """Yield the parameters and the mean loss after each pass over the rows of `arrays`.
 
@@ -40,6 +43,7 @@ def descend(
     """
     rows = len(arrays[0])
     steps = math.ceil(rows / batch_size)
+    momentum, square_momentum = _MOMENTA[optimizer]
 
     def run_epoch(
         state: list[Tensor], data: list[Tensor], batches: Tensor, seeds: Tensor, rates: Tensor
@@ -51,9 +55,10 @@ def descend(
                 tape.watch(parameters)
                 value = loss(parameters, batch, seeds[index])
             gradient = tape.gradient(value, parameters)
-            mean += (1 - _MOMENTUM) * (gradient - mean)
-            square += (1 - _SQUARE_MOMENTUM) * (gradient**2 - square)
-            parameters -= rates[index] * learning_rate * mean / (tf.sqrt(square) + _EPSILON)
+            mean += (1 - momentum) * (gradient - mean)
+            square += (1 - square_momentum) * (gradient**2 - square)
+            divisor = 1 - momentum if optimizer == "sgd" else tf.sqrt(square) + _EPSILON
+            parameters -= rates[index] * learning_rate * mean / divisor
             return index + 1, [parameters, mean, square], total + value
 
         return tf.while_loop(lambda index, *_: index < steps, step, (0, state, 0.0))[1:]
@@ -67,7 +72,8 @@ def descend(
         # The last batch is filled up from the first, so that one compiled shape serves all.
         batches = np.resize(random.permutation(rows), (steps, batch_size)).astype(np.int32)
         seeds = random.integers(2**31, size=(steps, 2), dtype=np.int32)
-        rates = _rate_factors(epoch * steps + np.arange(1.0, steps + 1), epochs * steps)
+        numbers = epoch * steps + np.arange(1.0, steps + 1)
+        rates = _rate_factors(numbers, epochs * steps, optimizer, schedule)
         # Only the first call compiles. Staying quiet would hide the caller's progress bar too.
         with quietly() if epoch == 0 else nullcontext(), tf.device("CPU"):
             state, total = compiled(state, data, batches, seeds, rates)
@@ -77,19 +83,32 @@ def descend(
         yield parameters, mean_loss
 
 
-def traced_activations(network: Network, flat: Tensor, inputs: Tensor) -> list[Tensor]:
-    """Each layer's output in TensorFlow, for a network's shape with the parameters `flat`."""
+def traced_activations(
+    network: Network,
+    flat: Tensor,
+    inputs: Tensor,
+    before: Callable[[int, Tensor], Tensor] = lambda _, values: values,
+) -> list[Tensor]:
+    """Each layer's output in TensorFlow, for a network's shape with the parameters `flat`.
+
+    `before` may change what the layer of each index reads.
+    """
     pieces = tf.split(flat, [array.size for array in parameter_arrays(network)])
     values = [inputs]
-    for layer, weights, bias in zip(network, pieces[::2], pieces[1::2], strict=True):
-        total = values[-1] @ tf.reshape(weights, layer.weights.shape) + bias
+    for index, layer in enumerate(network):
+        weights, bias = pieces[2 * index : 2 * index + 2]
+        total = before(index, values[-1]) @ tf.reshape(weights, layer.weights.shape) + bias
         values.append(tf.nn.relu(total) if layer.relu else total)
     return values[1:]
 
 
-def _rate_factors(steps: Floats, total: int) -> Floats:
-    """Warm-up, cosine decay and Adam's bias correction, for step numbers that start at 1."""
-    warm_up = np.minimum(steps / (_WARM_UP * total), 1)
-    decay = (1 + np.cos(np.pi * (steps - 1) / total)) / 2
-    correction = np.sqrt(1 - _SQUARE_MOMENTUM**steps) / (1 - _MOMENTUM**steps)
-    return np.asarray(warm_up * decay * correction, dtype=np.float32)
+def _rate_factors(steps: Floats, total: int, optimizer: Optimizer, schedule: Schedule) -> Floats:
+    """Warm-up, decay and Adam's bias correction, for step numbers that start at 1."""
+    factors = np.ones(len(steps))
+    if schedule == "cosine":
+        factors *= np.minimum(steps / (_WARM_UP * total), 1)
+        factors *= (1 + np.cos(np.pi * (steps - 1) / total)) / 2
+    if optimizer == "adam":
+        momentum, square_momentum = _MOMENTA[optimizer]
+        factors *= np.sqrt(1 - square_momentum**steps) / (1 - momentum**steps)
+    return factors.astype(np.float32)

@@ -1,19 +1,27 @@
 """Fits a teacher: checks the rows, adapts the schedule to them and stops early."""
 
 import math
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
-from demur_train.network import random_network
+from demur_train.network import Network
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 from demur_train.teacher import Teacher
 
+if TYPE_CHECKING:
+    from demur_train.course import Course
+
 History = dict[str, list[float]]  # curves by epoch
 
 _STAGE = "Training the teacher"
+_PLAIN_STAGE = "Training a plain network"
 _VALIDATION_MEMBERS = 8
 _MOST_VALIDATION_ROWS = 8192
 _FEWEST_ROWS_TO_STOP_ON = 30
@@ -33,60 +41,125 @@ def fit_teacher(
     """Train on encoded inputs of rows × width, with class indexes as labels.
 
     The history holds `loss`, and with validation rows `validation_loss` and
-    `validation_accuracy`. The teacher is that of the last epoch whose validation loss was
-    within noise of the lowest, since the weights' scales settle later than their means.
+    `validation_accuracy`.
     """
+    for name, kind in settings.without_effect().items():
+        warnings.warn(
+            f'the setting "{name}" has no effect unless the teacher is {kind}', stacklevel=2
+        )
+    validation = validation_inputs, validation_labels
+    course = _plan(inputs, labels, validation, classes, settings, seed)
+    progress(_STAGE, 0, course.epochs)
+
+    from demur_train import point_estimates, variational
+
+    match settings.teacher:
+        case "vi":
+            trained = variational.variational_epochs(course)
+        case "dropout":
+            trained = point_estimates.dropout_epochs(course, settings.dropout)
+        case "ensemble":
+            trained = point_estimates.ensemble_epochs(course)
+    return _follow(trained, course, validation, seed, partial(progress, _STAGE))
+
+
+def fit_plain(
+    inputs: Floats,
+    labels: Integers,
+    validation_inputs: Floats,
+    validation_labels: Integers,
+    *,
+    classes: int,
+    settings: TeacherSettings,
+    seed: int,
+    progress: Progress = silent,
+) -> Network:
+    """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
+    validation = validation_inputs, validation_labels
+    course = _plan(inputs, labels, validation, classes, settings, seed)
+
+    from demur_train.point_estimates import dropout_epochs
+
+    trained = dropout_epochs(course, 0.0)
+    kept, _ = _follow(trained, course, validation, seed, partial(progress, _PLAIN_STAGE))
+    return kept.central_network
+
+
+def _plan(
+    inputs: Floats,
+    labels: Integers,
+    validation: tuple[Floats, Integers],
+    classes: int,
+    settings: TeacherSettings,
+    seed: int,
+) -> "Course":
     if classes < 2 or not len(inputs):
         raise DemurError(
             f"cannot train on {len(inputs)} rows of {classes} classes; "
             "give it rows of at least two classes"
         )
     _check_rows("training", inputs, labels, inputs.shape[-1], classes)
-    if len(validation_inputs):
-        _check_rows("validation", validation_inputs, validation_labels, inputs.shape[-1], classes)
+    if len(validation[0]):
+        _check_rows("validation", *validation, inputs.shape[-1], classes)
+    weights = _class_weights(np.bincount(labels, minlength=classes), settings)
     batch_size = min(settings.batch_size or _adapted_batch_size(len(inputs)), len(inputs))
     epochs = settings.epochs or _adapted_epochs(len(inputs), batch_size)
-    patience = settings.patience or math.ceil(epochs / 3)
-    progress(_STAGE, 0, epochs)
 
-    from demur_train.variational import variational_epochs  # imports TensorFlow
+    from demur_train.course import Course  # imports TensorFlow
 
     random = np.random.default_rng(seed)
-    network = random_network([inputs.shape[1], *settings.hidden, classes], random)
-    watched = np.random.default_rng(seed).permutation(len(validation_inputs))
-    watched = watched[:_MOST_VALIDATION_ROWS]
-    trained = variational_epochs(
-        network,
-        inputs,
-        labels,
-        settings=settings,
-        epochs=epochs,
-        batch_size=batch_size,
-        random=random,
-    )
+    return Course(inputs, labels, weights, settings, epochs, batch_size, random)
+
+
+def _follow(
+    trained: Iterator[tuple[Teacher, float]],
+    course: "Course",
+    validation: tuple[Floats, Integers],
+    seed: int,
+    progress: Callable[[int, int], None],
+) -> tuple[Teacher, History]:
+    """Early stopping keeps the last epoch whose validation loss is within noise of the lowest.
+
+    The lowest itself comes too soon, since the weights' scales settle later than their means.
+    """
+    watched = np.random.default_rng(seed).permutation(len(validation[0]))[:_MOST_VALIDATION_ROWS]
+    inputs, labels = (each[watched] for each in validation)
+    stopping = course.settings.early_stopping and len(watched) >= _FEWEST_ROWS_TO_STOP_ON
+    patience = course.settings.patience or math.ceil(course.epochs / 3)
     history: History = {}
     acceptable_loss, kept_epoch = math.inf, 0
     for epoch, (teacher, loss) in enumerate(trained, start=1):
         figures = {"loss": loss}
-        acceptable = True
         if len(watched):
-            losses, accuracy = _validate(
-                teacher, validation_inputs[watched], validation_labels[watched], seed
-            )
+            losses, accuracy = _validate(teacher, inputs, labels, seed)
+            losses = losses * course.class_weights[labels]
             figures |= {"validation_loss": float(losses.mean()), "validation_accuracy": accuracy}
-            if len(watched) >= _FEWEST_ROWS_TO_STOP_ON:
-                standard_error = losses.std() / math.sqrt(len(losses))
-                acceptable_loss = min(acceptable_loss, float(losses.mean() + standard_error))
-                acceptable = figures["validation_loss"] <= acceptable_loss
+            standard_error = losses.std() / math.sqrt(len(losses))
+            acceptable_loss = min(acceptable_loss, float(losses.mean() + standard_error))
         for name, figure in figures.items():
             history.setdefault(name, []).append(figure)
-        if acceptable:
+        if not stopping or figures["validation_loss"] <= acceptable_loss:
             kept, kept_epoch = teacher, epoch
         if epoch - kept_epoch >= patience:
-            progress(_STAGE, epochs, epochs)
+            progress(course.epochs, course.epochs)
             break
-        progress(_STAGE, epoch, epochs)
+        progress(epoch, course.epochs)
     return kept, history
+
+
+def _class_weights(counts: Integers, settings: TeacherSettings) -> Floats:
+    """Scaled to a mean of 1 over the rows, so that the prior keeps its weight."""
+    given = settings.class_weights or (1.0,) * len(counts)
+    if given == ("balanced",):
+        weights = 1 / np.maximum(counts, 1)
+    elif len(given) == len(counts) and "balanced" not in given:
+        weights = np.array(given, np.float64)
+    else:
+        raise DemurError(
+            f"--class-weights has {len(given)} values for {len(counts)} classes; "
+            "give a number for each class, in sorted order, or the one word balanced"
+        )
+    return np.asarray(weights / np.average(weights, weights=counts), np.float32)
 
 
 def _check_rows(part: str, inputs: Floats, labels: Integers, width: int, classes: int) -> None:

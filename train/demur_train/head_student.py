@@ -41,7 +41,12 @@ def fit_head(
     from demur_train.head_training import train_head  # imports TensorFlow
 
     classifier, head = train_head(
-        classifier, head, lessons, epochs=settings.student_epochs, random=random, progress=progress
+        classifier,
+        head,
+        lessons,
+        epochs=settings.student_epochs or 30,
+        random=random,
+        progress=progress,
     )
     return head_nodes(classifier, head)
 
@@ -57,5 +62,5 @@ def fit_classifier(
     from demur_train.head_training import train_classifier  # imports TensorFlow
 
     return train_classifier(
-        classifier, lessons, epochs=settings.student_epochs, random=random, progress=progress
+        classifier, lessons, epochs=settings.student_epochs or 30, random=random, progress=progress
     )

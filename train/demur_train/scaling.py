@@ -1,5 +1,6 @@
 """Learns each column's scaling and guard limits from the training rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,21 +9,32 @@ import numpy as np
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
+from demur_train.settings.teacher import Scaling
 
 _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32
 _CONSTANT_TOLERANCE = 1e-3
 _SPARSE_SPAN = 10.0  # the most that a nearly constant column's range may measure as an input
 _ROWS_THAT_SHOW_THE_RANGE = 1000
+_FEWEST_ALIKE = 16  # columns that show a shared range
 
 
-class _Scaling(NamedTuple):
+class _Constants(NamedTuple):
     low: float
     high: float
     center: float
     gain: float
 
 
-def fit_encoding(features: Floats, categories: Sequence[int] | Integers) -> Encoding:
+class _SharedRange(NamedTuple):
+    """What most columns have in common when, like pixels, they are readings of one kind."""
+
+    levels: Floats  # the values that they take, in order
+    scale: float
+
+
+def fit_encoding(
+    features: Floats, categories: Sequence[int] | Integers, scaling: Scaling = "standard"
+) -> Encoding:
     """The encoding for float32 rows × columns; `categories` counts each column's, 0 if numeric."""
     counts = np.asarray(categories, dtype=np.int64)
     if features.ndim != 2 or features.size == 0 or counts.shape != features.shape[1:]:
@@ -30,27 +42,47 @@ def fit_encoding(features: Floats, categories: Sequence[int] | Integers) -> Enco
             f"cannot learn an encoding of {counts.size} columns from features of shape "
             f"{features.shape}; pass at least one row, with a value for each column"
         )
-    scalings = [
-        _Scaling(0, count - 1, 0, 1) if count else _numeric_scaling(column)
-        for column, count in zip(features.T, counts, strict=True)
+    numeric = counts == 0
+    finite = [column[np.isfinite(column)] for column in features.T]
+    values = [column if len(column) else np.zeros(1, np.float32) for column in finite]
+    shared = _shared_range([values[index] for index in np.flatnonzero(numeric)])
+    constants = [
+        _Constants(0, count - 1, 0, 1) if count else _standardising(column, shared)
+        for column, count in zip(values, counts, strict=True)
     ]
-    low, high, center, gain = np.array(scalings, dtype=np.float32).T.copy()
+    low, high, center, gain = np.array(constants, dtype=np.float32).T.copy()
+    if scaling != "standard":
+        largest = max((np.abs(values[index]).max() for index in np.flatnonzero(numeric)), default=0)
+        center[numeric] = 0
+        gain[numeric] = 1 / largest if scaling == "maximum" and largest > _NARROWEST_RANGE else 1
     return Encoding(low, high, center, gain, np.asarray(np.isnan(features).any(axis=0)), counts)
 
 
-def _numeric_scaling(column: Floats) -> _Scaling:
-    values = column[np.isfinite(column)].astype(np.float64)
-    if not len(values):
-        values = np.zeros(1)
+def _shared_range(columns: list[Floats]) -> _SharedRange | None:
+    ranges = [(column.min(), column.max()) for column in columns]
+    common = max(ranges, key=Counter(ranges).__getitem__, default=(0, 0))
+    alike = [column for column, ends in zip(columns, ranges, strict=True) if ends == common]
+    if len(alike) < max(_FEWEST_ALIKE, len(columns) / 2) or common[0] == common[1]:
+        return None
+    samples = [column[:_ROWS_THAT_SHOW_THE_RANGE] for column in alike]
+    scale = np.median([column.std(dtype=np.float64) for column in alike])
+    return _SharedRange(np.union1d(np.concatenate(samples), common), float(scale))
+
+
+def _standardising(column: Floats, shared: _SharedRange | None) -> _Constants:
+    values = column.astype(np.float64)
     least, lower_quartile, upper_quartile, most = np.quantile(values, [0, 0.25, 0.75, 1])
+    scale = float(values.std())
+    if lower_quartile == upper_quartile:
+        # A pixel at the edge says little of its own range, and the other pixels say all.
+        if shared and np.isin(np.unique(column), shared.levels).all():
+            least, most, scale = shared.levels[0], shared.levels[-1], max(scale, shared.scale)
+        scale = max(scale, (most - least) / _SPARSE_SPAN)
     width = most - least
     if width < _NARROWEST_RANGE:
         scale = max(abs(most), 1.0)
         margin = _CONSTANT_TOLERANCE * scale
     else:
-        scale = float(values.std())
-        if lower_quartile == upper_quartile:
-            scale = max(scale, width / _SPARSE_SPAN)
         # Few rows understate the range, so they get up to two widths in place of one.
         margin = width * (1 + min(1.0, _ROWS_THAT_SHOW_THE_RANGE / len(values)))
-    return _Scaling(least - margin, most + margin, float(values.mean()), 1 / scale)
+    return _Constants(least - margin, most + margin, float(values.mean()), 1 / scale)

@@ -4,54 +4,37 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from demur_runtime.arrays import Floats, Integers
-from demur_train.descent import descend, traced_activations
-from demur_train.network import Network, flatten, with_parameters
+from demur_train.course import Course
+from demur_train.descent import traced_activations
+from demur_train.network import flatten, with_parameters
 from demur_train.quiet_tensorflow import Tensor, tf, tfp
-from demur_train.settings import TeacherSettings
 from demur_train.teacher import Teacher, VariationalTeacher
 
-# The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
-_KL_WEIGHT = 0.25
-_ROWS_FOR_FULL_WEIGHT = 2000
+_LEAST_SCALE = 1e-5
 
 
-def variational_epochs(
-    network: Network,
-    inputs: Floats,
-    labels: Integers,
-    *,
-    settings: TeacherSettings,
-    epochs: int,
-    batch_size: int,
-    random: np.random.Generator,
-) -> Iterator[tuple[Teacher, float]]:
-    """Yield the teacher and its mean loss after each epoch, starting from `network`."""
+def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
+    """Yield the teacher and its mean loss after each epoch."""
+    settings = course.settings
+    network = course.untrained_network()
+    start = flatten(network)
+    stochastic = len(start if settings.stochastic_layers == "all" else flatten(network[:1]))
+    fixed = len(start) - stochastic
 
-    kl_weight = settings.kl_weight or _KL_WEIGHT * min(1, len(inputs) / _ROWS_FOR_FULL_WEIGHT)
+    def forward(parameters: Tensor, inputs: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        means, points, raw_scales = tf.split(parameters, [stochastic, fixed, stochastic])
+        scales = _LEAST_SCALE + settings.softplus_scale * tf.nn.softplus(raw_scales)
+        posterior = tfp.distributions.Normal(means, scales)
+        member = tf.concat([posterior.sample(seed=seed), points], axis=0)
+        divergence = tf.reduce_sum(posterior.kl_divergence(course.prior))
+        logits = traced_activations(network, member, inputs)[-1]
+        return logits, divergence + course.weight_decay(points)
 
-    def negative_elbo(parameters: Tensor, batch: list[Tensor], seed: Tensor) -> Tensor:
-        rows, truth = batch
-        means, raw_scales = tf.split(parameters, 2)
-        posterior = tfp.distributions.Normal(means, tf.nn.softplus(raw_scales))
-        prior = tfp.distributions.Normal(0.0, settings.prior_scale)
-        logits = traced_activations(network, posterior.sample(seed=seed), rows)[-1]
-        likelihood = tfp.distributions.Categorical(logits=logits).log_prob(truth)
-        divergence = tf.reduce_sum(posterior.kl_divergence(prior))
-        return kl_weight / len(inputs) * divergence - tf.reduce_mean(likelihood)
-
-    means = flatten(network)
-    inverse_softplus = settings.initial_scale + np.log(-np.expm1(-settings.initial_scale))
-    for parameters, loss in descend(
-        negative_elbo,
-        np.concatenate([means, np.full_like(means, inverse_softplus)]),
-        [inputs.astype(np.float32, copy=False), labels.astype(np.int32)],
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=settings.learning_rate,
-        random=random,
-        remedy=f"pass a --learning-rate below {settings.learning_rate:g}",
-    ):
-        means, raw_scales = np.split(parameters, 2)
-        scales = with_parameters(network, np.logaddexp(raw_scales, 0))
-        yield VariationalTeacher(with_parameters(network, means), scales), loss
+    softplus = settings.initial_scale / settings.softplus_scale
+    inverse_softplus = softplus + np.log(-np.expm1(-softplus))
+    raw_start = course.random.normal(inverse_softplus, settings.initial_spread or 0, stochastic)
+    for parameters, loss in course.run(forward, np.concatenate([start, raw_start])):
+        means, raw_scales = np.split(parameters, [len(start)])
+        scales = _LEAST_SCALE + settings.softplus_scale * np.logaddexp(raw_scales, 0)
+        spread = with_parameters(network, np.pad(scales, (0, fixed)))
+        yield VariationalTeacher(with_parameters(network, means), spread), loss

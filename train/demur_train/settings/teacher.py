@@ -2,17 +2,25 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, field_validator
 
 from demur_train.settings.group import SettingsGroup
 
+Scaling = Literal["standard", "maximum", "raw"]
+Optimizer = Literal["adam", "rmsprop", "sgd"]
+Schedule = Literal["cosine", "constant"]
+
 
 class TeacherSettings(SettingsGroup):
-    teacher: Literal["vi"] = Field(
-        default="vi", description="Kind of teacher: vi is a mean-field variational network."
+    teacher: Literal["vi", "dropout", "ensemble"] = Field(
+        default="vi", description="Kind of teacher: variational, MC dropout or a deep ensemble."
     )
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         default=(60, 40, 20), min_length=1, max_length=16, description="Hidden layers' widths."
+    )
+    scaling: Scaling = Field(
+        default="standard",
+        description="Standardise each numeric column, divide all by the largest value, or neither.",
     )
     epochs: int | None = Field(
         default=None, ge=1, description="Most passes over the rows; adapts to the table if unset."
@@ -20,22 +28,79 @@ class TeacherSettings(SettingsGroup):
     batch_size: int | None = Field(
         default=None, ge=1, description="Rows in a training step; adapts to the table if unset."
     )
-    learning_rate: float = Field(
-        default=5e-3, gt=0, description="Adam's first step size, which decays along a cosine."
+    optimizer: Optimizer = Field(default="adam", description="Optimiser; sgd has momentum 0.9.")
+    learning_rate: float = Field(default=5e-3, gt=0, description="The optimiser's step size.")
+    schedule: Schedule = Field(
+        default="cosine", description="Let the step size decay along a cosine, or keep it."
     )
-    prior_scale: float = Field(
-        default=0.3, gt=0, description="Standard deviation of each weight's normal prior."
-    )
-    initial_scale: float = Field(
-        default=0.018, gt=0, description="Standard deviation that each weight starts with."
-    )
-    kl_weight: float | None = Field(
-        default=None,
-        gt=0,
-        description="Weight of the prior, where 1 is the exact ELBO; 0.25 or less if unset.",
+    early_stopping: bool = Field(
+        default=True, description="Keep the last epoch whose validation loss is near the lowest."
     )
     patience: int | None = Field(
         default=None,
         ge=1,
         description="Epochs of worse validation loss that end training; a third of all if unset.",
     )
+    class_weights: tuple[PositiveFloat | Literal["balanced"], ...] = Field(
+        default=(),
+        description="A weight for each class in sorted order, or balanced. Probabilities then "
+        "overstate the heavier classes.",
+    )
+    prior_mean: float = Field(default=0.0, description="Mean of each weight's normal prior.")
+    prior_scale: float = Field(
+        default=0.3, gt=0, description="Standard deviation of each weight's normal prior."
+    )
+    kl_weight: float | None = Field(
+        default=None,
+        ge=0,
+        description="Weight of the prior, where 1 is the exact ELBO; 0.25 or less if unset. "
+        "On weights with no distribution it acts as weight decay.",
+    )
+    initial_mean: float = Field(default=0.0, description="The value that weights start around.")
+    initial_spread: float | None = Field(
+        default=None,
+        gt=0,
+        description="Standard deviation of the starting weights, and for vi of their starting "
+        "scales before the softplus; Glorot's weights and equal scales if unset.",
+    )
+    initial_scale: float = Field(
+        default=0.018, gt=0, description="For vi, each weight's starting standard deviation."
+    )
+    softplus_scale: float = Field(
+        default=1.0, gt=0, description="For vi, the factor on the softplus that gives the scales."
+    )
+    stochastic_layers: Literal["all", "first"] = Field(
+        default="all", description="For vi, the layers whose weights are distributions."
+    )
+    dropout: float = Field(
+        default=0.1,
+        gt=0,
+        lt=1,
+        description="For dropout, the share of each hidden layer's inputs that is dropped.",
+    )
+    ensemble_size: int = Field(
+        default=5, ge=2, le=100, description="For ensemble, the number of networks."
+    )
+
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _none_is_no_weights(cls, weights: object) -> object:
+        return () if weights is None else (weights,) if isinstance(weights, str) else weights
+
+    def without_effect(self) -> dict[str, str]:
+        """Changed settings that only another kind of teacher reads, each with that kind."""
+        return {
+            name: kind
+            for name, kind in _READ_ONLY_BY.items()
+            if kind != self.teacher
+            and getattr(self, name) != TeacherSettings.model_fields[name].default
+        }
+
+
+_READ_ONLY_BY = {
+    "initial_scale": "vi",
+    "softplus_scale": "vi",
+    "stochastic_layers": "vi",
+    "dropout": "dropout",
+    "ensemble_size": "ensemble",
+}

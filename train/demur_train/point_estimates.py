@@ -1,0 +1,44 @@
+"""Fits networks whose weights are plain numbers: with dropout, or several side by side."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from demur_train.course import Course
+from demur_train.descent import traced_activations
+from demur_train.network import flatten, with_parameters
+from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.teacher import DropoutTeacher, EnsembleTeacher, Teacher
+
+
+def dropout_epochs(course: Course, rate: float) -> Iterator[tuple[Teacher, float]]:
+    """Yield the teacher and its mean loss after each epoch. A rate of 0 fits a plain network."""
+    network = course.untrained_network()
+    rates = (*[rate] * (len(network) - 1), 0.0)
+
+    def forward(parameters: Tensor, inputs: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        def thinned(index: int, values: Tensor) -> Tensor:
+            if not rates[index]:
+                return values
+            return tf.nn.experimental.stateless_dropout(values, rates[index], seed + index)
+
+        logits = traced_activations(network, parameters, inputs, thinned)[-1]
+        return logits, course.weight_decay(parameters)
+
+    for parameters, loss in course.run(forward, flatten(network)):
+        yield DropoutTeacher(with_parameters(network, parameters), rates), loss
+
+
+def ensemble_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
+    """The same for networks that differ in their start, and meet the same batches."""
+    size = course.settings.ensemble_size
+    networks = [course.untrained_network() for _ in range(size)]
+
+    def forward(parameters: Tensor, inputs: Tensor, _seed: Tensor) -> tuple[Tensor, Tensor]:
+        members = tf.split(parameters, size)
+        logits = [traced_activations(networks[0], member, inputs)[-1] for member in members]
+        return tf.stack(logits), course.weight_decay(parameters) / size
+
+    for parameters, loss in course.run(forward, np.concatenate(list(map(flatten, networks)))):
+        members = np.split(parameters, size)
+        yield EnsembleTeacher(tuple(with_parameters(networks[0], each) for each in members)), loss
