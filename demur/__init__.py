@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from demur.classifier import BayesianClassifier
     from demur.model import Model, distill
+    from demur.patients.framing import frame
     from demur.run import Run, build, open_run, train
     from demur_runtime import Answer, DemurError, __version__
 
@@ -18,6 +19,7 @@ __all__ = [
     "__version__",
     "build",
     "distill",
+    "frame",
     "open_run",
     "train",
 ]
@@ -26,6 +28,7 @@ __all__ = [
 _MODULES = {
     "demur.classifier": ("BayesianClassifier",),
     "demur.model": ("Model", "distill"),
+    "demur.patients.framing": ("frame",),
     "demur.run": ("Run", "build", "open_run", "train"),
     "demur_runtime": ("Answer", "DemurError", "__version__"),
 }

@@ -9,6 +9,7 @@ import click
 from pydantic import BaseModel
 
 import demur
+from demur.patients.settings import FrameSettings
 from demur.settings import DistillStep, ExportStep, Settings, TrainStep, flag
 from demur_runtime import DemurError, __version__
 
@@ -64,9 +65,11 @@ def _options(group: type[BaseModel]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _given(options: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+def _given(
+    options: dict[str, tuple[str, ...]], group: type[BaseModel] = Settings
+) -> dict[str, Any]:
     """The flags that were passed. A repeated list grows, and of other repeats the last counts."""
-    lists = {n for n, field in Settings.model_fields.items() if isinstance(field.default, tuple)}
+    lists = {n for n, field in group.model_fields.items() if isinstance(field.default, tuple)}
     return {
         name: ",".join(values) if name in lists else values[-1]
         for name, values in options.items()
@@ -176,6 +179,20 @@ def predict(run: Path, data: Path, backend: str, out: Path | None) -> None:
     abstain = predict_file(run, data, backend, out).abstain
     if out is not None:
         click.echo(f"{out}: {len(abstain):,} rows, of which {abstain.sum():,} abstain", err=True)
+
+
+@main.command()
+@_data_argument
+@click.option("--out", type=_PATH, required=True, help="The CSV file to write.")
+@_options(FrameSettings)
+def frame(data: Path, out: Path, **options: Any) -> None:
+    """Turn hourly patient records into a table.
+
+    DATA is a folder or archive of PhysioNet 2019 .psv files, or one long table.
+    """
+    from demur import terminal
+
+    terminal.show_framed(demur.frame(data, out, **_given(options, FrameSettings)), out)
 
 
 def _working(step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score
 
 from demur.classifier import BayesianClassifier
+from demur.metrics import fidelity
 from demur.model import Model
 from demur.table.rows import Rows
 from demur_runtime.arrays import Floats
@@ -54,13 +55,6 @@ def evaluate(
         "monte_carlo_fidelity": {str(members): value for members, value in sampled.items()},
         "samples_worth": samples_worth(student, sampled),
     }
-
-
-def fidelity(reference: Floats, estimate: Floats) -> float | None:
-    """R² of uncertainties over all rows and classes, or None where the reference is flat."""
-    if len(reference) < 2 or np.ptp(reference) < 1e-9:
-        return None
-    return float(r2_score(reference.ravel(), estimate.ravel()))
 
 
 def sampling_fidelity(

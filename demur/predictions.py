@@ -1,10 +1,8 @@
 """Answers for the rows of a file, as CSV."""
 
-import os
 import sys
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +11,7 @@ import pyarrow.csv
 from demur.formats import FORMATS
 from demur.run_layout import is_run, model_folder, require_outside, require_run
 from demur.table.files import read_for_schema
-from demur_runtime import cells
+from demur.table.writing import as_text, require_writable, write_csv, writing
 from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Outputs
@@ -31,28 +29,13 @@ def predict_file(run: Path, data: Path, backend: str, out: Path | None) -> Outpu
     manifest = Manifest.read(model)
     features = manifest.schema.encode(read_for_schema(data, manifest.schema))
     outputs = _open(backend, run, model, manifest)(features)
-    write = partial(_write_csv, outputs, manifest)
-    if out is None:
-        write(sys.stdout.buffer)
-    elif out.exists() and not out.is_file():  # a device or a pipe cannot be replaced
-        with out.open("wb") as stream:
-            write(stream)
-    else:
-        unfinished = out.with_name(f".{out.name}.{os.getpid()}")
-        try:
-            with unfinished.open("wb") as file:
-                write(file)
-            unfinished.replace(out)
-        finally:
-            unfinished.unlink(missing_ok=True)
+    with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
+        write_csv(_table(outputs, manifest), file)
     return outputs
 
 
 def _require_writable(out: Path, data: Path, run: Path, model: Path) -> None:
-    if out.exists() and data.exists() and out.samefile(data):
-        raise DemurError(f"--out {out} would overwrite the input; choose another file")
-    if out.is_dir() or not out.parent.is_dir():
-        raise DemurError(f"--out {out} cannot be written; name a file in a folder that exists")
+    require_writable(out, data)
     require_outside(out, run)
     if out.exists() and out.resolve().is_relative_to(model.resolve()):
         raise DemurError(f"--out {out} would overwrite a file of the model; choose another")
@@ -72,24 +55,15 @@ def _open(name: str, run: Path, model: Path, manifest: Manifest) -> Backend:
     return backend
 
 
-def _write_csv(outputs: Outputs, manifest: Manifest, file: BinaryIO) -> None:
+def _table(outputs: Outputs, manifest: Manifest) -> pa.Table:
     classes = manifest.schema.classes
     names = ["label", "abstain"]
     names += [f"{kind}_{label}" for kind in ("probability", "uncertainty") for label in classes]
-    labels = pa.array([_not_a_formula(str(label)) for label in classes])
+    labels = pa.array([as_text(str(label)) for label in classes])
     columns = [
         labels.take(manifest.graph.choose(outputs.probability)),
         outputs.abstain.astype(np.int8),
         *outputs.probability.T,
         *outputs.uncertainty.T,
     ]
-    needs_quotes = any(mark in name for name in names for mark in ',"\r\n')
-    quoting = "needed" if needs_quotes else "none"
-    options = pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header=quoting)
-    pyarrow.csv.write_csv(pa.table(columns, names), file, options)
-
-
-def _not_a_formula(text: str) -> str:
-    """Spreadsheets run a cell that starts with one of these, unless it starts with a quote mark."""
-    risky = text.startswith(("=", "+", "-", "@", "\t", "\r")) and len(text) > 1
-    return f"'{text}" if risky and cells.read_number(text) is None else text
+    return pa.table(columns, names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rich.progress
 from rich.console import Console
@@ -11,6 +11,9 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from demur_train.progress import Progress
+
+if TYPE_CHECKING:
+    from demur.patients.framing import Framed
 
 Figures = Mapping[str, Any]
 
@@ -62,12 +65,31 @@ def show_data(data: Figures) -> None:
     }
     if data["unlabelled_rows"]:
         lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
-    reasons: dict[str, list[str]] = {}
-    for name, why in data["left_out"].items():
-        reasons.setdefault(why, []).append(name)
-    if reasons:
-        lines["Left out"] = "; ".join(f"{_some(names)} ({why})" for why, names in reasons.items())
+    _show_lines(lines | _left_out(data["left_out"]))
+
+
+def show_framed(framed: "Framed", out: Path) -> None:
+    from demur.patients.framing import windows_file
+
+    table, windows = framed.table, framed.windows
+    positive = int(table.label.sum())
+    lines = {
+        "Stays": f"{table.patient.nunique():,} of {framed.stays:,} give rows",
+        "Rows": f"{len(table) - positive:,} negative, {positive:,} positive",
+        "Features": f"{len(windows.names)}, from {len(windows.signals)} signals",
+        "Static": _some([column.name for column in windows.statics]) or "none",
+        **_left_out(framed.left_out),
+        "Files": f"{out}, and {windows_file(out)} for a device",
+    }
     _show_lines(lines)
+
+
+def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
+    reasons: dict[str, list[str]] = {}
+    for name, why in columns.items():
+        reasons.setdefault(why, []).append(name)
+    text = "; ".join(f"{_some(names)} ({why})" for why, names in reasons.items())
+    return {"Left out": text} if text else {}
 
 
 def show_macs(macs: Figures) -> None:

@@ -1,0 +1,178 @@
+"""Patients' stays, from PhysioNet files or a hospital's long table."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from demur.patients import psv
+from demur.patients.settings import FrameSettings
+from demur.table import columns
+from demur.table.files import read_table
+from demur.table.layout import Expected
+from demur_runtime import cells
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Column
+from demur_runtime.windows import Windows, ticks
+
+_PHYSIONET_LABEL, _PHYSIONET_LEAD = "sepsislabel", 6
+_PHYSIONET_STATICS = ("age", "gender", "unit1", "unit2", "hospadmtime", "iculos")
+_MOST_CATEGORIES = 20
+_YES, _NO = {"1", "true", "yes", "y", "Y", "x", "X"}, {"0", "false", "no", "n", "N"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stay:
+    patient: str
+    times: Integers  # ticks, rising
+    readings: Floats  # times × the columns of the windows
+    onset: int | None  # a tick
+    demanded: Flags  # times
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    windows: Windows
+    stays: list[Stay]
+    left_out: dict[str, str]  # column → why
+
+
+def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
+    if psv.holds_psv(path):
+        frame, patient, time = psv.read_psv(path), psv.PATIENT, psv.HOUR
+    else:
+        frame = read_table(path, Expected([settings.patient, settings.time])).frame
+        patient = columns.find_column(settings.patient, frame.columns, "--patient")
+        time = columns.find_column(settings.time, frame.columns, "--time")
+    is_physionet = _PHYSIONET_LABEL in map(cells.fold_name, frame.columns)
+    usual = _PHYSIONET_LABEL if is_physionet else "label"
+    label = columns.find_column(settings.label or usual, frame.columns, "--label")
+    lead = settings.label_lead
+    if lead is None:
+        lead = _PHYSIONET_LEAD if cells.fold_name(label) == _PHYSIONET_LABEL else 0
+
+    patients, names = _patients(frame[patient])
+    times = ticks(_hours(frame[time]))
+    labels = _yes_or_no(frame[label])
+    if labels is None:
+        raise DemurError(f'the label "{label}" holds more than 0 and 1; name another with --label')
+    used = frame.drop(columns=[patient, time, label])
+    demanded = np.zeros(len(frame), bool)
+    if settings.demand is not None:
+        demand = columns.find_column(settings.demand, used.columns, "--demand")
+        if (marked := _yes_or_no(frame[demand])) is not None:
+            demanded, used = marked, used.drop(columns=demand)
+        else:  # a score or a measurement marks the times at which it was taken
+            demanded = ~np.isnan(
+                columns.infer_column(frame[demand]).encode(frame[demand], frozenset())
+            )
+    windows, readings, left_out = _choose_columns(used, patients, settings, is_physionet)
+
+    order = np.lexsort((times, patients))
+    stays = []
+    for name, rows in zip(
+        names, np.split(order, np.cumsum(np.bincount(patients))[:-1]), strict=True
+    ):
+        turned = times[rows][labels[rows]]
+        onset = int(turned[0] + ticks(lead)) if len(turned) else None
+        stays.append(Stay(name, times[rows], readings[rows], onset, demanded[rows]))
+    return Cohort(windows, stays, left_out)
+
+
+def _choose_columns(
+    frame: pd.DataFrame, patients: Integers, settings: FrameSettings, is_physionet: bool
+) -> tuple[Windows, Floats, dict[str, str]]:
+    dropped = {columns.find_column(name, frame.columns, "--drop") for name in settings.drop}
+    named = {columns.find_column(name, frame.columns, "--static") for name in settings.static}
+    decimal = columns.table_decimal_mark(frame)
+    signals: dict[Column, Floats] = {}
+    statics: dict[Column, Floats] = {}
+    left_out = {name: "dropped" for name in frame.columns if name in dropped}
+    for name in frame.columns.drop(list(dropped)):
+        folded = cells.fold_name(name)
+        two_flags = is_physionet and folded == "gender"  # as the thesis encodes it
+        column = Column(name, ("0", "1")) if two_flags and frame[name].dtype.kind == "f" else None
+        column = column or columns.infer_column(frame[name], decimal=decimal)
+        if len(column.categories) > _MOST_CATEGORIES:
+            left_out[name] = "identifiers or free text"
+            continue
+        values = column.encode(frame[name], frozenset())
+        known = folded in _PHYSIONET_STATICS if is_physionet else _never_changes(values, patients)
+        (statics if known or name in named or column.categories else signals)[column] = values
+    windows = Windows(tuple(signals), tuple(statics), settings.window, settings.absent == "zero")
+    names = [psv.PATIENT, *windows.names, "label"]
+    if not windows.names or len(set(names)) < len(names):
+        raise DemurError(
+            "the records leave no feature, or two of one name (a signal x also gives x_delta); "
+            "add or rename columns"
+        )
+    return windows, np.column_stack([*signals.values(), *statics.values()]), left_out
+
+
+def _never_changes(values: Floats, patients: Integers) -> bool:
+    """Whether a column repeats within stays, and always with one value."""
+    by_patient = pd.Series(values).groupby(patients)
+    return bool(by_patient.nunique().max() <= 1 < by_patient.count().median())
+
+
+def _patients(values: "pd.Series[Any]") -> tuple[Integers, list[str]]:
+    names = columns.spellings(columns.count_cells(values, ())).values()
+    column = Column(str(values.name), tuple(sorted(names)))
+    indexes = column.encode(values, frozenset()) if names else np.full(len(values), np.nan)
+    _require_filled(indexes, values)
+    return indexes.astype(int), list(column.categories)
+
+
+def _hours(values: "pd.Series[Any]") -> Floats:
+    if values.dtype.kind == "M":
+        stamps = pd.to_datetime(values, utc=True)
+    elif (column := columns.infer_column(values.head(1000))).categories:
+        stamps = _time_stamps(values.astype(str))
+    else:
+        return _require_filled(column.encode(values, frozenset()), values)
+    hours = (stamps - stamps.min()) / pd.Timedelta(hours=1)
+    return _require_filled(hours.to_numpy(float, na_value=np.nan), values)
+
+
+def _time_stamps(text: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
+    """Read all cells in one format, and refuse where day and month could be either way round."""
+    first = str(text.iloc[0])
+    with warnings.catch_warnings(action="ignore"):
+        formats = {guess_datetime_format(first, dayfirst=each) for each in (False, True)}
+    if first[:4].isdigit():
+        formats = {"ISO8601"}
+    readings = [pd.to_datetime(text, format=f, utc=True, errors="coerce") for f in formats if f]
+    whole = [each for each in readings if each.notna().all()]
+    if len(whole) > 1 and not whole[0].equals(whole[1]):
+        raise DemurError(
+            f'column "{text.name}": "{first}" may start with the day or the month; '
+            "write times as 2024-01-31 13:00"
+        )
+    return max(
+        readings, key=pd.Series.count, default=pd.to_datetime(text.where(text == ""), utc=True)
+    )
+
+
+def _require_filled(read: Floats, values: "pd.Series[Any]") -> Floats:
+    if len(values) == 0:
+        raise DemurError("the records have no rows; name a table that has some")
+    if not np.isfinite(read).all():
+        place = int(np.argmin(np.isfinite(read)))
+        raise DemurError(
+            f'column "{values.name}": row {values.index[place]} holds "{values.iloc[place]}"; give '
+            "each row a patient, and a time in hours or as 2024-01-31 13:00"
+        )
+    return read
+
+
+def _yes_or_no(values: "pd.Series[Any]") -> Flags | None:
+    """Where a column says yes, or None if it says more than yes and no. A gap is a no."""
+    keys = {cell: cells.category_key(cell) for cell in columns.count_cells(values, ())}
+    if not set(keys.values()) <= _YES | _NO:
+        return None
+    return values.isin([cell for cell, key in keys.items() if key in _YES]).to_numpy()

@@ -1,0 +1,54 @@
+"""Writes result files whole or not at all, with users' text kept as text."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from demur_runtime import cells
+from demur_runtime.errors import DemurError
+
+
+def require_writable(out: Path, *inputs: Path) -> None:
+    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
+        raise DemurError(f"--out {out} would overwrite the input; choose another file")
+    if out.is_dir() or not out.parent.is_dir():
+        raise DemurError(f"--out {out} cannot be written; name a file in a folder that exists")
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `out` only if the block ends well."""
+    if out.exists() and not out.is_file():  # a device or a pipe cannot be replaced
+        with out.open("wb") as stream:
+            yield stream
+        return
+    unfinished = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+        unfinished.replace(out)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def write_csv(table: pa.Table, file: BinaryIO) -> None:
+    """Text is quoted only if some of it must be. Pass users' text in cells through `as_text`."""
+    table = table.rename_columns([*map(as_text, table.column_names)])
+    texts = [pa.array(table.column_names)]
+    texts += [column for column in table.columns if column.type in (pa.string(), pa.large_string())]
+    needed = any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in texts)
+    quoting = "needed" if needed else "none"
+    options = pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header=quoting)
+    pyarrow.csv.write_csv(table, file, options)
+
+
+def as_text(text: str) -> str:
+    """Spreadsheets run a cell that starts with one of these, unless it starts with a quote mark."""
+    risky = text.startswith(("=", "+", "-", "@", "\t", "\r")) and len(text) > 1
+    return f"'{text}" if risky and cells.read_number(text) is None else text
