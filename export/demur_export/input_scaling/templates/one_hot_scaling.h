@@ -1,0 +1,67 @@
+/* Turns a row in your own units into the inputs of {{ name }}. C99 or C++, with no heap. */
+
+#ifndef {{ NAME }}_ENCODE_H
+#define {{ NAME }}_ENCODE_H
+
+#include <stdint.h>
+
+#define {{ NAME }}_COLUMNS {{ schema.columns | length }}
+#define {{ NAME }}_INPUTS {{ encoding.width }}
+#define {{ NAME }}_CLASSES {{ schema.classes | length }}
+/* An input's value is its code divided by this. */
+#define {{ NAME }}_ONE {{ one }}
+
+{% include "codes.h" %}
+
+typedef struct {
+    int32_t port;      /* the column's input, or its first category's */
+    int32_t flag_port; /* the input that marks a gap, or -1 if training saw none */
+    int32_t usual;     /* the code that stands in for a gap */
+} {{ name }}_place;
+
+static const {{ name }}_place {{ name }}_places[{{ NAME }}_COLUMNS] = {
+{% for column in codes %}
+    { {{- column.port }}, {{ column.flag_port }}, {{ column.usual -}} },
+{% endfor %}
+};
+
+/* features[COLUMNS]: a category is its index, and a missing value is NaN.
+ * codes[INPUTS]: receives the input `encoded`.
+{% if guarded %}
+ * Returns the input `stray`: 1 for an unknown category, or a gap where training saw none.
+ * A number out of range gets a code that trips the model's own guard. */
+{% else %}
+ * Returns the input `stray`: 1 for a number out of range, an unknown category, or a gap where
+ * training saw none. */
+{% endif %}
+static inline int {{ name }}_encode(const float *features, {{ code_type }} *codes)
+{
+    int stray = 0;
+    for (int i = 0; i < {{ NAME }}_COLUMNS; i++) {
+        const {{ name }}_column *column = &{{ name }}_columns[i];
+        const {{ name }}_place *place = &{{ name }}_places[i];
+        const int missing = features[i] != features[i];
+        const int32_t code = missing ? place->usual : {{ name }}_code(column, features[i]);
+        const int below = code < column->low_code, above = code > column->high_code;
+        if (place->flag_port >= 0) {
+            codes[place->flag_port] = missing ? {{ NAME }}_ONE : 0;
+        }
+        for (int32_t category = 0; category < column->categories; category++) {
+            codes[place->port + category] = code == category ? {{ NAME }}_ONE : 0;
+        }
+{% if guarded %}
+        if (column->categories == 0) {
+            codes[place->port] = code;
+        }
+        stray |= missing ? place->flag_port < 0 : column->categories > 0 && (below || above);
+{% else %}
+        if (column->categories == 0) {
+            codes[place->port] = ({{ code_type }})(code + below - above);
+        }
+        stray |= missing ? place->flag_port < 0 : below || above;
+{% endif %}
+    }
+    return stray;
+}
+
+#endif
