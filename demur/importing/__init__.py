@@ -1,0 +1,97 @@
+"""Users' own networks and samplers as teachers."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from demur.importing.keras_model import read_keras
+from demur.importing.network import OwnNetwork
+from demur.importing.own_teacher import OwnTeacher
+from demur.importing.reading import Reading
+from demur.importing.sampler import OwnSampler
+from demur.settings import validated
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Label
+from demur_train.settings import TeacherSettings
+
+__all__ = ["OwnTeacher", "from_keras", "from_onnx", "from_sampler", "load_network"]
+
+Place = str | os.PathLike[str]
+
+
+def from_keras(
+    model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
+) -> OwnNetwork:
+    """A Keras 3 or tf-keras model, or the path of one. A list of them is an ensemble.
+
+    `classes` names the outputs and `columns` the inputs, in the network's order.
+    """
+    readings = [
+        _read_keras_file(Path(each)) if isinstance(each, str | os.PathLike) else read_keras(each)
+        for each in _listed(model)
+    ]
+    return OwnNetwork(readings, classes, columns)
+
+
+def from_onnx(
+    model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
+) -> OwnNetwork:
+    """An ONNX file's path, its bytes or a `ModelProto`. A list of them is an ensemble.
+
+    `classes` names the outputs and `columns` the inputs, in the network's order.
+    """
+    return OwnNetwork([_read_onnx(each) for each in _listed(model)], classes, columns)
+
+
+def from_sampler(
+    function: Callable[..., Any],
+    *,
+    classes: Iterable[Label] | None = None,
+    columns: Iterable[str] | None = None,
+    hidden: Sequence[int] | None = None,
+) -> OwnSampler:
+    """Any `function(X)`, `function(X, n)` or `function(X, n, seed)` that samples probabilities.
+
+    It returns samples × rows × classes, or one sample of rows × classes. `hidden` is the shape
+    of the classifier that is distilled from it.
+    """
+    shape = validated(TeacherSettings, {} if hidden is None else {"hidden": hidden}).hidden
+    return OwnSampler(function, shape, classes, columns)
+
+
+def load_network(paths: Place | Sequence[Place]) -> OwnNetwork:
+    """The network in a `.keras`, `.h5` or `.onnx` file, or the ensemble of several files."""
+    readings = []
+    for path in map(Path, _listed(paths)):
+        if path.suffix.lower() not in _READERS:
+            raise DemurError(
+                f"{path} is not a network that demur reads; give a .keras, .h5 or .onnx file "
+                "(torch.onnx.export writes one from PyTorch)"
+            )
+        readings.append(_READERS[path.suffix.lower()](path))
+    return OwnNetwork(readings, None, None)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _read_onnx(model: Any) -> Reading:
+    from demur.importing.onnx_model import read_onnx  # imports ONNX and its runtime
+
+    return read_onnx(model)
+
+
+def _read_keras_file(path: Path) -> Reading:
+    from demur.importing.keras_file import read_keras_file  # imports TensorFlow
+
+    return read_keras_file(path)
+
+
+_READERS = {
+    ".keras": _read_keras_file,
+    ".h5": _read_keras_file,
+    ".hdf5": _read_keras_file,
+    ".onnx": _read_onnx,
+}

@@ -1,0 +1,153 @@
+"""A user's network or ensemble, and how it is joined to a table."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from demur.classifier import BayesianClassifier
+from demur.importing.own_teacher import OwnTeacher
+from demur.importing.reading import Reading
+from demur_runtime import cells
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Column, Label, Schema
+from demur_train.imported import Decoding, ImportedTeacher, imported_teacher, is_noisy
+from demur_train.network import flatten
+from demur_train.scaling import fit_encoding
+
+_TRUTH = {"false": 0.0, "true": 1.0}
+
+
+class OwnNetwork(OwnTeacher):
+    """What `from_keras`, `from_onnx` and `load_network` return."""
+
+    def __init__(
+        self,
+        readings: Sequence[Reading],
+        classes: Iterable[Label] | None,
+        columns: Iterable[str] | None,
+    ) -> None:
+        super().__init__(classes, columns)
+        if not readings:
+            raise DemurError("the list of networks is empty; give one network or more")
+        self._chains = tuple(reading.checked_chain(len(readings) == 1) for reading in readings)
+        shapes = [(math.prod(each.input_shape), max(each.shape[0], 2)) for each in readings]
+        for reading, shape in zip(readings, shapes, strict=True):
+            if shape != shapes[0]:
+                raise DemurError(
+                    f"{readings[0].name} has {shapes[0][0]} inputs and {shapes[0][1]} classes, and "
+                    f"{reading.name} {shape[0]} and {shape[1]}; an ensemble needs the same of each"
+                )
+        self.width, self.outputs = shapes[0]
+        self._require_stochastic(readings[0].name)
+        self._require_named_outputs(self.outputs)
+        if self.columns is not None and len(self.columns) != self.width:
+            raise DemurError(
+                f"the network takes {self.width} inputs, and {len(self.columns)} columns are "
+                "named; name each, in the order of its inputs"
+            )
+        self._teacher = imported_teacher(self._chains, Decoding.identity(self.width))
+
+    def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
+        return self._teacher.sample_proba(self._inputs(X), n, seed)
+
+    def moments(self, X: Any, n: int = 1000, seed: int = 0) -> tuple[Floats, Floats]:
+        return self._teacher.moments(self._inputs(X), n, seed)
+
+    def with_rows(self, X: Any, y: Any = None) -> BayesianClassifier:
+        frame = self._frame(X)
+        schema = self._schema(frame, y, self.outputs)
+        return self.with_schema(schema, schema.encode(frame))
+
+    def with_schema(self, schema: Schema, features: Floats, seed: int = 0) -> BayesianClassifier:
+        """The same teacher for a table that is read already, given its training features.
+
+        The columns are the network's inputs in order, and the classes its outputs.
+        """
+        self._require_columns(schema.names)
+        if len(schema.classes) != self.outputs:
+            raise DemurError(
+                f"the network answers with {self.outputs} classes, and the table has "
+                f"{len(schema.classes)}; give a table with rows of each class that it knows"
+            )
+        if self.classes is not None and self.classes != schema.classes:
+            raise DemurError(
+                f"the network's classes are {self.classes}, and the table's {schema.classes}; "
+                "give the same ones in the same order"
+            )
+        _require_complete(schema.names, features)
+        encoding = fit_encoding(features, [len(column.categories) for column in schema.columns])
+        decoding = _decoding(schema, encoding)
+        if self.columns is not None:
+            places = Schema(tuple(map(Column, self.columns)), ()).find(schema.names)
+            order = np.array([schema.names.index(name) for name in places])
+            columns = np.argsort(order)[decoding.columns]
+            decoding = replace(decoding, columns=columns, offset=decoding.offset[order])
+        teacher = imported_teacher(self._chains, decoding)
+        return BayesianClassifier.from_teacher(schema, encoding, teacher, seed)
+
+    def __repr__(self) -> str:
+        return (
+            f"OwnNetwork({len(self._chains)} networks, {self.width} inputs, {self.outputs} classes)"
+        )
+
+    def _inputs(self, X: Any) -> Floats:
+        frame = self._frame(np.atleast_2d(X) if np.ndim(X) == 1 else X)
+        self._require_columns(tuple(frame.columns))
+        inputs = Schema(tuple(map(Column, frame.columns)), ()).encode(frame)
+        _require_complete(tuple(frame.columns), inputs)
+        return inputs
+
+    def _require_columns(self, names: tuple[str, ...]) -> None:
+        if len(names) != self.width:
+            shown = ", ".join(f'"{name}"' for name in names[:8]) + (", ..." if names[8:] else "")
+            raise DemurError(
+                f"the network takes {self.width} inputs, and the table gives {len(names)} columns "
+                f"({shown}); give the columns that it was trained on, in that order and encoded "
+                "alike (--drop leaves a column out, and --keep keeps one)"
+            )
+
+    def _require_stochastic(self, name: str) -> None:
+        if any(map(is_noisy, self._chains)):
+            return
+        first, *others = ImportedTeacher(self._chains, Decoding.identity(self.width)).means
+        if all(np.array_equal(flatten(first), flatten(other)) for other in others):
+            raise DemurError(
+                f"{name} has nothing stochastic, so it has no uncertainty to distill; give a "
+                "network with Dropout or variational layers (from PyTorch, export it with "
+                "Dropout in training mode), or several different networks as an ensemble"
+            )
+
+
+def _require_complete(names: tuple[str, ...], features: Floats) -> None:
+    if len(gaps := np.flatnonzero(~np.isfinite(features).all(axis=0))):
+        raise DemurError(
+            f'column "{names[gaps[0]]}" has missing or infinite values, which the network cannot '
+            "take; fill them as you did for its training"
+        )
+
+
+def _decoding(schema: Schema, encoding: Encoding) -> Decoding:
+    """The inverse of an encoding that has no flags for gaps."""
+    slots = [number for column in schema.columns for number in _category_numbers(column)]
+    gain = np.concatenate([1 / encoding.gain[encoding.numeric].astype(np.float64), slots])
+    offset = np.where(encoding.categories == 0, encoding.center, 0).astype(np.float64)
+    return Decoding(encoding.input_columns, gain, offset)
+
+
+def _category_numbers(column: Column) -> list[float]:
+    """The numbers that categories such as "3" and "True" stood for in training."""
+    numbers = []
+    for category in column.categories:
+        number = _TRUTH.get(category.lower(), cells.read_number(category, "."))
+        if number is None:
+            raise DemurError(
+                f'column "{column.name}" holds text such as "{category}", and the network takes '
+                "numbers; encode the column as you did for its training"
+            )
+        numbers.append(number)
+    return numbers

@@ -1,0 +1,109 @@
+"""What users' networks and samplers share: they answer at once, and meet their table later."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from demur.classifier import BayesianClassifier
+from demur.table.columns import infer_column, require_usable
+from demur.table.layout import positional_names
+from demur_runtime.arrays import Floats
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Column, Label, Schema
+
+_PREDICTING_MEMBERS = 200
+
+
+class OwnTeacher(ABC):
+    """A teacher from outside demur. It takes rows in the units that it was trained on."""
+
+    def __init__(self, classes: Iterable[Label] | None, columns: Iterable[str] | None) -> None:
+        self.classes = _distinct("classes", classes)
+        names = _distinct("columns", columns)
+        self.columns = None if names is None else tuple(map(str, names))
+
+    @abstractmethod
+    def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
+        """Each of `n` members' probabilities: members × rows × classes."""
+
+    @abstractmethod
+    def moments(self, X: Any, n: int = 1000, seed: int = 0) -> tuple[Floats, Floats]:
+        """The mean probability and the uncertainty over `n` members, each rows × classes."""
+
+    @abstractmethod
+    def with_rows(self, X: Any, y: Any = None) -> BayesianClassifier:
+        """The same teacher, with an encoding and a range guard that are fitted to `X`.
+
+        Unless the classes have names, they take those in `y`, sorted.
+        """
+
+    def predict_proba(self, X: Any) -> Floats:
+        return self.moments(X, _PREDICTING_MEMBERS)[0]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return best if self.classes is None else np.asarray(np.array(self.classes)[best])
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        """Rows with a name for each column: the teacher's own, if it has names."""
+        if isinstance(X, pd.DataFrame):
+            frame = X.rename(columns=str)
+        elif np.ndim(X) >= 2 and len(X):
+            flat = np.reshape(np.asarray(X), (len(X), -1))
+            names = self.columns or positional_names(flat.shape[1])
+            if len(names) != flat.shape[1]:
+                raise DemurError(
+                    f"X has {flat.shape[1]} columns, and {len(names)} are named; give those"
+                )
+            frame = pd.DataFrame(flat, columns=list(names))
+        else:
+            raise DemurError(f"X has the shape {np.shape(X)}; reshape it to rows × columns")
+        if not frame.columns.is_unique or frame.empty:
+            raise DemurError("X is empty or repeats a column's name; give rows of distinct columns")
+        if self.columns is not None:
+            frame = frame[Schema(tuple(map(Column, self.columns)), ()).find(frame.columns)]
+        return frame.infer_objects()
+
+    def _schema(self, frame: pd.DataFrame, y: Any, outputs: int) -> Schema:
+        columns = tuple(infer_column(values) for _, values in frame.items())
+        for column in columns:
+            require_usable(column, column.encode(frame[column.name], frozenset()))
+        seen = (
+            () if y is None else tuple(pd.Series(np.ravel(y)).dropna().drop_duplicates().tolist())
+        )
+        return Schema(columns, self._classes_for(seen, outputs))
+
+    def _classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
+        """A name for each output, given the classes that a table holds."""
+        self._require_named_outputs(outputs)
+        if self.classes is not None:
+            return self.classes
+        if len(seen) == outputs:
+            return tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
+        if set(seen) <= set(range(outputs)):
+            return tuple(range(outputs))
+        shown = ", ".join(f'"{label}"' for label in seen[:8]) + (", ..." if seen[8:] else "")
+        raise DemurError(
+            f"the teacher answers with {outputs} classes, and the labels hold {len(seen)} "
+            f"({shown}); give rows of each class, or number the classes from 0 in its order"
+        )
+
+    def _require_named_outputs(self, outputs: int) -> None:
+        if self.classes is not None and len(self.classes) != outputs:
+            raise DemurError(
+                f"the teacher answers with {outputs} classes, and {len(self.classes)} are named; "
+                "name each, in the order of its outputs"
+            )
+
+
+def _distinct(option: str, given: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    if given is None:
+        return None
+    names = tuple(name.item() if isinstance(name, np.generic) else name for name in given)
+    if isinstance(given, str) or len(set(names)) < len(names):
+        raise DemurError(f"{option}= repeats a name or is not a list; give each name once")
+    return names
