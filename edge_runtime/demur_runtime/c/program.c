@@ -17,17 +17,21 @@ static void predict_row(const constants *c, const float *features, answer *resul
     predict_members(c, features, results, NULL);
 }
 
+#if LANES > 1
 static void predict_block(const constants *c, const float *features, answer *results)
 {
 $block
 }
+#endif
 
 static void predict_rows(const constants *c, const float *features, answer *results, size_t rows)
 {
     size_t row = 0;
-    for (; LANES > 1 && row + $block_rows <= rows; row += $block_rows) {
+#if LANES > 1
+    for (; row < rows - rows % $block_rows; row += $block_rows) {
         predict_block(c, features + row * $columns, results + row);
     }
+#endif
     for (; row < rows; row++) {
         predict_row(c, features + row * $columns, results + row);
     }

@@ -1,0 +1,133 @@
+/* Dense layers. Weights are [inputs][width], where width is the outputs padded to a multiple of 8.
+ * `start` is the bias (start_stride 0), or y itself to add one more source to a layer. */
+
+enum { LINEAR, RELU };
+enum { FULL, SPARSE }; /* after ReLU most values are zero, and skipping them saves most work */
+
+#if LANES > 1
+
+#define ACCUMULATORS 12
+#define TILE_ROWS 4
+#define SLAB 64 /* inputs that are summed apart, one for each bit of a mask */
+
+/* A bit for each of `count` inputs that any of the rows needs. */
+KERNEL uint64_t needed_inputs(int rows, const float *x, int x_stride, int count, int sparse)
+{
+    uint64_t needed = 0;
+    UNROLL for (int i = 0; i < count; i += LANES) {
+        vector_bits any = {0};
+        UNROLL for (int row = 0; sparse && row < rows; row++) {
+            any |= *(const vector_bits *)(x + row * x_stride + i);
+        }
+        needed |= nonzero_lanes((vector)any) << i;
+    }
+    return sparse ? needed : UINT64_MAX >> (SLAB - count);
+}
+
+/* `rows` x `vectors` outputs, in registers. A zero adds nothing and the order is fixed, so a row
+ * gives the same bits alone and in a batch. */
+KERNEL void dense_tile(int rows, int vectors, const float *x, int x_stride, uint64_t needed,
+                       const float *weights, int width, const float *start, int start_stride,
+                       int relu, float *y)
+{
+    vector sum[ACCUMULATORS] = {{0}}; /* [rows][vectors] */
+    for (; needed != 0; needed &= needed - 1) {
+        const ptrdiff_t i = __builtin_ctzll(needed);
+        UNROLL for (int k = 0; k < rows * vectors; k++) {
+            const vector weight = *(const vector *)(weights + i * width + k / rows * LANES);
+            sum[k] = vector_multiply_add(x[k % rows * x_stride + i], weight, sum[k]);
+        }
+    }
+    UNROLL for (int k = 0; k < rows * vectors; k++) {
+        const int row = k % rows, j = k / rows * LANES;
+        const vector total = sum[k] + *(const vector *)(start + row * start_stride + j);
+        *(vector *)(y + row * width + j) = relu ? rectify(total) : total;
+    }
+}
+
+KERNEL void dense_slab(int rows, const float *x, int x_stride, int count, int sparse,
+                       const float *weights, int width, const float *start, int start_stride,
+                       int relu, float *y)
+{
+    const int tile = rows % TILE_ROWS == 0 ? TILE_ROWS : 1;
+    const int vectors = width / LANES;
+    const int passes = (vectors * tile + ACCUMULATORS - 1) / ACCUMULATORS;
+    const int step = (vectors + passes - 1) / passes;
+    const int whole = vectors / step * step * LANES;
+    for (int row = 0; row < rows; row += tile) {
+        const uint64_t needed = needed_inputs(tile, x + row * x_stride, x_stride, count, sparse);
+        for (int j = 0; j < whole; j += step * LANES) {
+            dense_tile(tile, step, x + row * x_stride, x_stride, needed, weights + j, width,
+                       start + row * start_stride + j, start_stride, relu,
+                       y + row * width + j);
+        }
+        if (whole < width) {
+            dense_tile(tile, vectors % step, x + row * x_stride, x_stride, needed, weights + whole,
+                       width, start + row * start_stride + whole, start_stride, relu,
+                       y + row * width + whole);
+        }
+    }
+}
+
+KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse,
+                  const float *weights, int width, const float *start, int start_stride,
+                  int relu, float *y)
+{
+    const int last = (inputs - 1) / SLAB * SLAB;
+    for (int i = 0; i < last; i += SLAB) {
+        dense_slab(rows, x + i, x_stride, SLAB, sparse, weights + i * width, width, start,
+                   start_stride, LINEAR, y);
+        start = y;
+        start_stride = width;
+    }
+    dense_slab(rows, x + last, x_stride, inputs - last, sparse, weights + last * width, width,
+               start, start_stride, relu, y);
+}
+
+#else
+
+#define TILE_OUTPUTS 8
+
+/* For one row, as there are no blocks without vectors. */
+KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse,
+                  const float *weights, int width, const float *start, int start_stride,
+                  int relu, float *y)
+{
+    (void)rows, (void)x_stride, (void)sparse, (void)start_stride;
+    for (int j = 0; j < width; j += TILE_OUTPUTS) {
+        const float *weight = weights + j;
+        float sum[TILE_OUTPUTS];
+        UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
+            sum[k] = start[j + k];
+        }
+        for (int i = 0; i < inputs; i++, weight += width) {
+            uint32_t bits; /* an integer is quicker to test, above all with no FPU */
+            memcpy(&bits, x + i, sizeof bits);
+            if (bits != 0) {
+                UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
+                    sum[k] = multiply_add(x[i], weight[k], sum[k]);
+                }
+            }
+        }
+        UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
+            y[j + k] = relu ? rectify(sum[k]) : sum[k];
+        }
+    }
+}
+
+#endif
+
+/* The dense layer over one-hot inputs: one row of the table for each categorical column. */
+KERNEL void look_up(int rows, const int32_t *slots, int count, const float *table, int width,
+                    const float *start, int start_stride, int relu, float *y)
+{
+    for (int row = 0; row < rows; row++) {
+        for (int j = 0; j < width; j += LANES) {
+            vector sum = *(const vector *)(start + row * start_stride + j);
+            for (int i = 0; i < count; i++) {
+                sum += *(const vector *)(table + slots[row * count + i] * width + j);
+            }
+            *(vector *)(y + row * width + j) = relu ? rectify(sum) : sum;
+        }
+    }
+}

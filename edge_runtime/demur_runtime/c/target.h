@@ -1,0 +1,126 @@
+/* What the kernels need of the target. With vectors, each kernel is inlined and so specialised to
+ * the sizes of its layer; without, the code stays compact. */
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Compile this file without -ffast-math: the range guard must see NaN and infinity."
+#endif
+
+#if defined(__GNUC__) && defined(__AVX__)
+#include <immintrin.h>
+#define LANES 8
+#elif defined(__GNUC__) && defined(__SSE2__)
+#include <emmintrin.h>
+#define LANES 4
+#elif defined(__GNUC__) && defined(__ARM_NEON) && defined(__aarch64__)
+#include <arm_neon.h>
+#define LANES 4
+#else
+#define LANES 1
+#endif
+
+#if LANES > 1
+#define KERNEL static inline __attribute__((always_inline, unused))
+#define ALIGNED __attribute__((aligned(4 * LANES)))
+#define UNSHARED __restrict
+#else
+#define ALIGNED
+#define UNSHARED
+#if defined(__GNUC__)
+#define KERNEL static inline __attribute__((unused))
+#else
+#define KERNEL static inline
+#endif
+#endif
+
+/* Clang unrolls these loops unasked; if asked, it does so before it knows their length. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
+#define UNROLL _Pragma("GCC unroll 16")
+#else
+#define UNROLL
+#endif
+
+/* a * b + c. Left to itself, a compiler fuses these in some loops and not in others, and a row's
+ * last bits would then depend on the batch that it is in. */
+KERNEL float multiply_add(float a, float b, float c)
+{
+#if defined(__GNUC__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+    return __builtin_fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+KERNEL float larger(float a, float b)
+{
+    return a > b ? a : b;
+}
+
+KERNEL float smaller(float a, float b)
+{
+    return a < b ? a : b;
+}
+
+KERNEL void clear(int count, float *y)
+{
+    for (int i = 0; i < count; i++) {
+        y[i] = 0.0f;
+    }
+}
+
+#if LANES > 1
+
+typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t vector_bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+KERNEL vector vector_multiply_add(float a, vector b, vector c)
+{
+#if defined(__FMA__)
+    return _mm256_fmadd_ps(_mm256_set1_ps(a), b, c);
+#elif defined(__aarch64__)
+    return (vector)vfmaq_n_f32((float32x4_t)c, (float32x4_t)b, a);
+#else
+    return a * b + c;
+#endif
+}
+
+KERNEL vector rectify(vector x)
+{
+    const vector zero = {0};
+#if LANES == 8
+    return _mm256_max_ps(x, zero);
+#elif defined(__aarch64__)
+    return (vector)vmaxq_f32((float32x4_t)x, (float32x4_t)zero);
+#else
+    return _mm_max_ps(x, zero);
+#endif
+}
+
+/* A bit for each lane that is not zero. */
+KERNEL uint64_t nonzero_lanes(vector x)
+{
+    const vector zero = {0};
+#if LANES == 8
+    return (uint32_t)_mm256_movemask_ps((vector)(x != zero));
+#elif defined(__aarch64__)
+    const uint32x4_t bits = {1, 2, 4, 8};
+    return vaddvq_u32((uint32x4_t)(x != zero) & bits);
+#else
+    return (uint32_t)_mm_movemask_ps((vector)(x != zero));
+#endif
+}
+
+#else
+
+typedef float vector;
+
+KERNEL vector rectify(vector x)
+{
+    return larger(x, 0.0f);
+}
+
+#endif
