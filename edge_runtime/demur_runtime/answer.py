@@ -43,6 +43,7 @@ class Reasons:
 class Answer:
     """For many rows, each field has the rows as its first axis. For one row, it has none."""
 
+    # c/bridge.c fills these slots, in this order.
     label: Any  # the likeliest class, or the cheapest under costs; also where the model abstains
     probability: Floats  # one for each class, in the order of `Predictor.classes`
     uncertainty: Floats  # the standard deviation of each probability
@@ -58,7 +59,8 @@ class Answer:
         if self._reason is None and self.abstain is not False:
             columns = self._reasons.encoding.columns
             reasons = np.full(np.shape(self.abstain), None, dtype=object)
-            declined = np.frombuffer(self._declined, np.float32).reshape(-1, columns)
-            reasons[self.abstain] = self._reasons.of(declined)
+            if np.any(self.abstain):
+                declined = np.frombuffer(self._declined, np.float32).reshape(-1, columns)
+                reasons[self.abstain] = self._reasons.of(declined)
             self._reason = reasons[()]
         return self._reason

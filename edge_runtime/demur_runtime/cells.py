@@ -53,6 +53,16 @@ def is_gap(cell: Any, marks: Collection[str] = ()) -> bool:
     return bool(marks) and category_key(cell) in marks
 
 
+def is_single(value: Any) -> bool:
+    """Whether a value is one cell, and not a column of them."""
+    return isinstance(value, str) or not hasattr(value, "__len__")
+
+
+def marked_numbers(marks: Collection[str]) -> list[float]:
+    """The numbers among the user's marks for a gap."""
+    return [number for mark in marks if (number := read_number(mark)) is not None]
+
+
 def read_number(cell: Any, decimal: str = "", marks: Collection[str] = ()) -> float | None:
     """A cell's number, NaN for a gap, or None. `decimal` settles what `1,234` means."""
     if is_gap(cell, marks):

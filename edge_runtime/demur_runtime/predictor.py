@@ -9,61 +9,71 @@ import numpy as np
 from demur_runtime.answer import Answer, Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend, open_backend
-from demur_runtime.backends.native import NativeBackend
+from demur_runtime.backends.native import NativeBackend, RowCall
+from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import Graph, Outputs
+from demur_runtime.graph import Graph
 from demur_runtime.manifest import Manifest
 from demur_runtime.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.schema import Schema
 
 __all__ = ["Answer", "Predictor", "answer_rows"]
 
-_FLOAT32 = np.dtype(np.float32)
-
 
 def answer_rows(schema: Schema, graph: Graph, backend: Backend, rows: Any) -> Answer:
     """The answer of a backend for anything that the schema encodes."""
-    features = schema.encode(rows)
+    return _answer(Reasons(schema, graph.encoding), graph, backend, schema.encode(rows))
+
+
+def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) -> Answer:
     table = features.reshape(-1, features.shape[-1])
-    outputs: Outputs = backend(table)
-    probability, uncertainty, abstain = outputs
-    best = graph.choose(probability)
-    why = Reasons(schema, graph.encoding), table.compress(abstain, axis=0).tobytes()
+    if isinstance(backend, NativeBackend):
+        best, (probability, uncertainty, abstain) = backend.with_labels(table)
+    else:
+        probability, uncertainty, abstain = backend(table)
+        best = graph.choose(probability)
+    why = reasons, table.compress(abstain, axis=0).tobytes()
     if features.ndim == 1:
-        label = schema.classes[best[0]]
+        label = reasons.schema.classes[best[0]]
         return Answer(label, probability[0], uncertainty[0], bool(abstain[0]), *why)
-    return Answer(schema.labels[best], probability, uncertainty, abstain, *why)
+    return Answer(reasons.schema.labels.take(best), probability, uncertainty, abstain, *why)
 
 
 class Predictor:
     """Runs a model folder with the backend `numpy`, `c`, `onnx` or `tflite`.
 
-    `auto` takes the fastest that this machine has.
+    `auto` takes the fastest that this machine has. Any number of threads may share a predictor.
     """
 
     def __init__(self, model: str | os.PathLike[str], backend: str = "auto") -> None:
+        self._folder = Path(model).absolute()
         manifest = Manifest.read(Path(model))
         self.schema = manifest.schema
         self.graph = manifest.graph
         self.classes = manifest.schema.classes
         self.backend, self._run = open_backend(backend, Path(model), manifest)
-        self._native = self._run if isinstance(self._run, NativeBackend) else None
-        self._one_row = (len(self.schema.columns),)
+        self._dicts = DictReader(self.schema)
         self._reasons = Reasons(self.schema, self.graph.encoding)
+        self._one_row: RowCall = lambda _: None
+        if isinstance(self._run, NativeBackend):
+            self._one_row = self._run.row_call(self._reasons)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy sent to another process opens the folder again."""
+        return type(self), (self._folder, self.backend)
 
     def encode(self, rows: Any) -> Floats:
         """A dict, dicts or a data frame as the float32 features that every export takes."""
-        return self.schema.encode(rows)
+        return self._dicts.encode(rows) if type(rows) is dict else self.schema.encode(rows)
 
     def predict(self, rows: Any) -> Answer:
         """The answer for one row or many: features, or anything that `encode` takes."""
         # One row takes less time in C than the general path spends on array calls.
-        if self._native and type(rows) is np.ndarray and rows.dtype is _FLOAT32:
-            if rows.shape == self._one_row:
-                best, probability, uncertainty, abstain = self._native.one_row(rows)
-                why = self._reasons, rows.tobytes()
-                return Answer(self.classes[best], probability, uncertainty, abstain, *why)
-        return answer_rows(self.schema, self.graph, self._run, rows)
+        return (
+            self._one_row(rows)
+            or self._one_row(features := self.encode(rows))
+            or _answer(self._reasons, self.graph, self._run, features)
+        )
 
     def member_probabilities(self, rows: Any) -> Floats:
         """For sampled members: members × rows × classes, or members × classes for one row."""

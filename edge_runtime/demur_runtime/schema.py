@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime import cells
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Floats
+from demur_runtime.containers import as_array, as_numbers, column_names, factorize, side_by_side
 from demur_runtime.errors import DemurError
 
 Label = str | int | float | bool
@@ -26,9 +27,12 @@ class Column:
 
     def encode(self, values: Any, marks: frozenset[str]) -> Floats:
         """Cells as numbers or category indexes, with NaN for a gap."""
-        if not self.categories and getattr(values, "dtype", np.dtype(object)).kind in "biuf":
-            return _without_marks(values, marks)
-        codes, distinct = _factorize(values)
+        if not hasattr(values, "iloc") and hasattr(values, "__array__"):
+            values = as_array(values)
+        if not self.categories and (numbers := as_numbers(values)) is not None:
+            marked = cells.marked_numbers(marks)
+            return np.where(np.isin(numbers, marked), np.nan, numbers) if marked else numbers
+        codes, distinct = factorize(values)
         if self.categories:
             read: list[Any] = [
                 math.nan if cells.is_gap(cell, marks) else self.index(cell) for cell in distinct
@@ -41,7 +45,7 @@ class Column:
                 place = int(np.argmax(codes == code))
                 row = values.index[place] if hasattr(values, "iloc") else place + 1
                 raise self._not_a_number(distinct[code], row)
-        return np.array([*read, math.nan])[codes]
+        return np.array([*read, math.nan], np.float32 if self.categories else float).take(codes)
 
     def index(self, cell: Any) -> int:
         key = cells.category_key(cell)
@@ -91,9 +95,11 @@ class Schema:
         Takes a dict, dicts, a dict of columns or a data frame, whose columns are found by name;
         or cells in the model's column order. An array of numbers is taken as features already.
         """
-        if isinstance(rows, Mapping) or hasattr(rows, "columns"):
-            found = [rows[name] for name in self.find(rows.keys())]
-            if all(isinstance(value, str) or not hasattr(value, "__len__") for value in found):
+        if type(rows) is np.ndarray and rows.dtype.names is None:
+            return self._encode_array(rows)
+        if (names := column_names(rows)) is not None:
+            found = [rows[name] for name in self.find(names)]
+            if all(map(cells.is_single, found)):
                 return self._encode_columns([[cell] for cell in found]).ravel()
             return self._encode_columns(found)
         if isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
@@ -129,7 +135,7 @@ class Schema:
     def _encode_array(self, rows: Any) -> Floats:
         count = len(self.columns)
         try:
-            array = np.asarray(rows)
+            array = as_array(rows)
         except ValueError:
             raise DemurError(f"the rows differ in length; give each {count} values") from None
         if array.shape == (0,):
@@ -142,7 +148,11 @@ class Schema:
         if array.dtype.kind in "biuf":
             with np.errstate(over="ignore"):
                 return np.ascontiguousarray(array, dtype=np.float32)
-        columns = np.asarray(rows, dtype=object).reshape(-1, count).T
+        if array.dtype.kind not in "OUST":
+            raise DemurError(f"the rows hold {array.dtype} values; give real numbers or text")
+        # A list is read again, since NumPy turns the numbers beside text into text.
+        given = rows if isinstance(rows, Sequence) else array
+        columns = np.asarray(given, dtype=object).reshape(-1, count).T
         return self._encode_columns(list(columns)).reshape(array.shape)
 
     def _encode_columns(self, columns: Sequence[Any]) -> Floats:
@@ -150,32 +160,10 @@ class Schema:
         shape = shapes.pop()
         if shapes or len(shape) != 1:
             raise DemurError("columns repeat or differ in length; give each once, a cell a row")
-        features = np.empty((len(columns), *shape), dtype=np.float32)
-        with np.errstate(over="ignore"):
-            for index, column in enumerate(self.columns):
-                features[index] = column.encode(columns[index], self.marks)
-        return np.ascontiguousarray(features.T)
+        pairs = zip(self.columns, columns, strict=True)
+        return side_by_side([column.encode(values, self.marks) for column, values in pairs])
 
 
 def _length(values: Any) -> tuple[int, ...]:
-    return (len(values),) if isinstance(values, Sequence) and not isinstance(values, str) else ()
-
-
-def _without_marks(values: Any, marks: frozenset[str]) -> Floats:
-    if hasattr(values, "to_numpy"):
-        values = values.to_numpy(dtype=np.float64, na_value=np.nan)
-    numbers = [number for mark in marks if (number := cells.read_number(mark)) is not None]
-    return np.where(np.isin(values, numbers), np.nan, values) if numbers else np.asarray(values)
-
-
-def _factorize(values: Any) -> tuple[Integers, list[Any]]:
-    """Each cell's place among the distinct cells, so that each spelling is read once."""
-    try:
-        if hasattr(values, "factorize"):
-            codes, distinct = values.factorize()
-            return codes, distinct.tolist()
-        places: dict[Any, int] = {}
-        codes = np.array([places.setdefault(cell, len(places)) for cell in values], dtype=np.intp)
-    except TypeError:
-        raise DemurError("a cell holds a list or a mapping; give each a number or text") from None
-    return codes, list(places)
+    ordered = isinstance(values, Sequence) or hasattr(values, "__array__")
+    return (len(values),) if ordered and not cells.is_single(values) else ()

@@ -69,8 +69,8 @@ def test_a_damaged_compile_cache_is_built_again(model, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     script = f"import demur_runtime as d; print(d.Predictor({str(model)!r}, 'c').predict([0] * 6))"
     first = subprocess.check_output([sys.executable, "-c", script])
-    (library,) = (tmp_path / "cache").rglob("*.so")
-    library.write_bytes(library.read_bytes()[:5000])
+    for library in (tmp_path / "cache").rglob("*.so"):
+        library.write_bytes(library.read_bytes()[:5000])
     assert subprocess.check_output([sys.executable, "-c", script]) == first
 
 

@@ -38,24 +38,25 @@ def compile_c(arguments: Sequence[str | Path], output: Path) -> None:
         )
 
 
-def cached_library(source: str) -> ctypes.CDLL:
+def cached_library(source: str, more_flags: Sequence[str] = ()) -> ctypes.CDLL:
     """The shared library of a C source, compiled only if the cache has no whole copy."""
-    key = hashlib.sha256("\n".join([source, *NATIVE_FLAGS, _cpu()]).encode()).hexdigest()[:32]
+    flags = (*NATIVE_FLAGS, *more_flags)
+    key = hashlib.sha256("\n".join([source, *flags, _cpu()]).encode()).hexdigest()[:32]
     try:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return _load_or_build(source, key, cache)
+        return _load_or_build(source, flags, key, cache)
     except (OSError, RuntimeError):  # a device may have no home, or a read-only one
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                return _load_or_build(source, key, Path(scratch))
+                return _load_or_build(source, flags, key, Path(scratch))
             except OSError as error:
                 raise UnavailableError(
                     f"the compiled model cannot be loaded ({error}); choose another backend"
                 ) from error
 
 
-def _load_or_build(source: str, key: str, cache: Path) -> ctypes.CDLL:
+def _load_or_build(source: str, flags: Sequence[str], key: str, cache: Path) -> ctypes.CDLL:
     # A library's name holds its checksum, since loading a damaged one can crash the process.
     for path in cache.glob(f"{key}-*.so"):
         if path.stem == f"{key}-{file_digest(path)[:32]}":
@@ -63,7 +64,7 @@ def _load_or_build(source: str, key: str, cache: Path) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         code, built = Path(scratch, "model.c"), Path(scratch, "model.so")
         code.write_text(source, encoding="utf-8")
-        compile_c([*NATIVE_FLAGS, "-shared", "-fPIC", code], built)
+        compile_c([*flags, "-shared", "-fPIC", code], built)
         path = built.replace(cache / f"{key}-{file_digest(built)[:32]}.so")
     return ctypes.CDLL(str(path))
 

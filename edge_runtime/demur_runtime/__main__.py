@@ -1,0 +1,70 @@
+"""`python -m demur_runtime MODEL`: answers JSON lines from standard input as they come."""
+
+import argparse
+import json
+import os
+import sys
+from typing import Any
+
+from demur_runtime.backends import BACKENDS
+from demur_runtime.errors import DemurError
+from demur_runtime.predictor import Predictor
+from demur_runtime.schema import Schema
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m demur_runtime",
+        description="Answer each line of standard input, a JSON object or array, with a JSON line.",
+    )
+    parser.add_argument("model", metavar="MODEL", help="a model folder, such as run/model")
+    parser.add_argument(
+        "--backend", default="auto", help=f"auto (the default), {', '.join(BACKENDS)}"
+    )
+    arguments = parser.parse_args()
+    try:
+        predictor = Predictor(arguments.model, arguments.backend)
+        for number, line in enumerate(sys.stdin.buffer, start=1):
+            if line.strip():
+                print(json.dumps(_reply(predictor, line, number), allow_nan=False), flush=True)
+    except BrokenPipeError:
+        # The reader has left. This spares Python's last flush the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (DemurError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _reply(predictor: Predictor, line: bytes, number: int) -> dict[str, Any]:
+    try:
+        answer = predictor.predict(_row(line, predictor.schema))
+    except DemurError as error:
+        return {"error": str(error), "line": number}
+    return {
+        "label": answer.label,
+        # Through text, a float32 keeps just the digits that it has.
+        "probability": [float(str(each)) for each in answer.probability],
+        "uncertainty": [float(str(each)) for each in answer.uncertainty],
+        "abstain": answer.abstain,
+        "reason": answer.reason,
+    }
+
+
+def _row(line: bytes, schema: Schema) -> Any:
+    remedy = 'write one row a line, as {"column": value, ...} or [value, ...]'
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise DemurError(f"the line is not JSON ({error}); {remedy}") from None
+    # Keys that the model does not use may hold anything.
+    cells = [row[name] for name in schema.find(row)] if isinstance(row, dict) else row
+    if not isinstance(cells, list) or not cells or any(isinstance(c, list | dict) for c in cells):
+        raise DemurError(f"the line is not one row; {remedy}")
+    return row
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+/* What is too slow in Python: the call for one row, and grouping a long column of objects.
+ * The same library serves every model. bridge.py loads it, and holds the GIL throughout. */
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <Python.h>
+#include <numpy/arrayobject.h>
+
+/* The items of the tuple that a function for one row is bound to. */
+enum { FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS };
+/* The slots of an Answer. */
+enum { LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, ITS_REASONS, FEATURES, REASON, SLOT_COUNT };
+
+#define BOUND(item) PyTuple_GET_ITEM(bound, item)
+#define RECENT_CELLS 512
+
+static int is_one_row(PyArrayObject *array, npy_intp columns)
+{
+    const int axes = PyArray_NDIM(array), type = PyArray_TYPE(array);
+    return (type == NPY_FLOAT || type == NPY_DOUBLE) && PyArray_ISBEHAVED_RO(array) &&
+           (axes == 1 || (axes == 2 && PyArray_DIM(array, 0) == 1)) &&
+           PyArray_DIM(array, axes - 1) == columns;
+}
+
+/* The row as float32, in bytes that an Answer can keep. */
+static PyObject *features_of(PyArrayObject *row, npy_intp columns)
+{
+    const npy_intp stride = PyArray_STRIDE(row, PyArray_NDIM(row) - 1);
+    const int single = PyArray_TYPE(row) == NPY_FLOAT;
+    const int ready = single && stride == sizeof(float);
+    const char *cell = PyArray_BYTES(row);
+    PyObject *bytes = PyBytes_FromStringAndSize(ready ? cell : NULL, columns * sizeof(float));
+    for (npy_intp i = 0; bytes && !ready && i < columns; i++, cell += stride) {
+        const float value = single ? *(const float *)cell : (float)*(const double *)cell;
+        memcpy(PyBytes_AS_STRING(bytes) + i * sizeof value, &value, sizeof value);
+    }
+    return bytes;
+}
+
+/* An array of one axis, or of two with a single row. */
+static PyObject *array_of(const void *values, int axes, npy_intp count, int type)
+{
+    npy_intp shape[] = {1, count};
+    PyArrayObject *array = (PyArrayObject *)PyArray_SimpleNew(axes, shape + 2 - axes, type);
+    if (array) {
+        memcpy(PyArray_DATA(array), values, count * PyArray_ITEMSIZE(array));
+    }
+    return (PyObject *)array;
+}
+
+/* An Answer, which takes over the references in `values`; NULL if one of them is. */
+static PyObject *answer_of(PyObject *bound, PyObject **values)
+{
+    PyObject *answer = PyType_GenericAlloc((PyTypeObject *)BOUND(ANSWER_TYPE), 0);
+    for (int i = 0; i < SLOT_COUNT; i++) {
+        PyObject *slot = PyTuple_GET_ITEM(BOUND(SLOTS), i);
+        if (answer && (!values[i] || Py_TYPE(slot)->tp_descr_set(slot, answer, values[i]) < 0)) {
+            Py_CLEAR(answer);
+        }
+        Py_XDECREF(values[i]);
+    }
+    return answer;
+}
+
+/* The Answer for one row of float32 or float64, and None for anything else. */
+static PyObject *answer_row(PyObject *bound, PyObject *given)
+{
+    const npy_intp columns = PyLong_AsSsize_t(BOUND(COLUMNS));
+    if (!PyArray_CheckExact(given) || !is_one_row((PyArrayObject *)given, columns)) {
+        Py_RETURN_NONE;
+    }
+    const int axes = PyArray_NDIM((PyArrayObject *)given);
+    const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
+    PyObject *features = features_of((PyArrayObject *)given, columns);
+    /* The struct of answer.h: two arrays of floats, then label, abstain and stray_column. */
+    int32_t *words = features ? PyMem_Malloc((2 * classes + 3) * sizeof *words) : NULL;
+    if (!words) {
+        Py_XDECREF(features);
+        return PyErr_NoMemory();
+    }
+    void (*predict)(const void *, const void *, void *) = PyLong_AsVoidPtr(BOUND(FUNCTION));
+    predict(PyLong_AsVoidPtr(BOUND(CONSTANTS)), PyBytes_AS_STRING(features), words);
+
+    const npy_bool abstain = words[2 * classes + 1] != 0;
+    PyObject *labels = BOUND(axes == 1 ? CLASSES : CLASS_ARRAYS);
+    PyObject *label = PyTuple_GET_ITEM(labels, words[2 * classes]);
+    PyObject *values[SLOT_COUNT] = {
+        [LABEL] = axes == 1 ? Py_NewRef(label) : PyArray_Copy((PyArrayObject *)label),
+        [PROBABILITY] = array_of(words, axes, classes, NPY_FLOAT),
+        [UNCERTAINTY] = array_of(words + classes, axes, classes, NPY_FLOAT),
+        [ABSTAIN] = axes == 1 ? PyBool_FromLong(abstain) : array_of(&abstain, 1, 1, NPY_BOOL),
+        [ITS_REASONS] = Py_NewRef(BOUND(REASONS)),
+        [FEATURES] = features,
+        [REASON] = Py_NewRef(Py_None),
+    };
+    PyMem_Free(words);
+    return answer_of(bound, values);
+}
+
+/* A cell's number in `places`, to which it is added if new; -1 with an exception set. */
+static npy_intp place_of(PyObject *places, PyObject *cell)
+{
+    /* No two NaNs are equal, so all stand for None. */
+    const int gap = !cell || (PyFloat_Check(cell) && isnan(PyFloat_AS_DOUBLE(cell)));
+    PyObject *key = gap ? Py_None : cell;
+    PyObject *known = PyDict_GetItemWithError(places, key);
+    if (known || PyErr_Occurred()) {
+        return known ? PyLong_AsSsize_t(known) : -1;
+    }
+    const npy_intp place = PyDict_Size(places);
+    PyObject *number = PyLong_FromSsize_t(place);
+    const int failed = !number || PyDict_SetItem(places, key, number) < 0;
+    Py_XDECREF(number);
+    return failed ? -1 : place;
+}
+
+/* For an array of objects with one axis, each cell's number in the dict `places`. */
+PyObject *demur_factorize(PyArrayObject *cells, PyObject *places)
+{
+    /* Cells are mostly the same few objects, which their addresses tell apart without hashing. */
+    struct { PyObject *cell; npy_intp place; } recent[RECENT_CELLS] = {{0}};
+    npy_intp count = PyArray_DIM(cells, 0);
+    PyArrayObject *codes = (PyArrayObject *)PyArray_SimpleNew(1, &count, NPY_INTP);
+    for (npy_intp i = 0; codes && i < count; i++) {
+        PyObject *cell = *(PyObject **)PyArray_GETPTR1(cells, i);
+        const size_t line = ((uintptr_t)cell >> 4 ^ (uintptr_t)cell >> 13) % RECENT_CELLS;
+        if (!cell || recent[line].cell != cell) {
+            recent[line].cell = cell;
+            recent[line].place = place_of(places, cell);
+        }
+        *(npy_intp *)PyArray_GETPTR1(codes, i) = recent[line].place;
+        if (recent[line].place < 0) {
+            Py_CLEAR(codes);
+        }
+    }
+    return (PyObject *)codes;
+}
+
+PyObject *demur_bind(PyObject *bound)
+{
+    static PyMethodDef method = {"answer_row", answer_row, METH_O, NULL};
+    return PyCFunction_New(&method, bound);
+}
+
+int demur_start(void)
+{
+    return _import_array();
+}

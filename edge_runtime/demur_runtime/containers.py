@@ -1,0 +1,91 @@
+"""Reads the arrays, lists and data frames that rows come in, without importing their libraries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.c.bridge import load_bridge
+from demur_runtime.errors import DemurError
+
+_LONG_COLUMN = 100_000  # cells; shorter ones would not repay compiling the bridge
+_BLOCK_CELLS = 1 << 17  # a block stays in the cache while it is turned
+_PLAIN_TYPES = {float, int, type(None)}
+
+
+def column_names(rows: Any) -> Iterable[Any] | None:
+    """The names in a dict, a data frame, an Arrow table or a structured array; else None."""
+    if isinstance(rows, Mapping):
+        return rows.keys()
+    if isinstance(rows, np.ndarray | np.void):
+        return rows.dtype.names
+    # Asked of the type, since pandas gives each column as an attribute.
+    known = (name for name in ("column_names", "columns") if hasattr(type(rows), name))
+    return next((getattr(rows, name) for name in known), None)
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """Any array as a plain one. Masked values become gaps."""
+    if hasattr(values, "toarray"):  # a sparse matrix
+        values = values.toarray()
+    if isinstance(values, np.ma.MaskedArray):
+        numeric = values.dtype.kind in "biuf"
+        values = values.astype(float if numeric else object).filled(np.nan)
+    return np.asarray(values)
+
+
+def as_numbers(values: Any) -> Floats | None:
+    """A column that holds only numbers and gaps, as an array; None for any other."""
+    kind = getattr(values, "dtype", np.dtype(object)).kind
+    if kind in "biuf":
+        if not isinstance(values.dtype, np.dtype):  # one of pandas' own types
+            values = values.to_numpy(dtype=np.float64, na_value=np.nan)
+        return np.asarray(values)
+    if kind == "O" and all(type(cell) in _PLAIN_TYPES for cell in values):
+        with suppress(OverflowError):
+            return np.array(values, dtype=np.float64)
+    return None
+
+
+def factorize(values: Any) -> tuple[Integers, list[Any]]:
+    """Each cell's place among the distinct cells, so that each spelling is read once.
+
+    The place of a gap may be -1.
+    """
+    places: dict[Any, int] = {}
+    try:
+        if len(values) >= _LONG_COLUMN and _holds_objects(values) and (bridge := load_bridge()):
+            objects = np.asarray(values, dtype=object)
+            if objects.ndim == 1:
+                return bridge.demur_factorize(objects, places), list(places)
+        if hasattr(values, "factorize"):
+            codes, distinct = values.factorize()
+            return codes, distinct.tolist()
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            distinct, codes = np.unique(values, return_inverse=True)
+            return codes, list(distinct)
+        codes = np.array([places.setdefault(cell, len(places)) for cell in values], dtype=np.intp)
+    except TypeError:
+        raise DemurError("a cell holds a list or a mapping; give each a number or text") from None
+    return codes, list(places)
+
+
+def side_by_side(columns: Sequence[Floats]) -> Floats:
+    """Columns of one length as float32 rows × columns."""
+    rows, step = len(columns[0]), max(_BLOCK_CELLS // len(columns), 1024)
+    table = np.empty((rows, len(columns)), np.float32)
+    with np.errstate(over="ignore"):
+        for start in range(0, rows, step):
+            block = slice(start, start + step)
+            table[block] = np.array([column[block] for column in columns], np.float32).T
+    return table
+
+
+def _holds_objects(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return dtype.kind == "O"
+    return getattr(dtype, "storage", None) == "python"  # pandas' text without Arrow
