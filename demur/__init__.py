@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur.classifier import BayesianClassifier
+    from demur.importing import from_keras, from_onnx, from_sampler
     from demur.model import Model, distill
     from demur.patients.framing import frame
     from demur.run import Run, build, open_run, train
@@ -20,6 +21,9 @@ __all__ = [
     "build",
     "distill",
     "frame",
+    "from_keras",
+    "from_onnx",
+    "from_sampler",
     "open_run",
     "train",
 ]
@@ -27,6 +31,7 @@ __all__ = [
 # Names load on first use, which keeps the command line quick to start.
 _MODULES = {
     "demur.classifier": ("BayesianClassifier",),
+    "demur.importing": ("from_keras", "from_onnx", "from_sampler"),
     "demur.model": ("Model", "distill"),
     "demur.patients.framing": ("frame",),
     "demur.run": ("Run", "build", "open_run", "train"),

@@ -1,87 +1,155 @@
-"""How good a model is on labelled rows, and how closely it follows its teacher."""
+"""The teacher, the model and a plain network on labelled rows, side by side."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import confusion_matrix
 
+from demur import metrics, probes
 from demur.classifier import BayesianClassifier
-from demur.metrics import fidelity
+from demur.fidelity import fidelity_figures
 from demur.model import Model
+from demur.scores import scores
 from demur.table.rows import Rows
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.graph import DOUBT, PROBABILITY
+from demur_runtime.operations import softmax
+from demur_train.network import Network, activations
 from demur_train.progress import Progress, silent
 
-REFERENCE_MEMBERS = 2000
+SHARES_ANSWERED = np.linspace(0.05, 1, 20)
 
-_FIDELITY_ROWS = 10_000
-_DRAWS = {10: 12, 30: 8, 100: 5, 300: 2}  # members → independent draws of that many
-_REFERENCE_SEED = 1_000_003  # no other use draws these members
+_SAMPLED_ROWS = 10_000  # for figures that take thousands of members
+_PROBED_ROWS = 2000
+_TEACHER_MEMBERS = 200
+_DIAGRAM_MEMBERS = 20
+
+
+class Verdicts(NamedTuple):
+    probability: Floats
+    doubt: Floats  # one for each row
+
+
+Judge = Callable[[Floats], Verdicts]
 
 
 def evaluate(
-    teacher: BayesianClassifier, model: Model, rows: Rows, progress: Progress = silent
+    teacher: BayesianClassifier,
+    model: Model,
+    rows: Rows,
+    progress: Progress = silent,
+    *,
+    plain: Network | None = None,
 ) -> dict[str, Any]:
-    probability, uncertainty, abstain = model.graph.run(rows.features)
-    predicted = model.graph.choose(probability)
-    answered = ~abstain
-    taught = teacher.predict_proba(rows.features).argmax(axis=1)
+    """Figures as JSON values, with None for those that the rows cannot give.
 
-    some = np.random.default_rng(0).permutation(len(rows))[:_FIDELITY_ROWS]
-    progress("Evaluating", 0, 2)
-    mean, reference = teacher.moments(rows.features[some], REFERENCE_MEMBERS, _REFERENCE_SEED)
-    progress("Evaluating", 1, 2)
-    student = fidelity(reference, uncertainty[some])
-    sampled = sampling_fidelity(teacher, rows.features[some], reference)
-    progress("Evaluating", 2, 2)
-    return {
+    The teacher doubts by its uncertainty, and the plain network by low confidence. Having no rule
+    of their own, they abstain on as many of these rows as the model does.
+    """
+    graph, evidence = model.graph, model.rule.evidence
+    some = rows.features[np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS]]
+    moved = {
+        name: move(some[:_PROBED_ROWS], evidence.training, graph.encoding)
+        for name, move in (("shifted", probes.shifted), ("out_of_range", probes.out_of_range))
+    }
+    abstain = graph.run(rows.features).abstain
+    judges = _judges(teacher, model, plain)
+    figures: dict[str, Any] = {
         "rows": len(rows),
         "majority_share": float(np.bincount(rows.labels).max() / len(rows)),
-        "teacher": {"accuracy": float(accuracy_score(rows.labels, taught))},
-        "model": {
-            "accuracy": float(accuracy_score(rows.labels, predicted)),
-            "answered_accuracy": (
-                float(accuracy_score(rows.labels[answered], predicted[answered]))
-                if answered.any()
-                else None
-            ),
-            "abstain_rate": float(abstain.mean()),
-            "out_of_range_rate": float(model.graph.encoding.strays(rows.features).any(1).mean()),
-            "same_class_as_teacher": float(np.mean(predicted[some] == mean.argmax(axis=1))),
-        },
-        "fidelity": student,
-        "fidelity_rows": len(some),
-        "reference_members": REFERENCE_MEMBERS,
-        "monte_carlo_fidelity": {str(members): value for members, value in sampled.items()},
-        "samples_worth": samples_worth(student, sampled),
+        "rule": dict([evidence.settings.rule]),
+        "shares_answered": SHARES_ANSWERED.round(2).tolist(),
+    }
+    for done, (name, judge) in enumerate(judges.items()):
+        progress("Evaluating", done, len(judges) + 1)
+        probability, doubt = judge(rows.features)
+        if name == "model":
+            declined = abstain
+            probed = {kind: graph.run(each).abstain for kind, each in moved.items()}
+        else:
+            cut = np.append(-np.inf, np.sort(doubt))[np.sum(~abstain)]
+            declined = doubt > cut
+            probed = {kind: judge(each).doubt > cut for kind, each in moved.items() if len(each)}
+        answers = graph.choose(probability)
+        figures[name] = {
+            **scores(probability, answers, rows),
+            **_calibration(probability, rows.labels),
+            **_abstention(answers, doubt, declined, rows.labels, graph.classes),
+            **{f"{kind}_abstain_rate": _mean(probed.get(kind, abstain[:0])) for kind in moved},
+        }
+    progress("Evaluating", len(judges), len(judges) + 1)
+    figures["model"]["guard_rate"] = _mean(graph.encoding.strays(rows.features).any(axis=1))
+    figures["teacher"] |= _members_figures(teacher, rows)
+    figures |= fidelity_figures(teacher, model, some)
+    progress("Evaluating", len(judges) + 1, len(judges) + 1)
+    return figures
+
+
+def _judges(teacher: BayesianClassifier, model: Model, plain: Network | None) -> dict[str, Judge]:
+    def by_teacher(features: Floats) -> Verdicts:
+        mean, uncertainty = teacher.moments(features, _TEACHER_MEMBERS)
+        return Verdicts(mean, uncertainty.max(axis=1))
+
+    def by_model(features: Floats) -> Verdicts:
+        probability, doubt = model.graph.values(features, PROBABILITY, DOUBT)
+        strays = model.graph.encoding.strays(features).any(axis=1)
+        return Verdicts(probability, np.where(strays, np.inf, doubt[:, 0]))
+
+    if plain is None:
+        return {"teacher": by_teacher, "model": by_model}
+
+    def by_plain(features: Floats) -> Verdicts:
+        logits = activations(plain, teacher.encoding_.inputs(features))[-1]
+        probability = softmax(logits.astype(np.float64))
+        return Verdicts(probability, 1 - probability.max(axis=1))
+
+    return {"teacher": by_teacher, "model": by_model, "plain": by_plain}
+
+
+def _calibration(probability: Floats, labels: Integers) -> dict[str, Any]:
+    bins = metrics.reliability(probability, labels)
+    return {
+        "ece": metrics.expected_calibration_error(probability, labels),
+        "ace": metrics.adaptive_calibration_error(probability, labels),
+        "reliability": {name: _listed(values) for name, values in bins._asdict().items()},
     }
 
 
-def sampling_fidelity(
-    teacher: BayesianClassifier, features: Floats, reference: Floats
-) -> dict[int, float]:
-    """The mean fidelity of Monte Carlo sampling, for each number of members."""
-    if fidelity(reference, reference) is None:
-        return {}
-    seeds = iter(range(_REFERENCE_SEED + 1, _REFERENCE_SEED + 1 + sum(_DRAWS.values())))
-    sampled = {}
-    for members, draws in _DRAWS.items():
-        estimates = [teacher.moments(features, members, next(seeds))[1] for _ in range(draws)]
-        sampled[members] = float(np.mean([fidelity(reference, each) or 0.0 for each in estimates]))
-    return sampled
+def _abstention(
+    answers: Integers, doubt: Floats, declined: Flags, labels: Integers, classes: int
+) -> dict[str, Any]:
+    wrong = answers != labels
+    outcomes = np.where(declined, classes, answers)
+    return {
+        "abstain_rate": _mean(declined),
+        "answered_accuracy": _mean(~wrong[~declined]),
+        "error_by_share_answered": _listed(
+            metrics.error_by_share_answered(doubt, wrong, SHARES_ANSWERED)
+        ),
+        # A row for each true class; a column for each answer, then one for abstentions.
+        "confusion": confusion_matrix(labels, outcomes, labels=range(classes + 1))[:-1].tolist(),
+    }
 
 
-def samples_worth(student: float | None, sampled: dict[int, float]) -> int | None:
-    """An estimate of how many members sampling needs to reach the student's fidelity.
+def _members_figures(teacher: BayesianClassifier, rows: Rows) -> dict[str, Any]:
+    some = rows.take(np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS])
+    members = teacher.sample_proba(some.features, _DIAGRAM_MEMBERS)
+    frequencies = [metrics.reliability(member, some.labels).frequency for member in members]
+    aleatoric, epistemic = teacher.entropy_parts(some.features, _TEACHER_MEMBERS)
+    return {
+        "members_reliability": {
+            "lowest": _listed(np.fmin.reduce(frequencies)),
+            "highest": _listed(np.fmax.reduce(frequencies)),
+        },
+        "aleatoric_entropy": float(aleatoric.mean()),
+        "epistemic_entropy": float(epistemic.mean()),
+    }
 
-    Sampling's 1 - R² falls as `c / members`. The constant is fitted to the measured points,
-    allowing for the reference's own noise.
-    """
-    if student is None or not sampled:
-        return None
-    noise = 1 / REFERENCE_MEMBERS
-    constants = [(1 - value) / (1 / members + noise) for members, value in sampled.items()]
-    constant = np.average(constants, weights=[_DRAWS[members] for members in sampled])
-    if constant <= 0:
-        return None
-    return max(1, round(1 / max((1 - student) / float(constant) - noise, noise)))
+
+def _mean(flags: Flags) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
+def _listed(values: Any) -> list[float | None]:
+    return [None if np.isnan(value) else round(value, 6) for value in values.tolist()]

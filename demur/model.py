@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,33 +13,24 @@ import pandas as pd
 from demur.classifier import BayesianClassifier
 from demur.exporting import Exported, export_folder
 from demur.formats import DEFAULT_FORMATS
+from demur.importing import OwnTeacher
 from demur.settings import DistillStep, ExportStep, validated
-from demur.table.labels import class_indexes
-from demur.table.rows import stratified_parts
+from demur.table.labels import NO_LABEL, class_indexes
+from demur.table.rows import Rows, stratified_parts
 from demur_export.job import ExportJob
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Integers
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import NativeBackend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph, Macs
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
-from demur_train.abstention import with_threshold
+from demur_train.abstention import Evidence, Rule, rule_for
 from demur_train.distilling import distill_graph
 from demur_train.progress import Progress, silent
-
-
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """The rows and the rule from which a model, or a quantised copy, gets its threshold."""
-
-    training: Floats
-    held_out: Floats
-    held_out_labels: Integers | None
-    settings: DistillStep
-
-    def with_threshold(self, graph: Graph) -> Graph:
-        return with_threshold(graph, self.held_out, self.held_out_labels, self.settings)
+from demur_train.rules import rules_text
+from demur_train.settings import StudentSettings
+from demur_train.teacher import members_graph
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +39,7 @@ class Model:
 
     schema: Schema
     graph: Graph
-    calibration: Calibration
+    rule: Rule  # kept to set the threshold of a quantised copy
 
     @property
     def macs(self) -> Macs:
@@ -71,10 +62,24 @@ class Model:
         step = validated(ExportStep, {"to": to, **settings})
         return export_folder(self.export_job(step), step.to, Path(out), progress)
 
+    def rules(self) -> str:
+        """A `cart` student as readable rules."""
+        return rules_text(self.schema, self.graph)
+
+    def members(self, n: int, seed: int = 0) -> "Model":
+        """`n` of the teacher's members as one model, with this model's abstention rule."""
+        graph = members_graph(self.rule.evidence.teacher(), self.graph.encoding, n, seed)
+        return replace(self, graph=self.rule.compile(graph))
+
     def export_job(self, settings: ExportStep) -> ExportJob:
-        rows = self.calibration
+        rows = self.rule.evidence
         return ExportJob(
-            self.schema, self.graph, rows.training, rows.held_out, rows.with_threshold, settings
+            self.schema,
+            self.graph,
+            rows.training,
+            rows.held_out,
+            self.rule.with_threshold,
+            settings,
         )
 
     @cached_property
@@ -91,7 +96,7 @@ class Model:
 
 
 def distill(
-    teacher: BayesianClassifier,
+    teacher: BayesianClassifier | OwnTeacher,
     X: Any,
     y: Any = None,
     *,
@@ -101,34 +106,68 @@ def distill(
 ) -> Model:
     """Distill a fitted teacher on the rows `X`, of which 15% are held out for the threshold.
 
-    `settings` are those of `demur distill`. The seed is by default the teacher's.
+    `settings` are those of `demur distill`. The seed is by default the teacher's. `max_error`
+    needs `y`, and is tested only on those rows that the teacher's fitting has not seen.
     """
     step = validated(DistillStep, settings)
+    teacher = teacher.with_rows(X, y) if isinstance(teacher, OwnTeacher) else teacher
     features = teacher.features(X)
     seed = teacher.seed_ if seed is None else seed
-    labels = None
-    if y is not None:
-        labels = class_indexes(pd.Series(np.ravel(y), name="y"), teacher.schema_.classes, ())
-        if len(labels) != len(features):
-            raise DemurError(f"X has {len(features)} rows and y {len(labels)}; give a label a row")
-    strata = np.zeros(len(features), int) if labels is None else labels
-    training, held_out = stratified_parts(strata, 1, seed)
+    rows = Rows(features, np.zeros(len(features), int) if y is None else _labels(teacher, y))
+    if len(rows) != len(features):
+        raise DemurError(f"X has {len(features)} rows and y {len(rows)}; give a label a row")
+    unseen = rows.take(np.arange(0))
+    if step.max_error is not None:
+        reserved = _unseen_by(teacher, rows, seed)
+        unseen, rows = rows.take(reserved), rows.take(np.delete(np.arange(len(rows)), reserved))
+    training, held_out = map(rows.take, stratified_parts(rows.labels, 1, seed))
     if len(held_out) == 0:
         raise DemurError(f"{len(features)} rows are too few to hold some out; give more")
-    held_out_labels = None if labels is None else labels[held_out]
-    calibration = Calibration(features[training], features[held_out], held_out_labels, step)
-    return distill_rows(teacher, calibration, seed, progress)
+    evidence = Evidence(
+        step,
+        teacher.schema_.classes,
+        lambda: teacher.teacher_,
+        training.features,
+        held_out.features,
+        None if y is None else held_out.labels,
+        unseen.features,
+        None if y is None else unseen.labels,
+    )
+    return distill_by_rule(teacher, rule_for(evidence), step, seed, progress)
 
 
-def distill_rows(
-    teacher: BayesianClassifier, calibration: Calibration, seed: int, progress: Progress
+def distill_by_rule(
+    teacher: BayesianClassifier,
+    rule: Rule,
+    settings: StudentSettings,
+    seed: int,
+    progress: Progress,
 ) -> Model:
     graph = distill_graph(
         teacher.teacher_,
         teacher.encoding_,
-        calibration.training,
-        settings=calibration.settings,
+        rule.evidence.training,
+        settings=settings,
         seed=seed,
         progress=progress,
     )
-    return Model(teacher.schema_, calibration.with_threshold(graph), calibration)
+    return Model(teacher.schema_, rule.compile(graph), rule)
+
+
+def _labels(teacher: BayesianClassifier, y: Any) -> Integers:
+    labels = class_indexes(pd.Series(np.ravel(y), name="y"), teacher.schema_.classes, ())
+    if (labels == NO_LABEL).any():
+        raise DemurError("y has gaps; leave out the rows that have no label")
+    return labels
+
+
+def _unseen_by(teacher: BayesianClassifier, rows: Rows, seed: int) -> Integers:
+    """Up to half of the rows, none of which the teacher's fitting has seen.
+
+    A row that is repeated counts as seen only as often as the teacher saw it.
+    """
+    order = np.random.default_rng(seed).permutation(len(rows))
+    prints = pd.Series(rows.take(order).fingerprints())
+    times_seen = prints.map(pd.Series(teacher.seen_).value_counts()).fillna(0)
+    unseen = (prints.groupby(prints).cumcount() >= times_seen).to_numpy()
+    return np.asarray(order[unseen][: len(rows) // 2])

@@ -12,13 +12,14 @@ from demur.formats import FORMATS
 from demur.run_layout import is_run, model_folder, require_outside, require_run
 from demur.table.files import read_for_schema
 from demur.table.writing import as_text, require_writable, write_csv, writing
+from demur_runtime.answer import Reasons
 from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
 
 
-def predict_file(run: Path, data: Path, backend: str, out: Path | None) -> Outputs:
+def predict_file(run: Path, data: Path, backend: str, out: Path | None, reasons: bool) -> Outputs:
     """Answer `data` with a run or a model folder, into `out` or standard output."""
     model = run
     if is_run(run) or not any((run / name).exists() for name in (MANIFEST, ARRAYS)):
@@ -29,8 +30,14 @@ def predict_file(run: Path, data: Path, backend: str, out: Path | None) -> Outpu
     manifest = Manifest.read(model)
     features = manifest.schema.encode(read_for_schema(data, manifest.schema))
     outputs = _open(backend, run, model, manifest)(features)
+    table = _table(outputs, manifest)
+    if reasons:
+        why = np.full(len(features), "", dtype=object)
+        declined = features[outputs.abstain]
+        why[outputs.abstain] = Reasons(manifest.schema, manifest.graph.encoding).of(declined)
+        table = table.append_column("reason", pa.array(why, pa.string()))
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
-        write_csv(_table(outputs, manifest), file)
+        write_csv(table, file)
     return outputs
 
 

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,12 @@ _LIBRARIES = (
 )
 
 
-def provenance(data: Path, test: Path | None) -> dict[str, Any]:
+def provenance(data: Path, test: Path | None, networks: Sequence[Path]) -> dict[str, Any]:
     versions = {"demur": __version__, "python": platform.python_version()}
     return {
         "data": _file(data),
         "test_data": _file(test) if test else None,
+        "networks": [_file(path) for path in networks],
         "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
         "git_commit": _git_commit(),
     }

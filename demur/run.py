@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,22 @@ from demur.run_layout import (
     require_replaceable,
     require_run,
 )
-from demur.settings import DistillStep, ExportStep, Settings, read_config, validated
+from demur.settings import (
+    DistillStep,
+    ExportStep,
+    MembersSettings,
+    Settings,
+    overridden,
+    read_config,
+    validated,
+)
 from demur.table.dataset import load_labelled
 from demur_train.progress import Progress, silent
 
 Place = str | os.PathLike[str]
 Step = Callable[[RunFiles, Path, Progress], None]
+
+_MEMBERS_FORMATS = ("onnx", "tflite", "c")
 
 
 class Run(RunFiles):
@@ -37,18 +48,28 @@ class Run(RunFiles):
         return self._repeat(steps.distill, progress, DistillStep, settings, FROM_THE_MODEL)
 
     def export(
-        self, to: Sequence[str] | str | None = None, *, progress: Progress = silent, **settings: Any
+        self,
+        to: Sequence[str] | str | None = None,
+        *,
+        members: int | None = None,
+        progress: Progress = silent,
+        **settings: Any,
     ) -> "Run":
-        """Write and check formats. Those exported before stay."""
-        changes = settings if to is None else {"to": to, **settings}
-        return self._repeat(steps.export, progress, ExportStep, changes)
+        """Write and check formats, beside those exported before; or that many sampled members."""
+        if members is None:
+            changes = settings if to is None else {"to": to, **settings}
+            return self._repeat(steps.export, progress, ExportStep, changes)
+        count = validated(MembersSettings, {"members": members}).members or members
+        formats = validated(ExportStep, {"to": _MEMBERS_FORMATS if to is None else to}).to
+        step = partial(steps.export_members, count=count, formats=formats)
+        return self._repeat(step, progress, ExportStep, settings)
 
     def evaluate(self, data: Place | None = None, *, progress: Progress = silent) -> dict[str, Any]:
         """Figures on the test rows, which are saved, or on another file, which are not."""
         if data is None:
             return dict(self._repeat(steps.evaluate, progress).metrics["evaluation"])
-        rows = load_labelled(Path(data), self.model.schema)
-        return evaluation.evaluate(self.teacher, self.model, rows, progress)
+        rows = load_labelled(Path(data), self.model.schema, self.metrics["data"].get("group"))
+        return evaluation.evaluate(self.teacher, self.model, rows, progress, plain=self.plain)
 
     def bench(self, *, progress: Progress = silent) -> dict[str, Any]:
         """Time the model against Monte Carlo sampling, on this machine."""
@@ -113,10 +134,8 @@ def build(
 
 
 def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]) -> Settings:
-    values = read_config(Path(config)) if config else {}
-    return validated(
-        Settings, {**values, **given, **({} if target is None else {"target": target})}
-    )
+    values = overridden(read_config(Path(config)) if config else {}, given)
+    return validated(Settings, values if target is None else {**values, "target": target})
 
 
 def _start(
@@ -128,7 +147,7 @@ def _start(
     later: Iterable[Step],
 ) -> Run:
     require_replaceable(out, force)
-    for given in filter(None, (data, settings.test)):
+    for given in filter(None, (data, settings.test, *settings.from_)):
         require_outside(given, out)
     draft = Run(out)
     draft.settings = settings

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from demur.classifier import BayesianClassifier
-from demur.model import Calibration, Model
+from demur.model import Model
 from demur.run_layout import CONFIG, METRICS, ROWS, TEACHER, model_folder
 from demur.settings import Settings, validated
-from demur.table.rows import Rows, Split
+from demur.table.rows import Rows, Split, early_stopping_half, unseen_half
 from demur_runtime.errors import DemurError
 from demur_runtime.manifest import Manifest
+from demur_runtime.operations import Dense
 from demur_runtime.records import (
     FORMAT_VERSION,
     damaged,
@@ -19,6 +20,9 @@ from demur_runtime.records import (
     read_versioned_json,
     write_record,
 )
+from demur_runtime.schema import Schema
+from demur_train.abstention import Evidence, Rule, rule_for
+from demur_train.network import Network
 
 
 class RunFiles:
@@ -58,15 +62,35 @@ class RunFiles:
     @cached_property
     def model(self) -> Model:
         manifest = Manifest.read(model_folder(self.path))
-        return Model(manifest.schema, manifest.graph, self.calibration())
+        return Model(manifest.schema, manifest.graph, self.rule(manifest.schema))
 
-    def calibration(self) -> Calibration:
-        held_out = self.split.validation
-        training = self.split.training.features
-        return Calibration(training, held_out.features, held_out.labels, self.settings)
+    def rule(self, schema: Schema) -> Rule:
+        """The abstention rule of the settings, on this run's rows."""
+        held_out, unseen = self.split.validation, unseen_half(self.split.validation)
+        if self.settings.max_error is not None:
+            held_out = early_stopping_half(held_out).one_for_each_group()
+        unseen = unseen.one_for_each_group()
+        evidence = Evidence(
+            self.settings,
+            schema.classes,
+            lambda: self.teacher.teacher_,
+            self.split.training.features,
+            held_out.features,
+            held_out.labels,
+            unseen.features,
+            unseen.labels,
+        )
+        return rule_for(evidence)
+
+    @cached_property
+    def plain(self) -> Network | None:
+        """A network of the teacher's shape with no uncertainty, unless the teacher was imported."""
+        network: Network | None = read_record(*_plain_paths(self.path), (Dense,))["network"]
+        return network
 
     def write_trained(self, folder: Path) -> None:
         self.teacher.save(folder / TEACHER)
+        write_record(*_plain_paths(folder), {"network": self.plain})
         (folder / ROWS).mkdir()
         write_record(*_rows_paths(folder), {"split": self.split})
 
@@ -80,3 +104,7 @@ class RunFiles:
 
 def _rows_paths(run: Path) -> tuple[Path, Path]:
     return run / ROWS / "rows.json", run / ROWS / "rows.npz"
+
+
+def _plain_paths(run: Path) -> tuple[Path, Path]:
+    return run / TEACHER / "plain.json", run / TEACHER / "plain.npz"

@@ -7,10 +7,10 @@ from demur_runtime.errors import DemurError
 from demur_runtime.records import read_versioned_json
 
 CONFIG, METRICS = "config.json", "metrics.json"
-TEACHER, ROWS, MODEL, FPGA = "teacher", "rows", "model", "fpga"
+TEACHER, ROWS, MODEL, MEMBERS, FPGA = "teacher", "rows", "model", "members", "fpga"
 TEACHER_RECORD = "teacher.json"
 
-FROM_THE_MODEL = (MODEL, FPGA)
+FROM_THE_MODEL = (MODEL, MEMBERS, FPGA)
 ENTRIES = (CONFIG, METRICS, TEACHER, ROWS, *FROM_THE_MODEL)
 
 

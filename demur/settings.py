@@ -4,14 +4,15 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from demur.formats import DEFAULT_FORMATS, FORMATS
-from demur_export.settings import ExportSettings
+from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, suggest
 from demur_train.settings import AbstentionSettings, StudentSettings, TeacherSettings
+from demur_train.settings.abstention import DECISIONS, RULES
 
 Group = TypeVar("Group", bound=BaseModel)
 
@@ -31,6 +32,11 @@ class DataSettings(SeedSettings):
     test: Path | None = Field(
         default=None, description="A file of test rows, in place of 15% of the table."
     )
+    group: str | None = Field(
+        default=None,
+        description="Rows that share this column stay on one side of the split; "
+        "patient if the table has that column, unless this is none.",
+    )
     drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     keep: tuple[str, ...] = Field(
         default=(), description="Columns to use though they look constant or like identifiers."
@@ -47,14 +53,25 @@ class DataSettings(SeedSettings):
 
 
 class TrainStep(TeacherSettings, DataSettings):
-    pass
+    from_: tuple[Path, ...] = Field(
+        default=(),
+        description="Your own trained network (.keras, .h5 or .onnx) as the teacher; "
+        "several are an ensemble.",
+    )
+
+    @model_validator(mode="after")
+    def _trained_or_imported(self) -> Self:
+        for name, field in TeacherSettings.model_fields.items():
+            if self.from_ and getattr(self, name) != field.default:
+                raise ValueError(f"{flag(name)} is for training, which --from replaces; drop one")
+        return self
 
 
 class DistillStep(AbstentionSettings, StudentSettings):
     pass
 
 
-class ExportStep(ExportSettings):
+class ExportStep(FpgaSettings):
     to: tuple[str, ...] = Field(
         default=DEFAULT_FORMATS, description=f"Formats to export, of {', '.join(FORMATS)}."
     )
@@ -72,8 +89,23 @@ class ExportStep(ExportSettings):
 class Settings(ExportStep, DistillStep, TrainStep):
     def changed(self, step: type[BaseModel], changes: Mapping[str, Any]) -> "Settings":
         """These settings, with changes to those that belong to one step."""
-        validated(step, {**self.model_dump(include=set(step.model_fields)), **changes})
-        return validated(Settings, {**self.model_dump(), **changes})
+        validated(step, overridden(self.model_dump(include=set(step.model_fields)), changes))
+        return validated(Settings, overridden(self.model_dump(), changes))
+
+
+class MembersSettings(BaseModel):
+    members: int | None = Field(
+        default=None,
+        ge=2,
+        le=1000,
+        description="Export this many sampled members to RUN/members, in place of the model.",
+    )
+
+
+def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Values with changes. A new abstention rule takes the place of the old one."""
+    replaced = [name for names in (RULES, DECISIONS) if changes.keys() & names for name in names]
+    return {name: value for name, value in values.items() if name not in replaced} | dict(changes)
 
 
 def validated(group: type[Group], values: Mapping[str, Any]) -> Group:
@@ -85,7 +117,7 @@ def validated(group: type[Group], values: Mapping[str, Any]) -> Group:
         if isinstance(group.model_fields[name].default, tuple):
             if isinstance(value, str):
                 values[name] = [part.strip() for part in value.split(",") if part.strip()]
-            elif isinstance(value, int):
+            elif isinstance(value, int | Path):
                 values[name] = [value]
     try:
         return group.model_validate(values)
@@ -97,7 +129,7 @@ def validated(group: type[Group], values: Mapping[str, Any]) -> Group:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.strip("_").replace("_", "-")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -106,7 +138,8 @@ def read_config(path: Path) -> dict[str, Any]:
         text = path.read_text(encoding="utf-8-sig")
         content = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
         values = content.get("settings", content)
-        return {name.replace("-", "_"): value for name, value in values.items()}
+        names = {flag(name): name for name in Settings.model_fields}
+        return {names.get(flag(name), name): value for name, value in values.items()}
     except FileNotFoundError:
         raise DemurError(f"there is no file {path}; check the path after --config") from None
     except (AttributeError, ValueError) as error:

@@ -1,34 +1,63 @@
 """The steps of a build. Each adds to a draft of the run, and writes into a staging folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from demur import evaluation, latency
 from demur.classifier import BayesianClassifier
 from demur.exporting import export_formats
-from demur.model import distill_rows
+from demur.importing import load_network
+from demur.model import distill_by_rule
 from demur.provenance import provenance
 from demur.run_files import RunFiles
-from demur.run_layout import MODEL
+from demur.run_layout import MEMBERS, MODEL
 from demur.table.dataset import load_dataset
+from demur.table.rows import early_stopping_half
 from demur_runtime.manifest import Manifest
+from demur_runtime.members import member_count
 from demur_runtime.predictor import Predictor
+from demur_runtime.schema import Schema
+from demur_train.fitting import fit_plain
 from demur_train.progress import Progress
 
 
 def train(draft: RunFiles, staging: Path, progress: Progress, data: Path) -> None:
     settings = draft.settings
-    dataset = load_dataset(data, settings)
-    draft.config = provenance(data, settings.test)
-    draft.split = split = dataset.split
-    draft.teacher = BayesianClassifier.from_settings(settings, settings.seed).fit_rows(
-        dataset.schema, split.training, split.validation, settings.seed, progress
-    )
-    draft.metrics = {"data": dataset.summary(), "training": draft.teacher.history_}
+    own = load_network(settings.from_) if settings.from_ else None
+    dataset = load_dataset(data, settings, keep_constant=own is not None)
+    draft.config = provenance(data, settings.test, settings.from_)
+    draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
+    draft.rule(dataset.schema)  # a rule that these rows cannot meet is refused before training
+    if own is None:
+        _fit(draft, dataset.schema, progress)
+    else:
+        features = dataset.split.training.features
+        draft.teacher, draft.plain = own.with_schema(dataset.schema, features, settings.seed), None
     draft.write_trained(staging)
 
 
+def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
+    settings, training = draft.settings, draft.split.training
+    stopping = early_stopping_half(draft.split.validation)
+    teacher = BayesianClassifier.from_settings(settings, settings.seed)
+    draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
+    draft.metrics["training"] = teacher.history_
+    draft.plain = fit_plain(
+        teacher.encoding_.inputs(training.features),
+        training.labels,
+        teacher.encoding_.inputs(stopping.features),
+        stopping.labels,
+        classes=len(schema.classes),
+        settings=settings,
+        seed=settings.seed,
+        progress=progress,
+    )
+
+
 def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
-    draft.model = distill_rows(draft.teacher, draft.calibration(), draft.settings.seed, progress)
+    teacher, settings = draft.teacher, draft.settings
+    rule = draft.rule(teacher.schema_)
+    draft.model = distill_by_rule(teacher, rule, settings, settings.seed, progress)
     # Every other figure was measured on the older model.
     kept = {name: draft.metrics[name] for name in ("data", "training") if name in draft.metrics}
     draft.metrics = kept | {"macs": draft.model.macs._asdict()}
@@ -41,11 +70,27 @@ def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
     exported = export_formats(job, draft.settings.to, staging, MODEL, earlier, progress)
     draft.metrics["exports"] = draft.metrics.get("exports", {}) | exported
     draft.settings = draft.settings.model_copy(update={"to": tuple(draft.metrics["exports"])})
+    for figures in exported.values():
+        if "fpga" in figures["details"]:
+            draft.metrics["fpga"] = figures["details"].pop("fpga")
+
+
+def export_members(
+    draft: RunFiles, staging: Path, progress: Progress, count: int, formats: Sequence[str]
+) -> None:
+    """Write a fresh folder of members, with its FPGA projects inside it."""
+    members = draft.model.members(count, draft.settings.seed)
+    job = members.export_job(draft.settings)
+    exported = export_formats(job, formats, staging / MEMBERS, "", None, progress)
+    for figures in exported.values():
+        figures["path"] = f"{MEMBERS}/{figures['path']}"
+    draft.metrics["members"] = {"count": member_count(members.graph), "exports": exported}
 
 
 def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
     model, rows = draft.model, draft.split.test
-    draft.metrics["evaluation"] = evaluation.evaluate(draft.teacher, model, rows, progress)
+    figures = evaluation.evaluate(draft.teacher, model, rows, progress, plain=draft.plain)
+    draft.metrics["evaluation"] = figures
 
 
 def bench(draft: RunFiles, staging: Path, progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """What the commands show: progress and summaries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,19 @@ if TYPE_CHECKING:
 
 Figures = Mapping[str, Any]
 
+_NOT_GIVEN = "not measurable"
+_COMPARED = {
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "ece": "ECE",
+    "ace": "ACE",
+    "abstain_rate": "Abstains",
+    "shifted_abstain_rate": "  on shifted rows",
+    "out_of_range_abstain_rate": "  on rows out of range",
+}
 _RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
 
@@ -106,15 +119,48 @@ def show_evaluation(figures: Figures) -> None:
     if model["answered_accuracy"] is not None:
         abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
     fidelity = "cannot be measured on these rows"
+    if figures["fidelity"] is not None:
+        fidelity = f"{figures['fidelity']:.3f}"
     if figures["samples_worth"] is not None:
-        fidelity = (
-            f"{figures['fidelity']:.3f}, worth about {figures['samples_worth']} Monte Carlo samples"
-        )
+        fidelity += f", worth about {figures['samples_worth']} Monte Carlo samples"
     accuracy = (
         f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
         f"largest class {figures['majority_share']:.1%})"
     )
     _show_lines({"Accuracy": accuracy, "Abstains": abstains, "Fidelity": fidelity})
+
+
+def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
+    """The teacher, the model and the plain network, side by side."""
+    judges = {name: figures[name] for name in ("teacher", "model", "plain") if name in figures}
+    table = _table("With 95% intervals", *map(str.capitalize, judges))
+    for key, title in _COMPARED.items():
+        table.add_row(title, *(_estimate(judge, key) for judge in judges.values()))
+    for place in (15, 9):
+        errors = (f"{judge['error_by_share_answered'][place]:.3f}" for judge in judges.values())
+        table.add_row(f"Error with {figures['shares_answered'][place]:.0%} answered", *errors)
+    _console().print("", table, "")
+    teacher, distance = judges["teacher"], figures["rank_distance"]
+    _show_lines(
+        {
+            "Ranks": _NOT_GIVEN if distance is None else f"{distance:.3f} from the teacher's",
+            "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
+            f"{teacher['epistemic_entropy']:.3f} epistemic nats, in the teacher",
+        }
+    )
+    if len(classes) <= 10:
+        names = [_printable(str(label)) for label in classes]
+        table = _table("True class; model's answer", *names, "Abstains")
+        for name, counts in zip(names, judges["model"]["confusion"], strict=True):
+            table.add_row(name, *(f"{count:,}" for count in counts))
+        _console().print("", table)
+
+
+def _estimate(judge: Figures, key: str) -> str:
+    if judge[key] is None:
+        return _NOT_GIVEN
+    interval = judge["intervals"].get(key)
+    return f"{judge[key]:.3f}" + (f" ({interval[0]:.3f}-{interval[1]:.3f})" if interval else "")
 
 
 def show_latency(figures: Figures, in_full: bool) -> None:
@@ -169,8 +215,11 @@ def _table(first: str, *numeric: str) -> Table:
 
 def _show_lines(lines: Mapping[str, str]) -> None:
     for title, text in lines.items():
-        printable = "".join(letter if letter.isprintable() else " " for letter in text)
-        _console().print(f"{title:<10}{printable}", soft_wrap=True)
+        _console().print(f"{title:<10}{_printable(text)}", soft_wrap=True)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _some(names: list[str]) -> str:

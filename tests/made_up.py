@@ -14,6 +14,8 @@ from demur_runtime import operations as op
 from demur_runtime.encoding import Encoding
 from demur_runtime.graph import Graph
 from demur_runtime.schema import Column, Schema
+from demur_train.abstention import Evidence, rule_for
+from demur_train.settings import AbstentionSettings
 
 
 def encoding(categories=(0, 3, 0, 0, 5, 0), optional=None, seed=0):
@@ -51,6 +53,26 @@ def with_rate(graph, rows=None, rate=0.2):
     rows = ordinary_rows(graph.encoding, 300, seed=5) if rows is None else rows
     (doubt,) = graph.values(rows, "doubt")
     return replace(graph, threshold=float(np.float32(np.quantile(doubt, 1 - rate))))
+
+
+def with_rule(graph, rows=None, labels=None, teacher=None, **settings):
+    """The graph under an abstention rule, and that rule. Labels follow the graph's probability."""
+    rows = ordinary_rows(graph.encoding, 3000, seed=5) if rows is None else rows
+    if labels is None:
+        chances = np.cumsum(graph.run(rows).probability, axis=1)[:, :-1]
+        labels = (np.random.default_rng(0).random((len(rows), 1)) > chances).sum(axis=1)
+    evidence = Evidence(
+        AbstentionSettings(**settings),
+        tuple(range(graph.classes)),
+        lambda: teacher,
+        rows,
+        rows[::2],
+        labels[::2],
+        rows[1::2],
+        labels[1::2],
+    )
+    rule = rule_for(evidence)
+    return rule.compile(graph), rule
 
 
 def head_graph(coding=None, hidden=(12, 7), classes=3, head=(6, 5), seed=0):

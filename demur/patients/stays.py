@@ -56,7 +56,7 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
     if lead is None:
         lead = _PHYSIONET_LEAD if cells.fold_name(label) == _PHYSIONET_LABEL else 0
 
-    patients, names = _patients(frame[patient])
+    patients, names = columns.identify(frame[patient], "give each row its patient")
     times = ticks(_hours(frame[time]))
     labels = _yes_or_no(frame[label])
     if labels is None:
@@ -120,23 +120,15 @@ def _never_changes(values: Floats, patients: Integers) -> bool:
     return bool(by_patient.nunique().max() <= 1 < by_patient.count().median())
 
 
-def _patients(values: "pd.Series[Any]") -> tuple[Integers, list[str]]:
-    names = columns.spellings(columns.count_cells(values, ())).values()
-    column = Column(str(values.name), tuple(sorted(names)))
-    indexes = column.encode(values, frozenset()) if names else np.full(len(values), np.nan)
-    _require_filled(indexes, values)
-    return indexes.astype(int), list(column.categories)
-
-
 def _hours(values: "pd.Series[Any]") -> Floats:
     if values.dtype.kind == "M":
         stamps = pd.to_datetime(values, utc=True)
     elif (column := columns.infer_column(values.head(1000))).categories:
         stamps = _time_stamps(values.astype(str))
     else:
-        return _require_filled(column.encode(values, frozenset()), values)
+        return _require_times(column.encode(values, frozenset()), values)
     hours = (stamps - stamps.min()) / pd.Timedelta(hours=1)
-    return _require_filled(hours.to_numpy(float, na_value=np.nan), values)
+    return _require_times(hours.to_numpy(float, na_value=np.nan), values)
 
 
 def _time_stamps(text: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
@@ -158,14 +150,14 @@ def _time_stamps(text: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
     )
 
 
-def _require_filled(read: Floats, values: "pd.Series[Any]") -> Floats:
+def _require_times(read: Floats, values: "pd.Series[Any]") -> Floats:
     if len(values) == 0:
         raise DemurError("the records have no rows; name a table that has some")
     if not np.isfinite(read).all():
         place = int(np.argmin(np.isfinite(read)))
         raise DemurError(
             f'column "{values.name}": row {values.index[place]} holds "{values.iloc[place]}"; give '
-            "each row a patient, and a time in hours or as 2024-01-31 13:00"
+            "each row a time in hours or as 2024-01-31 13:00"
         )
     return read
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from demur_runtime import cells
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.schema import Column
 
@@ -49,6 +49,15 @@ def spellings(counts: Iterable[Any]) -> dict[str, str]:
         key = cells.category_key(cell)
         found.setdefault(key, cell.strip() if isinstance(cell, str) else key)
     return found
+
+
+def identify(values: "pd.Series[Any]", remedy: str) -> tuple[Integers, list[str]]:
+    """For a column of identifiers: each row's place among their sorted names, and those names."""
+    names = sorted(spellings(count_cells(values, ())).values())
+    places = Column(str(values.name), (*names, "")).encode(values, frozenset())
+    if (gaps := np.isnan(places)).any():
+        raise DemurError(f'column "{values.name}": row {values.index[gaps][0]} is empty; {remedy}')
+    return places.astype(int), names
 
 
 def table_decimal_mark(frame: pd.DataFrame) -> str:

@@ -1,5 +1,6 @@
 """Turns the user's table into a schema and split rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from demur.table.labels import NO_LABEL, class_indexes, find_classes
 from demur.table.layout import Expected
 from demur.table.rows import Rows, Split, stratified_parts
 from demur_runtime import cells
+from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Schema
 
@@ -26,10 +28,12 @@ class Dataset:
     split: Split
     left_out: dict[str, str]  # column → why
     unlabelled_rows: int
+    group: str | None
 
     def summary(self) -> dict[str, Any]:
         return {
             "target": self.schema.target,
+            "group": self.group,
             "classes": list(self.schema.classes),
             "columns": list(self.schema.names),
             "left_out": self.left_out,
@@ -40,7 +44,8 @@ class Dataset:
         }
 
 
-def load_dataset(path: Path, settings: DataSettings) -> Dataset:
+def load_dataset(path: Path, settings: DataSettings, keep_constant: bool = False) -> Dataset:
+    """`keep_constant` is for a network that already has an input for each column."""
     if settings.target is None:
         raise DemurError("no target is given; name the column of classes with --target")
     table = read_table(path, Expected([settings.target]))
@@ -57,7 +62,13 @@ def load_dataset(path: Path, settings: DataSettings) -> Dataset:
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
     frame, labels = frame[labelled], labels[labelled]
-    parts = stratified_parts(labels, 1 if settings.test else 2, settings.seed)
+    group = _find_group(frame.columns.drop(target), settings.group)
+    groups = None if group is None else _group_indexes(frame[group])
+    parts = stratified_parts(labels, 1 if settings.test else 2, settings.seed, groups)
+    if group is not None and len(labels) >= _FEWEST_ROWS and not all(map(len, parts)):
+        raise DemurError(
+            f'"{group}" has too few groups to hold some out; give at least 8, or pass --group none'
+        )
     if len(labels) < _FEWEST_ROWS or not all(map(len, parts)):
         raise DemurError(
             f"{path} has {len(labels)} labelled rows, too few to hold some out; "
@@ -67,15 +78,14 @@ def load_dataset(path: Path, settings: DataSettings) -> Dataset:
     decimal = settings.decimal or columns.table_decimal_mark(frame)
     used, features, left_out = [], [], {}
     for name in frame.columns.drop(target):
-        if name in dropped:
-            left_out[name] = "dropped"
+        if name in dropped or name == group:
+            left_out[name] = "groups the rows" if name == group else "dropped"
             continue
         values = frame[name]
         column = columns.infer_column(values.iloc[parts[0]], marks, decimal, name in categorical)
         encoded = column.encode(values, marks)
-        if name not in kept and (
-            why := columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
-        ):
+        why = columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
+        if why and name not in kept and not (keep_constant and why == "constant"):
             left_out[name] = why
             continue
         columns.require_usable(column, encoded[parts[0]])
@@ -91,21 +101,53 @@ def load_dataset(path: Path, settings: DataSettings) -> Dataset:
 
     positions = () if table.has_header else tuple(frame.columns)
     schema = Schema(tuple(used), classes, settings.missing, target, positions)
-    rows = Rows(np.column_stack(features), labels)
-    test = load_labelled(settings.test, schema) if settings.test else rows.take(parts[2])
+    rows = Rows(np.column_stack(features), labels, groups)
+    if settings.test:
+        test = load_labelled(settings.test, schema, group, None if group is None else frame[group])
+    else:
+        test = rows.take(parts[2])
     split = Split(rows.take(parts[0]), rows.take(parts[1]), test)
-    return Dataset(schema, split, left_out, int(np.sum(~labelled)))
+    return Dataset(schema, split, left_out, int(np.sum(~labelled)), group)
 
 
-def load_labelled(path: Path, schema: Schema) -> Rows:
-    """The labelled rows of another file, read as the training file was."""
+def load_labelled(
+    path: Path, schema: Schema, group: str | None = None, trained: "pd.Series[Any] | None" = None
+) -> Rows:
+    """The labelled rows of another file, read as the training file was.
+
+    `trained` is the training file's column of groups, none of which may come again.
+    """
     frame = read_for_schema(path, schema)
     target = columns.find_column(schema.target, frame.columns, str(path))
     labels = class_indexes(frame[target], schema.classes, schema.marks)
     labelled = labels != NO_LABEL
     if not labelled.any():
         raise DemurError(f'{path} has no row with a label in "{target}"; give a labelled table')
-    return Rows(schema.encode(frame[labelled]), labels[labelled])
+    frame, groups = frame[labelled], None
+    has_groups = cells.fold_name(group) in map(cells.fold_name, frame.columns)
+    if group is not None and (has_groups or trained is not None):
+        values = frame[columns.find_column(group, frame.columns, str(path))]
+        groups = _group_indexes(values)
+        if trained is not None and (shared := _group_keys(values) & _group_keys(trained)):
+            raise DemurError(
+                f'{len(shared):,} of the "{group}" values in {path}, such as "{min(shared)}", are '
+                "in the training file too; remove them from one file, or pass --group none"
+            )
+    return Rows(schema.encode(frame), labels[labelled], groups)
+
+
+def _find_group(names: Iterable[str], chosen: str | None) -> str | None:
+    if chosen is None:
+        return next((name for name in names if cells.fold_name(name) == "patient"), None)
+    return None if chosen.lower() == "none" else columns.find_column(chosen, names, "--group")
+
+
+def _group_keys(values: "pd.Series[Any]") -> set[str]:
+    return set(columns.spellings(columns.count_cells(values, ())))
+
+
+def _group_indexes(values: "pd.Series[Any]") -> Integers:
+    return columns.identify(values, "give each row its group, or pass --group none")[0]
 
 
 def _find_target(table: Table, name: str) -> tuple[pd.DataFrame, str]:

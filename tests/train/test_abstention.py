@@ -1,11 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from demur_runtime import operations as op
 from demur_runtime.encoding import Encoding
 from demur_runtime.graph import NEVER, Graph
-from demur_train.abstention import with_threshold
-from demur_train.settings import AbstentionSettings
+from demur_train.abstention.rule import threshold_for_share
 
 
 def thresholded(doubts, rate):
@@ -21,7 +22,7 @@ def thresholded(doubts, rate):
     )
     graph = Graph(Encoding(*limits, np.array([False]), np.array([0])), nodes, threshold=0.0)
     features = np.array(doubts, np.float32)[:, None]
-    graph = with_threshold(graph, features, None, AbstentionSettings(abstain_rate=rate))
+    graph = replace(graph, threshold=threshold_for_share(graph, features, rate))
     return graph.threshold, np.flatnonzero(graph.run(features).abstain).tolist()
 
 

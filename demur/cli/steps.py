@@ -1,0 +1,135 @@
+"""The commands that make a run, and those that repeat its steps."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import demur
+from demur.cli.options import (
+    PATH,
+    Command,
+    data_argument,
+    force_option,
+    given,
+    run_argument,
+    settings_options,
+    working,
+)
+from demur.settings import DistillStep, ExportStep, MembersSettings, Settings, TrainStep
+
+if TYPE_CHECKING:
+    from demur.run import Run
+
+
+def _starts_a_run(command: Command) -> Command:
+    for decorate in (
+        force_option,
+        click.option("--config", type=PATH, help="A TOML or JSON file of settings; flags win."),
+        click.option("--out", type=PATH, required=True, help="The folder of the run."),
+        data_argument,
+    ):
+        command = decorate(command)
+    return command
+
+
+@click.command()
+@click.option("--out", type=PATH, default="demo-run", show_default=True, help="The run's folder.")
+@force_option
+def demo(out: Path, force: bool) -> None:
+    """Build on a real table that scikit-learn ships."""
+    from demur import demo
+
+    with tempfile.TemporaryDirectory() as folder:
+        click.echo(f"{'Data':<10}{demo.CREDIT}")
+        _build(demo.write_table(Path(folder)), out=out, force=force, target=demo.TARGET)
+
+
+@click.command()
+@_starts_a_run
+@settings_options(Settings)
+def build(data: Path, out: Path, config: Path | None, force: bool, **options: Any) -> None:
+    """Train, distill, export, evaluate and benchmark."""
+    _build(data, out=out, config=config, force=force, **given(options))
+
+
+@click.command()
+@_starts_a_run
+@settings_options(TrainStep)
+def train(data: Path, out: Path, config: Path | None, force: bool, **options: Any) -> None:
+    """Start a run: read the table and train the teacher."""
+    from demur import terminal
+
+    run = working(demur.train, data, out=out, config=config, force=force, **given(options))
+    terminal.show_data(run.metrics["data"])
+    click.echo(f"\nNext: demur distill {out}")
+
+
+@click.command()
+@run_argument
+@settings_options(DistillStep)
+def distill(run: Path, **options: Any) -> None:
+    """Distill the teacher into a one-pass model."""
+    from demur import terminal
+
+    terminal.show_macs(working(demur.open_run(run).distill, **given(options)).metrics["macs"])
+    click.echo(f"\nNext: demur export {run}")
+
+
+@click.command()
+@run_argument
+@settings_options(MembersSettings)
+@settings_options(ExportStep)
+def export(run: Path, **options: Any) -> None:
+    """Write the model's formats, and check each by running it."""
+    from demur import terminal
+
+    metrics = working(demur.open_run(run).export, **given(options)).metrics
+    terminal.show_exports((metrics["members"] if options["members"] else metrics)["exports"], run)
+
+
+@click.command()
+@run_argument
+@click.argument("data", type=PATH, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
+def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
+    """Compare teacher, model and a plain network, on the test rows or on DATA."""
+    from demur import terminal
+
+    opened = demur.open_run(run)
+    figures = working(opened.evaluate, data)
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))
+    else:
+        terminal.show_evaluation(figures)
+        terminal.show_comparison(figures, opened.model.schema.classes)
+
+
+@click.command()
+@run_argument
+def bench(run: Path) -> None:
+    """Time the model against Monte Carlo sampling."""
+    from demur import terminal
+
+    terminal.show_latency(working(demur.open_run(run).bench), in_full=True)
+
+
+@click.command()
+@run_argument
+def rules(run: Path) -> None:
+    """Print a cart student as readable rules."""
+    click.echo(demur.open_run(run).model.rules())
+
+
+def _build(data: Path, **keywords: Any) -> None:
+    from demur import terminal
+
+    run: Run = working(demur.build, data, **keywords)
+    terminal.show_data(run.metrics["data"])
+    terminal.show_evaluation(run.metrics["evaluation"])
+    terminal.show_macs(run.metrics["macs"])
+    terminal.show_latency(run.metrics["latency"], in_full=False)
+    terminal.show_exports(run.metrics["exports"], run.path)
+    click.echo(f"\nAll figures are in {run.path / 'metrics.json'}")

@@ -1,0 +1,23 @@
+"""Abstention rules. Each is compiled into the graph, so that every format abstains alike."""
+
+from demur_train.abstention.costs import CheapestAction
+from demur_train.abstention.disagreement import Disagreement
+from demur_train.abstention.guarantee import ErrorGuarantee
+from demur_train.abstention.rule import Evidence, Rule
+from demur_train.abstention.uncertainty import AbstainRate, UncertaintyLimit
+
+__all__ = ["Evidence", "Rule", "rule_for"]
+
+# By the setting that chooses each.
+_RULES: dict[str, type[Rule]] = {
+    "abstain_rate": AbstainRate,
+    "max_uncertainty": UncertaintyLimit,
+    "max_error": ErrorGuarantee,
+    "max_dissent": Disagreement,
+    "abstain_cost": CheapestAction,
+}
+
+
+def rule_for(evidence: Evidence) -> Rule:
+    """The rule that the settings choose. One that cannot be met is refused here, if that shows."""
+    return _RULES[evidence.settings.rule[0]](evidence)

@@ -1,0 +1,175 @@
+"""The rule that bounds the error among answered rows, with confidence, for finite samples.
+
+Doubt is learnt on held-out rows, which also fix a list of thresholds. Each threshold is then a
+hypothesis about other, unseen rows, with an exact binomial test. They are tested in a fixed order,
+so the chance of accepting any bad threshold is at most 1 - confidence.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import binom, chi2
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import DOUBT, PROBABILITY, Graph
+from demur_runtime.operations import Operation
+from demur_train.abstention.confidence import low_confidence
+from demur_train.abstention.rule import (
+    Evidence,
+    Rule,
+    layer,
+    thresholds_between,
+    top_score,
+    values_with,
+)
+
+_THRESHOLDS = 200
+_EARLY_START_SHARE = 0.2  # of the allowed chance, for a start at half the likeliest coverage
+_CLEAR_GAIN = 0.002  # the significance at which uncertainty joins confidence
+
+
+class ErrorGuarantee(Rule):
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        if evidence.held_out_labels is None or evidence.unseen_labels is None:
+            raise DemurError("a bound on the error counts errors, so it needs labels; pass y")
+        self._labels, self._unseen_labels = evidence.held_out_labels, evidence.unseen_labels
+        self._chance = 1 - evidence.settings.confidence
+        needed = rows_needed(self.limit, self._chance)
+        if (have := len(evidence.unseen)) < needed:
+            whole = have + len(evidence.held_out) + len(evidence.training)
+            more = f"about {math.ceil(needed / have * whole):,} such rows" if have else "new rows"
+            raise DemurError(
+                f"{self._promise} needs at least {needed:,} independent rows that training has "
+                f"not seen, and there are {have:,} of {whole:,}; give {more}, or allow more error"
+            )
+
+    def doubt(self, graph: Graph) -> Sequence[Operation]:
+        """Low confidence, plus uncertainty where the held-out rows show that it finds errors."""
+        rows, score = self.evidence.held_out, top_score(graph, "rule_score")
+        nodes, sources, weights = low_confidence(graph, self.evidence.training[:5000])
+        values = values_with(graph, [*nodes, score], rows, *sources, score.name)
+        wrong = graph.choose(graph.run(rows).probability) != self._labels
+        share = _weight_of_second(values[:, :-1] @ weights, values[:, -1], wrong)
+        return [*nodes, score, layer(DOUBT, [*sources, score.name], [*weights, share], 0)]
+
+    def threshold(self, graph: Graph) -> float:
+        held_out = _answerable(graph, self.evidence.held_out, self._labels)
+        doubt, wrong = _answerable(graph, self.evidence.unseen, self._unseen_labels)
+        scale = len(self.evidence.unseen) / len(self.evidence.held_out)
+        found = certified_threshold(*held_out, doubt, wrong, self.limit, self._chance, scale)
+        if found is None:
+            raise DemurError(self._refusal(doubt, wrong))
+        return found
+
+    @property
+    def _promise(self) -> str:
+        return f"an error of at most {100 * self.limit:g}% with {1 - self._chance:.0%} confidence"
+
+    def _refusal(self, doubt: Floats, wrong: Flags) -> str:
+        surest = wrong[np.argsort(doubt)][: max(1, len(wrong) // 2)]
+        error = float(surest.mean()) if len(surest) else 1.0
+        cause = (
+            f"{self._promise} cannot be shown on {len(self.evidence.unseen):,} unseen rows, "
+            f"of which the surest half has {error:.1%} wrong"
+        )
+        if error >= self.limit:
+            return f"{cause}; allow more error, or train a better model"
+        needed = max(2 * rows_needed(self.limit, self._chance, error), 2 * len(wrong))
+        return f"{cause}; it needs about {needed:,} unseen rows, or allow more error"
+
+
+def rows_needed(limit: float, chance: float, error: float = 0.0) -> int:
+    """How many answered rows show that the error is below the limit, if it is `error`."""
+    rows = math.ceil(math.log(chance) / math.log1p(-limit))
+    while binom.cdf(math.ceil(error * rows), rows, limit) > chance:
+        rows = math.ceil(rows * 1.05)
+    return rows
+
+
+def certified_threshold(
+    held_out_doubt: Floats,
+    held_out_wrong: Flags,
+    doubt: Floats,
+    wrong: Flags,
+    limit: float,
+    chance: float,
+    scale: float = 1.0,
+) -> float | None:
+    """The highest threshold whose error is shown to be within the limit, or None.
+
+    The held-out rows alone choose what is tested. Each stands for `scale` of the other rows.
+    """
+    if len(held_out_doubt) == 0:
+        return None
+    thresholds = thresholds_between(held_out_doubt)
+    places = np.linspace(len(thresholds) - 1, 0, min(_THRESHOLDS, len(thresholds)))
+    thresholds = thresholds[places.round().astype(int)[::-1]]
+
+    # Few rows can prove nothing, so testing starts where success is likeliest.
+    rows, errors = _counts(held_out_doubt, _smoothed(held_out_doubt, held_out_wrong), thresholds)
+    rows, errors = rows * scale, errors * scale
+    best = int(np.argmax((limit * rows - errors - 0.5) / np.sqrt(np.maximum(rows, 1))))
+    enough = 1.2 * rows_needed(limit, chance)
+    best = max(best, min(int(np.searchsorted(rows, enough)), len(rows) - 1))
+    early_chance = _EARLY_START_SHARE * chance
+    early = np.searchsorted(rows, max(rows[best] / 2, 1.2 * rows_needed(limit, early_chance)))
+    chances = np.zeros(len(thresholds))
+    chances[best] = chance - early_chance
+    chances[min(early, best)] += early_chance
+
+    rows, errors = _counts(doubt, wrong, thresholds)
+    found, level = None, 0.0
+    for threshold, p_value, added in zip(
+        thresholds, binom.cdf(errors, rows, limit), chances, strict=True
+    ):
+        level += added
+        if level > 0 and p_value <= level:
+            found = float(threshold)  # and its chance passes on to the next
+        else:
+            level = 0.0
+    return found
+
+
+def _counts(doubt: Floats, wrong: Flags | Floats, thresholds: Floats) -> tuple[Floats, Floats]:
+    """Rows answered and errors among them, at each threshold."""
+    order = np.argsort(doubt)
+    answered = np.searchsorted(doubt[order], thresholds, side="right")
+    return answered.astype(float), np.append(0.0, np.cumsum(wrong[order]))[answered]
+
+
+def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Floats, Flags]:
+    """Doubt and error of the rows that the range guard lets pass."""
+    passing = ~graph.encoding.strays(features).any(axis=1)
+    doubt, probability = graph.values(features[passing], DOUBT, PROBABILITY)
+    return doubt[:, 0], graph.choose(probability) != labels[passing]
+
+
+def _fit(values: Floats, wrong: Flags) -> tuple[Floats, Floats]:
+    """A logistic model of errors: its weights, and its probability for each row."""
+    spread = np.maximum(values.std(axis=0), 1e-9)
+    standard = (values - values.mean(axis=0)) / spread
+    model = LogisticRegression(C=100).fit(standard, wrong)
+    return model.coef_[0] / spread, model.predict_proba(standard)[:, 1]
+
+
+def _smoothed(doubt: Floats, wrong: Flags) -> Floats:
+    """Each row's chance of error: halfway between a smooth curve and what happened."""
+    if wrong.all() or not wrong.any():
+        return wrong.astype(float)
+    return (_fit(doubt[:, None], wrong)[1] + wrong) / 2
+
+
+def _weight_of_second(first: Floats, second: Floats, wrong: Flags) -> float:
+    """The weight of a second sign of error beside the first, or 0 unless it clearly helps."""
+    if min(wrong.sum(), (~wrong).sum()) < 20:
+        return 0.0
+    _, alone = _fit(first[:, None], wrong)
+    weights, together = _fit(np.column_stack([first, second]), wrong)
+    gain = len(wrong) * (log_loss(wrong, alone) - log_loss(wrong, together))
+    clear = chi2.sf(2 * gain, df=1) < _CLEAR_GAIN and weights.min() > 0
+    return float(min(weights[1] / weights[0], 10 * first.std() / second.std())) if clear else 0.0

@@ -1,0 +1,104 @@
+"""What every abstention rule is fitted on, and what it does to a graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.graph import DOUBT, LOGITS, NEVER, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.operations import Dense, Gaps, Largest, Operation
+from demur_runtime.schema import Label
+from demur_train.abstention.mistakes import mistake_costs
+from demur_train.settings import AbstentionSettings
+from demur_train.teacher import Teacher
+
+GAPS = "gaps"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Features of rows × columns, and class indexes where they are known."""
+
+    settings: AbstentionSettings
+    classes: tuple[Label, ...]
+    teacher: Callable[[], Teacher]  # a rule is checked before its teacher is trained
+    training: Floats
+    held_out: Floats  # never trained on, though early stopping may have seen them
+    held_out_labels: Integers | None
+    unseen: Floats  # independent rows that nothing has seen; only a guarantee needs them
+    unseen_labels: Integers | None
+
+
+class Rule(ABC):
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.limit = evidence.settings.rule[1]
+        self.costs = mistake_costs(evidence.settings, evidence.classes)
+
+    def compile(self, graph: Graph) -> Graph:
+        """The graph with this rule's doubt, threshold and costs."""
+        graph = replace(graph, costs=self.costs)
+        kept = graph.nodes_for(PROBABILITY, UNCERTAINTY)
+        return self.with_threshold(replace(graph, nodes=(*kept, *self.doubt(graph))))
+
+    def with_threshold(self, graph: Graph) -> Graph:
+        """Set the threshold anew, on a graph that has this rule's doubt, such as a rounded one."""
+        return replace(graph, threshold=float(np.float32(self.threshold(graph))))
+
+    def doubt(self, graph: Graph) -> Sequence[Operation]:
+        """The operations that end in `doubt`. By default, that is the largest uncertainty."""
+        return [top_score(graph, DOUBT)]
+
+    @abstractmethod
+    def threshold(self, graph: Graph) -> float: ...
+
+
+def top_score(graph: Graph, name: str) -> Largest:
+    """What rises with a row's largest uncertainty."""
+    return Largest(name, (SCORES if SCORES in graph.shapes else UNCERTAINTY,))
+
+
+def gaps_if_absent(graph: Graph) -> list[Operation]:
+    present = any(node.name == GAPS for node in graph.nodes_for(PROBABILITY, UNCERTAINTY))
+    return [] if present else [Gaps(GAPS, (LOGITS,))]
+
+
+def layer(name: str, sources: Sequence[str], weights: Any, bias: Any, relu: bool = False) -> Dense:
+    """A dense layer from plain numbers. A vector of weights makes one output."""
+    matrix = np.array(weights, dtype=np.float32)
+    matrix = matrix.reshape(len(matrix), -1)
+    biases = np.broadcast_to(np.float32(bias), matrix.shape[1]).copy()
+    return Dense(name, tuple(sources), matrix, biases, relu)
+
+
+def values_with(graph: Graph, nodes: Sequence[Operation], features: Floats, *names: str) -> Floats:
+    """The named values side by side, in the graph with these further operations."""
+    kept = graph.nodes_for(PROBABILITY, UNCERTAINTY)
+    wider = replace(graph, nodes=(*kept, *nodes, top_score(graph, DOUBT)))
+    return np.concatenate(wider.values(features, *names), axis=1)
+
+
+def thresholds_between(doubts: Floats) -> Floats:
+    """Rising float32 thresholds that part the doubts in every way but all abstaining.
+
+    Halfway between neighbours, a format's rounding is least likely to change a decision.
+    """
+    levels = np.unique(doubts.astype(np.float32)).astype(np.float64)
+    halfway = ((levels[:-1] + levels[1:]) / 2).astype(np.float32)
+    halfway = np.where(halfway < levels[1:], halfway, levels[:-1])  # no float32 lies between
+    return np.append(halfway, NEVER)
+
+
+def threshold_for_share(graph: Graph, features: Floats, share: float) -> float:
+    """The threshold above which lies the share of rows with the most doubt.
+
+    Rows of equal doubt abstain together, so the share is the nearest that can be had, and the
+    smaller of two equally near. If that is no row, doubt never makes the model abstain.
+    """
+    doubts = np.sort(graph.values(features, DOUBT)[0][:, 0])
+    thresholds = thresholds_between(doubts)[::-1]
+    abstaining = len(doubts) - np.searchsorted(doubts, thresholds, side="right")
+    return float(thresholds[np.abs(abstaining - share * len(doubts)).argmin()])
