@@ -33,7 +33,7 @@ def export_formats(
     files: dict[str, str] = {}
     if earlier is not None:
         files = dict(Manifest.read(earlier / model).files)
-        for entry in {_place(name, model).parts[0] for name in FORMATS}:
+        for entry in _entries(model):
             if (earlier / entry).is_dir():
                 shutil.copytree(earlier / entry, root / entry, symlinks=True)
             elif (earlier / entry).exists():
@@ -42,11 +42,12 @@ def export_formats(
     for done, name in enumerate(names):
         progress("Exporting and checking", done, len(names))
         path = root / _place(name, model)
-        remove(path)
+        written = [path, *map(path.with_name, FORMATS[name].companions)]
+        for each in written:
+            remove(each)
         path.parent.mkdir(parents=True, exist_ok=True)
         check = FORMATS[name].load_module().export(job, path)
-        if path.is_file():
-            files[path.name] = file_digest(path)
+        files |= {each.name: file_digest(each) for each in written if each.is_file()}
         size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
         place = _place(name, model).as_posix()
         exported[name] = {"path": place, "bytes": size, **dataclasses.asdict(check)}
@@ -63,8 +64,7 @@ def export_folder(job: ExportJob, names: Sequence[str], out: Path, progress: Pro
     settle(out)
     if not is_vacant(out) and not ((out / MANIFEST).exists() and (out / ARRAYS).exists()):
         raise DemurError(f"{out} is in use and is not a model folder; choose another place")
-    entries = {_place(name, "").parts[0] for name in FORMATS}
-    with changing(out, replaces=entries) as staging:
+    with changing(out, replaces=_entries("")) as staging:
         same = (out / MANIFEST).exists() and _holds_model(out, job, staging)
         return export_formats(job, names, staging, "", out if same else None, progress)
 
@@ -76,6 +76,16 @@ def _holds_model(folder: Path, job: ExportJob, scratch: Path) -> bool:
         return False
     Manifest(job.schema, job.graph, files).write(scratch)
     return filecmp.cmp(folder / MANIFEST, scratch / MANIFEST, shallow=False)
+
+
+def _entries(model: str) -> set[str]:
+    """The names in the root that exports may take."""
+    places = {_place(name, model): format_.companions for name, format_ in FORMATS.items()}
+    return {
+        each.parts[0]
+        for place, companions in places.items()
+        for each in (place, *map(place.with_name, companions))
+    }
 
 
 def _place(name: str, model: str) -> Path:

@@ -13,6 +13,7 @@ class Format(NamedTuple):
 
     module: str
     path: str  # within the model folder, or within the run if it starts with `fpga/`
+    companions: tuple[str, ...] = ()  # what the export may write beside `path`
 
     @property
     def is_fpga(self) -> bool:
@@ -24,8 +25,19 @@ class Format(NamedTuple):
 
 FORMATS = {
     "onnx": Format("demur_export.onnx_file", "model.onnx"),
-    "tflite": Format("demur_export.tflite_file", "model.tflite"),
+    "tflite": Format("demur_export.tflite_file", "model.tflite", ("model_micro",)),
+    "tflite-int8": Format(
+        "demur_export.tflite_integer.int8",
+        "model_int8.tflite",
+        ("model_int8.json", "model_int8_micro"),
+    ),
+    "tflite-int16": Format(
+        "demur_export.tflite_integer.int16",
+        "model_int16.tflite",
+        ("model_int16.json", "model_int16_micro"),
+    ),
     "c": Format("demur_export.c_project", "c"),
+    "c-int": Format("demur_export.c_project.integer", "c-int"),
     "hls4ml": Format("demur_fpga.hls4ml_project", "fpga/hls4ml"),
     "verilog": Format("demur_fpga.verilog_project", "fpga/verilog"),
 }

@@ -12,9 +12,11 @@ from demur_runtime.c.generator import float_literal
 
 
 def templates(package: str) -> jinja2.Environment:
-    """The files in a package's `templates` folder."""
+    """The files in a package's `templates` folder, and the parts that all formats may include."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(each) for each in (package, "demur_export")]
+        ),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
@@ -28,7 +30,7 @@ def c_string(text: Any) -> str:
     plain = range(32, 127)
     escaped = (
         chr(byte) if byte in plain and byte not in b'"\\?*' else f"\\{byte:03o}"
-        for byte in str(text).encode()
+        for byte in str(text).encode(errors="backslashreplace")
     )
     return f'"{"".join(escaped)}"'
 

@@ -51,14 +51,22 @@ def scaling_header(
     prefix: str,
     code_type: str = "int32_t",
     guard_in_model: bool = True,
+    split: int = 1,
 ) -> str:
     """A header whose `<prefix>_encode(features, codes)` fills all inputs, and returns `stray`.
 
     With `guard_in_model`, a number past a limit gets the code just past it. Without, it gets the
-    limit's code, and counts as stray.
+    limit's code, and counts as stray; and with a `split` above 1, it has a second input
+    for that many finer steps.
     """
     return _render(
-        "one_hot_scaling.h", graph, schema, prefix, code_type=code_type, guarded=guard_in_model
+        "one_hot_scaling.h",
+        graph,
+        schema,
+        prefix,
+        code_type=code_type,
+        guarded=guard_in_model,
+        split=split,
     )
 
 

@@ -4,14 +4,15 @@ LDLIBS = -lm
 
 all: example selftest
 
-example selftest: %: %.o {{ name }}.o
+example selftest: %: examples/%.c {{ name }}.o
+	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
-example.o selftest.o {{ name }}.o: {{ name }}.h
+{{ name }}.o: {{ name }}.h
 
 test: selftest
 	./selftest
 
 clean:
-	rm -f example selftest example.o selftest.o {{ name }}.o
+	rm -f example selftest {{ name }}.o
 
 .PHONY: all test clean

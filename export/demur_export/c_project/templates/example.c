@@ -3,22 +3,25 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "{{ name }}.h"
+#include "../{{ header }}"
 
 int main(void)
 {
-    const float features[{{ NAME }}_COLUMNS] = {
-{% for column in schema.columns %}
-        {{ rows[0][loop.index0] | c_number }}, /* {{ column.name | c_string }} */
-{% endfor %}
-    };
-    {{ name }}_answer answer;
+{% include "example_row.c" %}
 
-    {{ name }}_predict(features, &answer);
-
+    if (answer.stray_column >= 0) {
+        printf("Check the value of %s. ", {{ name }}_column_names[answer.stray_column]);
+    }
+{% if integer %}
+    printf("%s%s: score %ld of %ld\n",
+           answer.abstain ? "I do not know. The likeliest class is " : "",
+           {{ name }}_class_names[answer.label], (long)answer.scores[answer.label],
+           (long){{ NAME }}_SCORE_ONE);
+{% else %}
     printf("%s%s: probability %.3f, uncertainty %.3f\n",
            answer.abstain ? "I do not know. The likeliest class is " : "",
            {{ name }}_class_names[answer.label], (double)answer.probability[answer.label],
            (double)answer.uncertainty[answer.label]);
+{% endif %}
     return 0;
 }

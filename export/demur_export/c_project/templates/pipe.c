@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
-#include "{{ name }}.h"
+#include "{{ header }}"
 
 int main(void)
 {
     float features[{{ NAME }}_COLUMNS];
     {{ name }}_answer answer;
     while (fread(features, sizeof features, 1, stdin) == 1) {
-        {{ name }}_predict(features, &answer);
+        {{ predict }}(features, &answer);
         fwrite(&answer, sizeof answer, 1, stdout);
     }
     return 0;

@@ -4,40 +4,53 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "{{ name }}.h"
+#include "../{{ header }}"
 
 #define ROWS {{ rows | length }}
-#define TOLERANCE {{ tolerance | c_number }}
 
 static const float features[ROWS][{{ NAME }}_COLUMNS] = {{ rows | c_array }};
 
-static const float probability[ROWS][{{ NAME }}_CLASSES] = {{ expected.probability | c_array }};
+{% for field, values in by_class.items() %}
+static const {{ "int32_t" if integer else "float" }} {{ field }}[ROWS][{{ NAME }}_CLASSES] = {{ values | c_array }};
 
-static const float uncertainty[ROWS][{{ NAME }}_CLASSES] = {{ expected.uncertainty | c_array }};
+{% endfor %}
+{% if not integer %}
+/* -1 where rounding may decide between two classes. */
+{% endif %}
+static const int32_t label[ROWS] = {{ label | c_array }};
 
-static const unsigned char abstain[ROWS] = {{ expected.abstain | c_array }};
+static const int32_t abstain[ROWS] = {{ abstain | c_array }};
+
+static const int32_t stray_column[ROWS] = {{ stray_column | c_array }};
 
 static int agrees(const {{ name }}_answer *answer, int row)
 {
-    int same = answer->abstain == abstain[row];
+    int same = answer->abstain == abstain[row] && answer->stray_column == stray_column[row];
+    same &= answer->label == label[row]{{ "" if integer else " || label[row] < 0" }};
     for (int i = 0; i < {{ NAME }}_CLASSES; i++) {
-        same &= fabsf(answer->probability[i] - probability[row][i]) <= TOLERANCE;
-        same &= fabsf(answer->uncertainty[i] - uncertainty[row][i]) <= TOLERANCE;
-        same &= answer->probability[answer->label] >= answer->probability[i];
+{% for field in by_class %}
+{% if integer %}
+        same &= answer->{{ field }}[i] == {{ field }}[row][i];
+{% else %}
+        same &= fabsf(answer->{{ field }}[i] - {{ field }}[row][i]) <= {{ tolerance | c_number }};
+{% endif %}
+{% endfor %}
     }
     return same;
 }
 
 int main(void)
 {
-    static {{ name }}_answer together[ROWS];
     int failures = 0;
+{% if not integer %}
+    static {{ name }}_answer together[ROWS];
 
     {{ name }}_predict_rows((const float *)features, together, ROWS);
+{% endif %}
     for (int row = 0; row < ROWS; row++) {
         {{ name }}_answer alone;
-        {{ name }}_predict(features[row], &alone);
-        if (!agrees(&alone, row) || !agrees(&together[row], row)) {
+        {{ predict }}(features[row], &alone);
+        if (!agrees(&alone, row){{ "" if integer else " || !agrees(&together[row], row)" }}) {
             printf("row %d differs from the reference\n", row);
             failures++;
         }

@@ -17,4 +17,12 @@ static inline void {{ name }}_encode(const float *features, int32_t *codes)
     }
 }
 
+/* Scales a row and answers it. */
+static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer)
+{
+    int32_t codes[{{ NAME }}_COLUMNS];
+    {{ name }}_encode(features, codes);
+    {{ name }}_predict(codes, answer);
+}
+
 #endif

@@ -6,10 +6,10 @@
 #include <stdint.h>
 
 #define {{ NAME }}_COLUMNS {{ schema.columns | length }}
-#define {{ NAME }}_INPUTS {{ encoding.width }}
+#define {{ NAME }}_INPUTS {{ encoding.width + (encoding.numeric | length if split > 1 else 0) }}
 #define {{ NAME }}_CLASSES {{ schema.classes | length }}
 /* An input's value is its code divided by this. */
-#define {{ NAME }}_ONE {{ one }}
+#define {{ NAME }}_ONE {{ one // split }}
 
 {% include "codes.h" %}
 
@@ -56,7 +56,15 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
         stray |= missing ? place->flag_port < 0 : column->categories > 0 && (below || above);
 {% else %}
         if (column->categories == 0) {
-            codes[place->port] = ({{ code_type }})(code + below - above);
+            const int32_t kept = code + below - above;
+{% if split > 1 %}
+            /* A second input holds what the first rounds away. */
+            const int32_t coarse = (kept + {{ 128 * split + split // 2 }}) / {{ split }} - 128;
+            codes[place->port] = ({{ code_type }})coarse;
+            codes[{{ encoding.width }} + place->port] = ({{ code_type }})(kept - {{ split }} * coarse);
+{% else %}
+            codes[place->port] = ({{ code_type }})kept;
+{% endif %}
         }
         stray |= missing ? place->flag_port < 0 : below || above;
 {% endif %}

@@ -15,17 +15,7 @@ static const constants trained = {
 {% endfor %}
 };
 
-const char *const {{ name }}_column_names[{{ NAME }}_COLUMNS] = {
-{% for column in schema.columns %}
-    {{ column.name | c_string }},
-{% endfor %}
-};
-
-const char *const {{ name }}_class_names[{{ NAME }}_CLASSES] = {
-{% for label in schema.classes %}
-    {{ label | c_string }},
-{% endfor %}
-};
+{% include "names.c" %}
 
 void {{ name }}_predict(const float *features, {{ name }}_answer *result)
 {
@@ -36,3 +26,10 @@ void {{ name }}_predict_rows(const float *features, {{ name }}_answer *results, 
 {
     predict_rows(&trained, features, results, rows);
 }
+{% if members %}
+
+void {{ name }}_predict_members(const float *features, {{ name }}_answer *result, float *members)
+{
+    predict_members(&trained, features, result, members);
+}
+{% endif %}

@@ -1,0 +1,25 @@
+{% extends "model.h" %}
+{% block needs %}needs only libm{% endblock %}
+{% block types %}
+{{ answer_type }}
+{% if members %}
+#define {{ NAME }}_MEMBERS {{ members }}
+{% endif %}
+{% endblock %}
+{% block functions %}
+/* Answers one row of {{ NAME }}_COLUMNS features, in the units of the training table.
+ * A category is its index, and a missing value is NAN. Any float is safe to pass: a value
+ * outside the limits below, or a gap where none is allowed, makes the model abstain.
+ *
+{% include "columns.h" %}
+ */
+void {{ name }}_predict(const float *features, {{ name }}_answer *answer);
+
+/* The same answers for `rows` rows that lie one after another: faster, with more stack. */
+void {{ name }}_predict_rows(const float *features, {{ name }}_answer *answers, size_t rows);
+{% if members %}
+
+/* Answers one row, and writes each member's probabilities, as [MEMBERS][CLASSES]. */
+void {{ name }}_predict_members(const float *features, {{ name }}_answer *answer, float *members);
+{% endif %}
+{% endblock %}

@@ -1,0 +1,10 @@
+"""The `tflite-int16` format."""
+
+from pathlib import Path
+
+from demur_export.job import Check, ExportJob
+from demur_export.tflite_integer import export_integer
+
+
+def export(job: ExportJob, path: Path) -> Check:
+    return export_integer(job, path, bits=16)
