@@ -17,7 +17,7 @@ from demur.run_layout import TEACHER_RECORD
 from demur.settings import validated
 from demur.table import columns
 from demur.table.layout import positional_names
-from demur.table.rows import Rows, stratified_parts
+from demur.table.rows import Rows, early_stopping_half, stratified_parts
 from demur_runtime.arrays import Floats
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
@@ -35,16 +35,21 @@ _DEFAULT = TeacherSettings()
 _PREDICTING_MEMBERS = 200
 
 
+class _CellError(DemurError, TypeError):
+    """scikit-learn expects a TypeError for a cell of the wrong type."""
+
+
 class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A Bayesian neural network for arrays or data frames, with categories and gaps.
 
     The parameters are the teacher's settings, with `method` for `teacher`. With early
-    stopping, 15% of the rows given to `fit` are held out for it.
+    stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds.
     """
 
     schema_: Schema
     encoding_: Encoding
     teacher_: Teacher
+    seen_: NDArray[np.uint64]  # fingerprints of the rows that fitting has met
 
     def __init__(
         self,
@@ -109,7 +114,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
         return tags
 
     @property
@@ -127,7 +132,12 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DemurError("y holds one class; a classifier needs rows of two classes or more")
-        found = tuple(columns.infer_column(values) for _, values in frame.items())
+        try:
+            found = tuple(columns.infer_column(values) for _, values in frame.items())
+        except TypeError as error:
+            raise _CellError(
+                f"each cell of the X argument must be a string or a number ({error})"
+            ) from error
         for column in found:
             columns.require_usable(column, column.encode(frame[column.name], frozenset()))
         schema = Schema(found, tuple(classes.tolist()))
@@ -135,8 +145,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         seed = _seed(self.random_state)
         training, validation = map(rows.take, stratified_parts(labels, 1, seed))
         if not self.settings.early_stopping:
-            training, validation = rows, rows.take(np.arange(0))
-        return self.fit_rows(schema, training, validation, seed)
+            return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
+        return self.fit_rows(schema, training, early_stopping_half(validation), seed)
 
     def fit_rows(
         self,
@@ -160,7 +170,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             progress=progress,
         )
         self.history_ = history
-        return self._become(schema, encoding, teacher, seed)
+        seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
+        return self._become(schema, encoding, teacher, seed, seen)
 
     def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
         """Each of `n` members' probabilities: members × rows × classes."""
@@ -207,6 +218,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "schema": self.schema_,
             "encoding": self.encoding_,
             "teacher": self.teacher_,
+            "seen": self.seen_,
         }
         write_record(folder / TEACHER_RECORD, folder / _ARRAYS, content)
 
@@ -215,9 +227,19 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kinds = (Column, Schema, Encoding, *TEACHER_KINDS, *IMPORTED_KINDS)
         saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, kinds)
         blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
-        return blank._become(saved["schema"], saved["encoding"], saved["teacher"], saved["seed"])
+        return blank._become(
+            saved["schema"], saved["encoding"], saved["teacher"], saved["seed"], saved.get("seen")
+        )
 
-    def _become(self, schema: Schema, encoding: Encoding, teacher: Teacher, seed: int) -> Self:
+    def _become(
+        self,
+        schema: Schema,
+        encoding: Encoding,
+        teacher: Teacher,
+        seed: int,
+        seen: NDArray[np.uint64] | None = None,
+    ) -> Self:
+        self.seen_ = np.empty(0, np.uint64) if seen is None else seen
         self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
         self.classes_ = schema.labels
         self.n_features_in_ = len(schema.columns)

@@ -8,7 +8,7 @@ import numpy as np
 from demur_runtime.arrays import Floats, Integers
 from demur_train.descent import descend
 from demur_train.network import Network, flatten, random_network, with_parameters
-from demur_train.quiet_tensorflow import Tensor, tf, tfp
+from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
 from demur_train.settings import TeacherSettings
 
 # From the parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
@@ -17,6 +17,7 @@ Forward = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 # The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
 _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
+_POOL_PLACES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,16 @@ class Course:
         if settings.initial_spread:
             parameters = self.random.normal(0, settings.initial_spread, len(parameters))
         return with_parameters(network, (parameters + settings.initial_mean).astype(np.float32))
+
+    def noise(self, count: int) -> Callable[[Tensor], Tensor]:
+        """From a seed to `count` independent standard normal values.
+
+        XLA takes longer to draw them than to train on them, so they are a stretch of one pool.
+        """
+        with quietly(), tf.device("CPU"):
+            pool = tf.constant(self.random.standard_normal(count + _POOL_PLACES, np.float32))
+        # tf.slice would copy the whole pool on each step.
+        return lambda seed: tf.gather(pool, seed[0] % _POOL_PLACES + tf.range(count))
 
     def weight_decay(self, parameters: Tensor) -> Tensor:
         """The prior's penalty on parameters that have no distribution."""

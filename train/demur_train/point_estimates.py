@@ -1,6 +1,7 @@
 """Fits networks whose weights are plain numbers: with dropout, or several side by side."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 
 import numpy as np
 
@@ -15,12 +16,14 @@ def dropout_epochs(course: Course, rate: float) -> Iterator[tuple[Teacher, float
     """Yield the teacher and its mean loss after each epoch. A rate of 0 fits a plain network."""
     network = course.untrained_network()
     rates = (*[rate] * (len(network) - 1), 0.0)
+    noises = [course.noise(course.batch_size * len(layer.weights)) for layer in network[:-1]]
 
     def forward(parameters: Tensor, inputs: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         def thinned(index: int, values: Tensor) -> Tensor:
             if not rates[index]:
                 return values
-            return tf.nn.experimental.stateless_dropout(values, rates[index], seed + index)
+            kept = tf.reshape(noises[index](seed), values.shape) > NormalDist().inv_cdf(rate)
+            return tf.where(kept, values / (1 - rate), 0.0)
 
         logits = traced_activations(network, parameters, inputs, thinned)[-1]
         return logits, course.weight_decay(parameters)

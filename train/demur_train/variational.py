@@ -20,12 +20,13 @@ def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
     start = flatten(network)
     stochastic = len(start if settings.stochastic_layers == "all" else flatten(network[:1]))
     fixed = len(start) - stochastic
+    noise = course.noise(stochastic)
 
     def forward(parameters: Tensor, inputs: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         means, points, raw_scales = tf.split(parameters, [stochastic, fixed, stochastic])
         scales = _LEAST_SCALE + settings.softplus_scale * tf.nn.softplus(raw_scales)
+        member = tf.concat([means + scales * noise(seed), points], axis=0)
         posterior = tfp.distributions.Normal(means, scales)
-        member = tf.concat([posterior.sample(seed=seed), points], axis=0)
         divergence = tf.reduce_sum(posterior.kl_divergence(course.prior))
         logits = traced_activations(network, member, inputs)[-1]
         return logits, divergence + course.weight_decay(points)
