@@ -71,8 +71,11 @@ class Run(RunFiles):
         rows = load_labelled(Path(data), self.model.schema, self.metrics["data"].get("group"))
         return evaluation.evaluate(self.teacher, self.model, rows, progress, plain=self.plain)
 
-    def bench(self, *, progress: Progress = silent) -> dict[str, Any]:
-        """Time the model against Monte Carlo sampling, on this machine."""
+    def bench(self, device: str | None = None, *, progress: Progress = silent) -> dict[str, Any]:
+        """Time the model against Monte Carlo sampling, or measure its C on an emulated device."""
+        if device is not None:
+            step = partial(steps.bench_device, device=device)
+            return dict(self._repeat(step, progress).metrics["devices"][device])
         return dict(self._repeat(steps.bench, progress).metrics["latency"])
 
     def _repeat(

@@ -10,9 +10,10 @@ from demur.importing import load_network
 from demur.model import distill_by_rule
 from demur.provenance import provenance
 from demur.run_files import RunFiles
-from demur.run_layout import MEMBERS, MODEL
+from demur.run_layout import MEMBERS, MODEL, model_folder
 from demur.table.dataset import load_dataset
 from demur.table.rows import early_stopping_half
+from demur_export.devices import measure_on_device
 from demur_runtime.manifest import Manifest
 from demur_runtime.members import member_count
 from demur_runtime.predictor import Predictor
@@ -70,6 +71,7 @@ def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
     exported = export_formats(job, draft.settings.to, staging, MODEL, earlier, progress)
     draft.metrics["exports"] = draft.metrics.get("exports", {}) | exported
     draft.settings = draft.settings.model_copy(update={"to": tuple(draft.metrics["exports"])})
+    draft.metrics.pop("devices", None)  # measured on the earlier exports
     for figures in exported.values():
         if "fpga" in figures["details"]:
             draft.metrics["fpga"] = figures["details"].pop("fpga")
@@ -91,6 +93,12 @@ def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
     model, rows = draft.model, draft.split.test
     figures = evaluation.evaluate(draft.teacher, model, rows, progress, plain=draft.plain)
     draft.metrics["evaluation"] = figures
+
+
+def bench_device(draft: RunFiles, _: Path, progress: Progress, device: str) -> None:
+    progress(f"Emulating {device}", 0, 1)
+    folder, rows = model_folder(draft.path), draft.split.validation.features
+    draft.metrics.setdefault("devices", {})[device] = measure_on_device(folder, device, rows)
 
 
 def bench(draft: RunFiles, staging: Path, progress: Progress) -> None:

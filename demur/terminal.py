@@ -187,6 +187,25 @@ def show_latency(figures: Figures, in_full: bool) -> None:
         _console().print(f"{_RUNTIME_NAMES[runtime]} was not timed: {why}")
 
 
+def show_device(figures: Figures, device: str, run: Path) -> None:
+    table = _table(f"Emulated {device}", "Instructions a row", "Flash", "RAM")
+    for name, used in figures.items():
+        sizes = (decimal(used[key]) for key in ("flash_bytes", "ram_bytes"))
+        table.add_row(name, f"{used['instructions']:,.0f}", *sizes)
+    _console().print(table)
+    if "c-int" not in figures:
+        _console().print(f"\nFor integer C as well: demur export {run} --to c-int")
+
+
+def show_fpga(figures: Figures) -> None:
+    logic = (
+        f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} without the student), "
+        f"{figures['flip_flops']:,} flip-flops and {figures['latency_cycles']} cycles, by estimate"
+    )
+    _console().print()
+    _show_lines({"FPGA": logic})
+
+
 def show_exports(exports: Figures, run: Path) -> None:
     table = _table("Export", "Size")
     table.add_column("Check")
@@ -202,6 +221,11 @@ def _check(export: Figures) -> str:
     agreement = f"within {error:.0e}" if error else "exact"
     if "same_class" in export["details"]:
         agreement += f"; float's class on {export['details']['same_class']:.1%}"
+    micro = export["details"].get("tflite_micro", {})
+    if "arena_bytes" in micro and "not_run" not in micro:
+        agreement += f"; TFLite Micro arena {decimal(micro['arena_bytes'])}"
+    elif "not_written" in micro:
+        agreement += f"; not for TFLite Micro: {micro['not_written']}"
     return f"{export['runtime']}: {agreement}"
 
 

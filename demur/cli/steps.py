@@ -84,10 +84,8 @@ def distill(run: Path, **options: Any) -> None:
 @settings_options(ExportStep)
 def export(run: Path, **options: Any) -> None:
     """Write the model's formats, and check each by running it."""
-    from demur import terminal
-
     metrics = working(demur.open_run(run).export, **given(options)).metrics
-    terminal.show_exports((metrics["members"] if options["members"] else metrics)["exports"], run)
+    _show_exports(metrics["members"] if options["members"] else metrics, run)
 
 
 @click.command()
@@ -109,11 +107,16 @@ def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
 
 @click.command()
 @run_argument
-def bench(run: Path) -> None:
+@click.option("--device", help="Count instructions, flash and RAM on cortex-m4 or cortex-m0.")
+def bench(run: Path, device: str | None) -> None:
     """Time the model against Monte Carlo sampling."""
     from demur import terminal
 
-    terminal.show_latency(working(demur.open_run(run).bench), in_full=True)
+    figures = working(demur.open_run(run).bench, device)
+    if device is None:
+        terminal.show_latency(figures, in_full=True)
+    else:
+        terminal.show_device(figures, device, run)
 
 
 @click.command()
@@ -131,5 +134,13 @@ def _build(data: Path, **keywords: Any) -> None:
     terminal.show_evaluation(run.metrics["evaluation"])
     terminal.show_macs(run.metrics["macs"])
     terminal.show_latency(run.metrics["latency"], in_full=False)
-    terminal.show_exports(run.metrics["exports"], run.path)
+    _show_exports(run.metrics, run.path)
     click.echo(f"\nAll figures are in {run.path / 'metrics.json'}")
+
+
+def _show_exports(metrics: dict[str, Any], run: Path) -> None:
+    from demur import terminal
+
+    terminal.show_exports(metrics["exports"], run)
+    if "fpga" in metrics:
+        terminal.show_fpga(metrics["fpga"])
