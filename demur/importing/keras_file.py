@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from demur.importing.keras_model import MODELS, PLAIN_LAYERS, read_keras
-from demur.importing.reading import Reading, refusal
+from demur.importing.reading import Reading, first_line, refusal
 from demur.importing.variational_layers import VARIATIONAL_LAYERS
 from demur_runtime.errors import DemurError
 from demur_train.quiet_tensorflow import quietly
@@ -37,9 +37,8 @@ def read_keras_file(path: Path) -> Reading:
     except DemurError:
         raise
     except _UNREADABLE as error:
-        cause = str(error).strip().partition("\n")[0][:200]
         raise DemurError(
-            f"{path} is not a whole Keras model ({cause}); write it with model.save"
+            f"{path} is not a whole Keras model ({first_line(error)}); write it with model.save"
         ) from error
     return read_keras(model, str(path))
 

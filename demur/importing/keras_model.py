@@ -1,12 +1,17 @@
 """Reads a Keras 3 or tf-keras model in memory, TensorFlow Probability's layers included."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from demur.importing.reading import Reading
-from demur.importing.variational_layers import VARIATIONAL_LAYERS, read_variational
+from demur.importing.variational_layers import (
+    VARIATIONAL_LAYERS,
+    activated,
+    read_variational,
+    repeated_outputs,
+)
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_train.imported import Drop, Linear, Relu
@@ -59,7 +64,7 @@ class _KerasReading(Reading):
         self._model = model
         self._calls = list(_calls(model, training=False))
         self._means: dict[int, Linear] = {}  # by the identity of a variational layer
-        self._varies = False  # in prediction
+        self._dropping: list[Any] = []  # the Dropout layers that act in prediction
         # Names come first: branches would show as a mismatch of shapes before their join.
         for layer, _ in self._calls:
             if _kind(layer) not in (*PLAIN_LAYERS, *VARIATIONAL_LAYERS):
@@ -68,26 +73,25 @@ class _KerasReading(Reading):
             self._read(layer, training)
 
     def steady_outputs(self, rows: Floats) -> Floats:
-        return self._layer_by_layer(rows, False) if self._varies else _array(self._model(rows))
+        if self._means or self._dropping:
+            return self._layer_by_layer(rows, dropping=())
+        return _array(self._model(rows))
 
     def noisy_outputs(self, rows: Floats, draws: int, wake: bool) -> Floats:
-        if not self._means:  # each row has its own dropout, so one batch holds all draws
-            batch = np.concatenate([rows] * draws)
-            return self._layer_by_layer(batch, True) if wake else _array(self._model(batch))
+        if self._means:
+            return repeated_outputs(self._model, rows, draws)
+        # Keras 3 can pass one layer's training=True on to the layers after it, where a batch
+        # normalisation would learn from these rows. Called singly, layers do as they are told.
+        dropping = [layer for layer, _ in self._calls] if wake else self._dropping
+        return self._layer_by_layer(np.concatenate([rows] * draws), dropping)
 
-        from demur_train.quiet_tensorflow import quietly, tf
-
-        with quietly():
-            draw = tf.function(lambda: self._model(rows), autograph=False)
-            return np.concatenate([draw() for _ in range(draws)])
-
-    def _layer_by_layer(self, value: Any, dropping: bool) -> Floats:
+    def _layer_by_layer(self, value: Any, dropping: Sequence[Any]) -> Floats:
         for layer, _ in self._calls:
             if mean := self._means.get(id(layer)):
                 value = (_array(value) @ mean.weights + mean.bias).astype(np.float32)
-                value = layer.activation(_tensor(value)) if layer.activation else value
+                value = activated(layer, value)
             elif _kind(layer) == "Dropout":
-                value = layer(value, training=True) if dropping else value
+                value = layer(value, training=True) if layer in dropping else value
             elif _kind(layer) != "InputLayer":
                 value = layer(value)
         return _array(value)
@@ -101,7 +105,7 @@ class _KerasReading(Reading):
             linear = read_variational(layer, self.shape[-1])
             if linear is None:
                 raise self.refusal(where, "has a posterior that is not normal")
-            self._means[id(layer)], self._varies = linear, True
+            self._means[id(layer)] = linear
             self.add(where, linear)
         elif kind == "Dropout":
             self._read_dropout(layer, where, training)
@@ -138,7 +142,8 @@ class _KerasReading(Reading):
         # A subclass may drop whatever it is told, which is a common way to get MC dropout.
         ones = np.ones((2, *self.shape), np.float32)
         predicting = training or bool((_array(layer(ones)) != 1).any())
-        self._varies |= predicting
+        if predicting:
+            self._dropping.append(layer)
         self.add(where, Drop(float(layer.rate)), predicting)
 
     def _read_normalization(self, layer: Any, where: str, training: bool) -> None:
@@ -195,9 +200,3 @@ def _kind(layer: Any) -> str:
 def _array(tensor: Any) -> Floats:
     tensor = tensor.detach().cpu() if hasattr(tensor, "detach") else tensor  # Keras on PyTorch
     return np.asarray(tensor, np.float64)
-
-
-def _tensor(value: Floats) -> Any:
-    from demur_train.quiet_tensorflow import tf
-
-    return tf.constant(value)

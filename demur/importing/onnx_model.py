@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper, version_converter
 
-from demur.importing.reading import Ending, Reading
+from demur.importing.onnx_running import as_in_prediction, free_batch_size, plain_session
+from demur.importing.reading import Ending, Reading, first_line
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_train.imported import Drop, Linear, Relu
@@ -47,8 +47,9 @@ def read_onnx(given: Any) -> Reading:
     except FileNotFoundError:
         raise DemurError(f"there is no file {name}; check the network's path") from None
     except (DecodeError, RuntimeError, onnx.checker.ValidationError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise DemurError(f"{name} is not valid ONNX ({cause}); export it again") from error
+        raise DemurError(
+            f"{name} is not valid ONNX ({first_line(error)}); export it again"
+        ) from error
     return _OnnxReading(name, model)
 
 
@@ -71,10 +72,18 @@ class _OnnxReading(Reading):
             self._read(node, source)
 
     def steady_outputs(self, rows: Floats) -> Floats:
-        return self._run(rows, dropping=False)
+        size = self._batch or len(rows)
+        batches = np.resize(rows, (-(-len(rows) // size), size, *self.input_shape))
+        outputs = self._outputs(as_in_prediction(self._model, dropping=False), None, batches)
+        return np.reshape(outputs, (len(batches) * size, -1))[: len(rows)]
 
     def noisy_outputs(self, rows: Floats, draws: int, wake: bool) -> Floats:
-        return self._run(np.concatenate([rows] * draws), dropping=True if wake else None)
+        model = as_in_prediction(self._model, dropping=True if wake else None)
+        # ONNX Runtime's masks are alike from one small call to the next, so one call draws all.
+        free_batch_size(
+            model, {node.output[0] for node, _ in self._path() if node.op_type in _RESHAPING}
+        )
+        return np.asarray(self._outputs(model, None, [np.concatenate([rows] * draws)]))
 
     def _path(self) -> list[tuple[onnx.NodeProto, str]]:
         """The nodes between the input and the output, each with the value that it carries on."""
@@ -106,10 +115,10 @@ class _OnnxReading(Reading):
             if name and name != source and node.op_type not in _RESHAPING
         }
         if computed := sorted(wanted - set(self._constants)):
-            model = self._copy()
+            model = as_in_prediction(self._model, dropping=None)
             model.graph.output.extend(map(helper.make_empty_tensor_value_info, computed))
             rows = np.zeros((self._batch or 2, *self.input_shape))
-            (values,) = self._session_outputs(model, computed, [rows])
+            (values,) = self._outputs(model, computed, [rows])
             self._constants |= dict(zip(computed, values, strict=True))
 
     def _read(self, node: onnx.NodeProto, source: str) -> None:
@@ -158,47 +167,14 @@ class _OnnxReading(Reading):
         gain = gamma / np.sqrt(variance + options.get("epsilon", 1e-5))
         self.rescale(where, gain, beta - mean * gain)
 
-    def _run(self, rows: Floats, dropping: bool | None) -> Floats:
-        """The original's outputs, with all dropout on, off, or as it is in the file."""
-        model = self._copy()
-        switch, half = f"{self._input.name}/demur/switch", f"{self._input.name}/demur/half"
-        for name, value in ((switch, np.array(bool(dropping))), (half, np.array(0.5, np.float32))):
-            model.graph.initializer.append(numpy_helper.from_array(value, name))
-        for node in model.graph.node:
-            if node.op_type == "Dropout" and dropping is not None:
-                node.input[1:] = [node.input[1] if any(node.input[1:2]) else half, switch]
-        size = self._batch or len(rows)
-        filled = np.resize(rows, (-(-len(rows) // size), size, *self.input_shape))
-        batches = self._session_outputs(model, None, list(filled))
-        return np.reshape(batches, (len(filled) * size, -1))[: len(rows)]
-
-    def _copy(self) -> onnx.ModelProto:
-        """The model with batch normalisation on its running statistics, as in prediction."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
-        for node in model.graph.node:
-            for option in node.attribute:
-                if node.op_type == "BatchNormalization" and option.name == "training_mode":
-                    option.i = 0
-                    del node.output[1:]
-        return model
-
-    def _session_outputs(
-        self, model: onnx.ModelProto, names: list[str] | None, batches: list[Any]
-    ) -> list[Any]:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
+    def _outputs(self, model: onnx.ModelProto, names: list[str] | None, batches: Any) -> list[Any]:
         dtype = helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
         try:
-            session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
+            session = plain_session(model)
             return [session.run(names, {self._input.name: each.astype(dtype)}) for each in batches]
         except Exception as error:  # ONNX Runtime's errors share no other base
-            cause = str(error).strip().partition("\n")[0][:200]
             raise DemurError(
-                f"ONNX Runtime cannot run {self.name} ({cause}); export it again"
+                f"ONNX Runtime cannot run {self.name} ({first_line(error)}); export it again"
             ) from error
 
 

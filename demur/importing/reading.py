@@ -39,6 +39,11 @@ def refusal(network: str, layer: str, cause: str) -> DemurError:
     )
 
 
+def first_line(error: Exception) -> str:
+    """Enough of a library's message to quote in ours."""
+    return str(error).strip().partition("\n")[0][:200]
+
+
 class Reading(ABC):
     """A subclass adds the steps of one library's network, and can run the original."""
 

@@ -1,4 +1,4 @@
-"""The posteriors of TensorFlow Probability's dense layers."""
+"""TensorFlow Probability's dense layers. Only a model that has them imports TensorFlow here."""
 
 from typing import Any
 
@@ -32,6 +32,21 @@ def read_variational(layer: Any, inputs: int) -> Linear | None:
     no_bias = (0, (inputs + 1) * layer.units - len(means))
     weights, bias = np.split(np.pad(means, no_bias), [inputs * layer.units])
     return Linear(weights.reshape(inputs, layer.units), bias, np.pad(scales, no_bias))
+
+
+def activated(layer: Any, values: Floats) -> Any:
+    from demur_train.quiet_tensorflow import tf
+
+    return layer.activation(tf.constant(values)) if layer.activation else values
+
+
+def repeated_outputs(model: Any, rows: Floats, draws: int) -> Floats:
+    """The outputs of several passes, one after another. Each pass draws its own weights."""
+    from demur_train.quiet_tensorflow import quietly, tf
+
+    with quietly():
+        draw = tf.function(lambda: model(rows), autograph=False)
+        return np.concatenate([draw() for _ in range(draws)])
 
 
 def _normal(posterior: Any) -> tuple[Floats, Floats] | None:

@@ -1,0 +1,198 @@
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from onnx import helper, numpy_helper
+from scipy.special import expit, softmax
+
+import demur
+from demur import DemurError
+from demur.importing import from_onnx, load_network
+
+RANDOM = np.random.default_rng(0)
+CENTER, SCALE = np.float32([100, -3, 0.5, 2e4]), np.float32([40, 1, 0.5, 1e4])
+ROWS = (RANDOM.normal(size=(300, 4)) * SCALE + CENTER).astype(np.float32)
+W1, W2, W3 = (RANDOM.normal(size=s).astype(np.float32) / 2 for s in [(8, 4), (3, 8), (8, 8)])
+B1, B2 = (RANDOM.normal(size=size).astype(np.float32) for size in (8, 3))
+NORM = RANDOM.uniform(0.5, 1.5, (4, 8)).astype(np.float32)  # scale, bias, mean and variance
+NORMALISING = [("Sub", CENTER), ("Div", SCALE)]
+
+
+def linear(weights, bias):
+    return ("Gemm", weights, bias, {"transB": 1})
+
+
+def dropout(rate, training=True):
+    return ("Dropout", np.float32(rate), np.array(training))
+
+
+def network(*steps, batch="rows", opset=20):
+    """A chain of (operator, constants..., attributes), with constants as Constant nodes."""
+    nodes, value = [], "x"
+    for number, (kind, *rest) in enumerate(steps):
+        attributes = rest.pop() if rest and isinstance(rest[-1], dict) else {}
+        names = [each if isinstance(each, str) else f"c{number}_{i}" for i, each in enumerate(rest)]
+        for name, constant in zip(names, rest, strict=True):
+            if not isinstance(constant, str):
+                tensor = numpy_helper.from_array(np.asarray(constant))
+                nodes.append(helper.make_node("Constant", [], [name], value=tensor))
+        outputs = [f"v{number}", *(["mean", "var"] if attributes.get("training_mode") else [])]
+        nodes.append(helper.make_node(kind, [value, *names], outputs, f"n{number}", **attributes))
+        value = outputs[0]
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+        for name, shape in (("x", [batch, 4]), (value, [batch, None]))
+    ]
+    graph = helper.make_graph(nodes, "network", *ends)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+def usual(*first, last=("Softmax",), middle=None, **options):
+    middle = middle or dropout(0.4)
+    return network(
+        *first, *NORMALISING, linear(W1, B1), ("Relu",), middle, linear(W2, B2), last, **options
+    )
+
+
+def by_hand(rows, input_rate=0.0, draws=4000):
+    """Samples of the usual network, with dropout on its raw inputs too."""
+    random = np.random.default_rng(1)
+    raw = rows * (random.random((draws, *rows.shape)) >= input_rate) / (1 - input_rate)
+    hidden = np.maximum((raw - CENTER) / SCALE @ W1.T + B1, 0)
+    return softmax(hidden * (random.random(hidden.shape) >= 0.4) / 0.6 @ W2.T + B2, axis=-1)
+
+
+def assert_samples_like(teacher, rows, samples):
+    expected = samples.mean(axis=0), samples.std(axis=0)
+    np.testing.assert_allclose(teacher.moments(rows, 2000), expected, atol=0.035)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch": 1},
+        {"batch": 5, "last": ("LogSoftmax",)},
+        {"last": ("Identity",), "middle": dropout(0.4, training=False)},
+        {"middle": ("Dropout", {"ratio": 0.4}), "opset": 11},
+    ],
+    ids=str,
+)
+def test_dropout_samples_as_worked_out_by_hand(options):
+    assert_samples_like(from_onnx(usual(**options)), ROWS[:20], by_hand(ROWS[:20]))
+
+
+def test_dropout_on_raw_inputs_stays_exact_when_they_are_centred():
+    imported = from_onnx(usual(dropout(0.3)))
+    teacher = imported.with_rows(ROWS)
+    assert teacher.encoding_.center[0] == pytest.approx(100, rel=0.1)
+    assert_samples_like(teacher, ROWS[:20], by_hand(ROWS[:20], input_rate=0.3))
+    np.testing.assert_allclose(teacher.sample_proba(ROWS), imported.sample_proba(ROWS), atol=1e-5)
+
+
+def test_a_view_transposed_weights_and_batch_normalisation_as_pytorch_writes_them():
+    model = network(
+        ("Reshape", "shape"),
+        *NORMALISING,
+        ("MatMul", "transposed"),
+        ("BatchNormalization", *NORM, {"training_mode": 1, "epsilon": 0.1}),
+        ("Relu",),
+        linear(W2[:1], B2[:1]),
+        ("Sigmoid",),
+    )
+    constants = {"weight": W1, "rest": np.array([-1])}
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
+    for node in (
+        helper.make_node("Concat", ["rows", "rest"], ["shape"], axis=0),
+        helper.make_node("Shape", ["x"], ["rows"], end=1),
+        helper.make_node("Transpose", ["weight"], ["transposed"]),
+    ):
+        model.graph.node.insert(0, node)
+    scale, bias, mean, variance = NORM
+    hidden = ((ROWS - CENTER) / SCALE @ W1.T - mean) / np.sqrt(variance + 0.1) * scale + bias
+    other = network(*NORMALISING, linear(W1[:2], B1[:2]))
+    sample = from_onnx([model, other]).sample_proba(ROWS, 1)[0, :, 1]
+    np.testing.assert_allclose(sample, expit(np.maximum(hidden, 0) @ W2[0] + B2[0]), atol=1e-5)
+
+
+def test_an_ensemble_of_any_shapes_has_the_spread_of_its_networks(tmp_path):
+    first = [*NORMALISING, linear(W1, B1), ("Relu",)]
+    models = [
+        network(*NORMALISING, linear(W1[:3], B2)),
+        network(*first, dropout(0.5, training=False), linear(W2, B2)),
+        network(*first, linear(W3[:5], B1[:5]), ("Relu",), linear(W2[:, :5], B2)),
+    ]
+    paths = [tmp_path / f"{number}.onnx" for number in range(3)]
+    for model, path in zip(models, paths, strict=True):
+        onnx.save(model, path)
+    inputs = (ROWS - CENTER) / SCALE
+    hidden = np.maximum(inputs @ W1.T + B1, 0)
+    deeper = np.maximum(hidden @ W3[:5].T + B1[:5], 0)
+    samples = softmax(np.array([inputs @ W1[:3].T, hidden @ W2.T, deeper @ W2[:, :5].T]) + B2, 2)
+    moments = load_network(paths).with_rows(ROWS).moments(ROWS)
+    np.testing.assert_allclose(moments, (samples.mean(axis=0), samples.std(axis=0)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (usual(middle=("Tanh",)), r'node "n4" \(Tanh\) is not supported'),
+        (usual(middle=("Add", "v2")), r'node "n4" \(Add\) joins two branches'),
+        (usual(middle=("Sigmoid",)), "sigmoid before the output"),
+        (usual(middle=("Identity",)), "nothing stochastic.*training mode"),
+        (usual(middle=dropout(0)), "nothing stochastic"),
+        (usual(("Mul", np.float32(np.nan))), "not finite"),
+        (usual(last=("Softmax", {"axis": 0})), "differ from the original's"),
+        (b"hello", "not valid ONNX"),
+        ("absent.onnx", "there is no file"),
+        (3, "not an ONNX model"),
+    ],
+    ids=lambda value: "",
+)
+def test_a_graph_that_cannot_be_imported_is_refused_with_the_cause(model, message):
+    with pytest.raises(DemurError, match=message):
+        from_onnx(model)
+
+
+def test_named_columns_are_found_in_any_order_and_truth_values_are_numbers():
+    frame = pd.DataFrame(ROWS, columns=list("abcd")).assign(c=ROWS[:, 2] > 0.5)
+    imported = from_onnx(usual(), columns=list("abcd"), classes=["z", "y", "x"])
+    expected = from_onnx(usual()).predict_proba(frame.to_numpy(np.float32))
+    shuffled = frame[list("dacb")].assign(unused=1)
+    teacher = imported.with_rows(shuffled)
+    np.testing.assert_allclose(teacher.predict_proba(shuffled), expected, atol=1e-5)
+    assert teacher.predict(shuffled).tolist() == ["zyx"[best] for best in expected.argmax(axis=1)]
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        (ROWS[:, :3], None, "takes 4 inputs, and the table gives 3 columns"),
+        (ROWS, ["a", "b"] * 150, "3 classes, and the labels hold 2"),
+        (np.where(ROWS > 3e4, np.nan, ROWS), None, '"column4" has missing'),
+        (pd.DataFrame(ROWS[:, :3]).assign(town="Ulm"), None, '"town" holds text such as "Ulm"'),
+    ],
+    ids=lambda value: "",
+)
+def test_a_table_that_does_not_fit_the_network_is_refused(X, y, message):
+    with pytest.raises(DemurError, match=message):
+        from_onnx(usual()).with_rows(X, y)
+
+
+def test_a_run_from_a_file_keeps_the_users_network(tmp_path):
+    onnx.save(usual(dropout(0.3)), tmp_path / "network.onnx")
+    imported = from_onnx(tmp_path / "network.onnx")
+    frame = pd.DataFrame(ROWS, columns=list("abcd"))
+    frame.assign(y=np.arange(300) % 3).to_csv(tmp_path / "table.csv", index=False)
+    demur.train(tmp_path / "table.csv", "y", tmp_path / "run", from_=[tmp_path / "network.onnx"])
+    samples = demur.open_run(tmp_path / "run").teacher.sample_proba(frame)
+    np.testing.assert_allclose(samples, imported.sample_proba(frame), atol=1e-5)
+
+
+def test_a_network_with_no_hidden_layer_distills():
+    imported = from_onnx(network(*NORMALISING, dropout(0.3), linear(W1[:3] * 3, B2)))
+    model = demur.distill(imported, ROWS, student_rows=8000, student_budget=100)
+    mean, spread = imported.moments(ROWS)
+    answer = model.predict(ROWS)
+    assert np.abs(answer.probability - mean).mean() < 0.06
+    assert np.abs(answer.uncertainty - spread).mean() < 0.03
