@@ -13,6 +13,7 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demur.classifier import BayesianClassifier
 from demur_export.onnx_file import to_onnx
@@ -32,6 +33,7 @@ from demur_train.teacher import members_graph
 MEMBERS = (10, 30, 100)
 BATCH_ROWS = 256
 
+_SINGLE_ROWS = 4096  # over fewer, the CPU learns which units each row leaves at zero
 _ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of them
 _SECONDS_A_TURN = 0.04
 _C_CALLS_A_SAMPLE = 8  # the clock costs as much as a tenth of a small model
@@ -57,6 +59,7 @@ def benchmark(
     The `c` runtime's one-row times are taken inside C. All others are calls from Python.
     """
     batch = np.resize(features, (BATCH_ROWS, features.shape[1]))
+    singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
     graphs = {"model": graph} | {
         f"members_{n}": members_graph(teacher.teacher_, graph.encoding, n, seed=0) for n in MEMBERS
     }
@@ -74,9 +77,9 @@ def benchmark(
         except UnavailableError as error:
             result["not_run"][runtime] = str(error)
             continue
-        one_row = {name: one_row_timer(backend, batch) for name, backend in backends.items()}
+        one_row = {name: one_row_timer(backend, singles) for name, backend in backends.items()}
         if "predictor" not in result:
-            one_row["predictor"] = python_timer(predictor.predict, batch)
+            one_row["predictor"] = python_timer(predictor.predict, singles)
         alone = side_by_side(one_row, rows=1)
         if "predictor" in alone:
             result["predictor"] = alone.pop("predictor")
@@ -107,7 +110,7 @@ def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, 
 
 def one_row_timer(backend: Backend, batch: Floats) -> Timer:
     if isinstance(backend, NativeBackend):
-        return _c_timer(backend, batch)
+        return c_timer(backend.source, backend.constants, batch)
     return python_timer(backend, batch[:, None])
 
 
@@ -129,17 +132,18 @@ def python_timer(call: Callable[[Any], Any], arguments: Iterable[Any]) -> Timer:
     return turn
 
 
-def _c_timer(backend: NativeBackend, batch: Floats) -> Timer:
+def c_timer(model: str, constants: NDArray[np.uint8], batch: Floats) -> Timer:
+    """Times the `predict_row` of a C source, given the bytes of its constants."""
     timing = files("demur").joinpath("timing.c").read_text(encoding="utf-8")
-    source = "\n".join(["#define _POSIX_C_SOURCE 199309L", backend.source, timing])
+    source = "\n".join(["#define _POSIX_C_SOURCE 199309L", model, timing])
     time_rows = cached_library(source).demur_time_rows
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     time_rows.argtypes = [pointer, pointer, size, size, size, pointer, size]
 
     def sample(count: int) -> list[float]:
         seconds = np.empty(count)
-        constants, features = backend.constants.ctypes.data, batch.ctypes.data
-        time_rows(constants, features, *batch.shape, _C_CALLS_A_SAMPLE, seconds.ctypes.data, count)
+        arrays = constants.ctypes.data, batch.ctypes.data
+        time_rows(*arrays, *batch.shape, _C_CALLS_A_SAMPLE, seconds.ctypes.data, count)
         return list(seconds.tolist())
 
     def turn() -> list[float]:

@@ -40,9 +40,10 @@ def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) 
 
 
 class Predictor:
-    """Runs a model folder with the backend `numpy`, `c`, `onnx` or `tflite`.
+    """Runs a model folder. Any number of threads may share a predictor.
 
-    `auto` takes the fastest that this machine has. Any number of threads may share a predictor.
+    The backend `auto` takes the fastest of `c`, `tflite`, `onnx` and `numpy` that this machine
+    has. `tflite-int8` and `tflite-int16` run only when named.
     """
 
     def __init__(self, model: str | os.PathLike[str], backend: str = "auto") -> None:

@@ -35,9 +35,11 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
         expected = job.graph.run(rows, probability=actual.probability)
     differences.append(actual.uncertainty - expected.uncertainty)
     if member_count(job.graph) and hasattr(backend, "member_probabilities"):
-        (members,) = job.graph.values(rows, MEMBER_PROBABILITY)
-        differences.extend(backend.member_probabilities(rows) - members)
-    largest = float(np.abs(differences).max())
+        # On the edge rows, the members show in their mean and their spread.
+        held_out = job.held_out[:_HELD_OUT_ROWS]
+        (members,) = job.graph.values(held_out, MEMBER_PROBABILITY)
+        differences.extend(backend.member_probabilities(held_out) - members)
+    largest = float(np.abs(np.concatenate(differences)).max())
     other_decisions = int(np.sum((actual.abstain != expected.abstain) & ~tied(job.graph, rows)))
     if not largest <= TOLERANCE or other_decisions:
         raise DemurError(

@@ -1,5 +1,6 @@
 """A graph as the plain tensor steps that ONNX and TFLite have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -90,13 +91,25 @@ class TensorProgram:
         return self.step("reshape", x, shape=shape, dtype=x.dtype.type)
 
 
-def lower(graph: Graph, member_output: bool = False) -> TensorProgram:
-    """With `member_output`, sampled members' own probabilities are a fourth output."""
+TreeLowering = Callable[[TensorProgram, op.Trees, Tensor], Tensor]
+
+
+def lower(
+    graph: Graph, member_output: bool = False, trees: TreeLowering | None = None
+) -> TensorProgram:
+    """With `member_output`, sampled members' own probabilities are a fourth output.
+
+    A format that has an operator for trees passes `trees`, which adds that step.
+    """
     program = TensorProgram(Tensor(FEATURES, (ROWS, graph.encoding.columns), np.dtype(np.float32)))
     inputs, stray = _encode(program, graph.encoding)
     values = {INPUTS: inputs}
     for node in graph.nodes_for(PROBABILITY, UNCERTAINTY, DOUBT):
-        values[node.name] = _operation(program, node, [values[name] for name in node.sources])
+        sources = [values[name] for name in node.sources]
+        if isinstance(node, op.Trees):
+            values[node.name] = (trees or _trees)(program, node, program.concatenate(sources))
+        else:
+            values[node.name] = _operation(program, node, sources)
     doubtful = program.test("greater", values[DOUBT], graph.threshold)
     abstain = program.reshape(program.test("or", stray, doubtful), (ROWS,))
     program.outputs = (values[PROBABILITY], values[UNCERTAINTY], abstain)
@@ -118,13 +131,14 @@ def _encode(p: TensorProgram, encoding: Encoding) -> tuple[Tensor, Tensor]:
     clipped = p.step("min", p.step("max", filled, encoding.low), encoding.high)
     nearest = clipped
     if len(encoding.categorical):
-        whole = p.step("floor", clipped)
-        nearest = p.step("where", encoding.categories > 0, whole, clipped)
-    # NaN differs from everything, so a gap is a stray unless it is filled first.
-    given = p.features
+        # Rounds down categories alone. Runtimes do arithmetic much faster than they select.
+        lowered = p.step("sub", clipped, (encoding.categories > 0).astype(np.float32))
+        nearest = p.step("max", p.step("floor", clipped), lowered)
+    # NaN differs from everything, so gaps count as unknown here.
+    strays = unknown = p.step("cast", p.test("not_equal", nearest, p.features))
     if len(encoding.flagged):
-        given = p.step("where", encoding.optional, filled, p.features)
-    strays = p.step("cast", p.test("not_equal", nearest, given))
+        gaps = p.step("cast", missing)
+        strays = p.step("sub", unknown, p.step("mul", gaps, encoding.optional.astype(np.float32)))
     stray = p.test("greater", p.reduce("reduce_max", strays), 0.5)
 
     parts = []
@@ -132,9 +146,10 @@ def _encode(p: TensorProgram, encoding: Encoding) -> tuple[Tensor, Tensor]:
         centered = p.step("sub", p.gather(clipped, numeric), encoding.center[numeric])
         parts.append(p.step("mul", centered, encoding.gain[numeric]))
     if len(encoding.flagged):
-        parts.append(p.gather(p.step("cast", missing), encoding.flagged))
+        parts.append(p.gather(gaps, encoding.flagged))
     if len(encoding.categorical):
-        codes = p.step("where", p.test("not_equal", nearest, p.features), -1.0, nearest)
+        below_zero = p.step("mul", unknown, encoding.categories.astype(np.float32))
+        codes = p.step("sub", nearest, below_zero)
         parts.append(_one_hot(p, encoding, p.gather(codes, encoding.categorical)))
     return p.concatenate(parts), stray
 
@@ -152,8 +167,6 @@ def _operation(p: TensorProgram, node: op.Operation, sources: list[Tensor]) -> T
     match node:
         case op.Dense():
             return _dense(p, node, p.concatenate(sources))
-        case op.Trees():
-            return _trees(p, node, p.concatenate(sources))
         case op.HalfClamp():
             return p.step("min", p.step("max", x, 0.0), 0.5)
         case op.Gaps():
@@ -180,11 +193,14 @@ def _operation(p: TensorProgram, node: op.Operation, sources: list[Tensor]) -> T
 def _dense(p: TensorProgram, node: op.Dense, x: Tensor) -> Tensor:
     *members, _, outputs = node.weights.shape
     shape = (*members, ROWS, outputs)
+    if len(x.shape) == 3:
+        shape = (*x.shape[:-1], outputs)
+        # Weights that all members share are repeated, as not every runtime broadcasts them.
+        weights = np.broadcast_to(node.weights, (shape[0], *node.weights.shape[-2:]))
+        product = p.step("matmul", x, weights, shape=shape)
+        return p.step("add", product, node.bias[..., None, :], shape=shape, relu=node.relu)
     if not members:
         return p.step("dense", x, node.weights, node.bias, shape=shape, relu=node.relu)
-    if len(x.shape) == 3:
-        product = p.step("matmul", x, node.weights, shape=shape)
-        return p.step("add", product, node.bias[:, None, :], shape=shape, relu=node.relu)
     # All members read the same row, so one wide layer serves them.
     weights, bias = np.concatenate(list(node.weights), axis=1), node.bias.ravel()
     wide = p.step("dense", x, weights, bias, shape=(ROWS, len(bias)), relu=node.relu)
