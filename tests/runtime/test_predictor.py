@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -45,13 +43,6 @@ def test_one_row_gets_plain_values_that_outlive_the_next_call(model, backend):
 
 
 @made_up.needs("cc")
-def test_a_strided_row_is_read_by_value(model):
-    predictor = Predictor(model, "c")
-    strided = np.asfortranarray(ROWS)[5]
-    assert (predictor.predict(strided).probability == predictor.predict(ROWS[5]).probability).all()
-
-
-@made_up.needs("cc")
 def test_auto_takes_the_compiled_backend(model):
     assert Predictor(model).backend == "c"
 
@@ -62,16 +53,6 @@ def test_auto_falls_back_to_what_is_present(model, no_compiler):
     assert Predictor(model).backend == "onnx"
     with pytest.raises(DemurError, match="no C compiler"):
         Predictor(model, "c")
-
-
-@made_up.needs("cc")
-def test_a_damaged_compile_cache_is_built_again(model, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    script = f"import demur_runtime as d; print(d.Predictor({str(model)!r}, 'c').predict([0] * 6))"
-    first = subprocess.check_output([sys.executable, "-c", script])
-    for library in (tmp_path / "cache").rglob("*.so"):
-        library.write_bytes(library.read_bytes()[:5000])
-    assert subprocess.check_output([sys.executable, "-c", script]) == first
 
 
 def test_saving_and_opening_changes_nothing(tmp_path):

@@ -2,10 +2,12 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from demur_runtime import DemurError
 from demur_runtime.cells import read_number
+from demur_runtime.dict_reader import DictReader
 from demur_runtime.schema import Column, Schema
 
 SCHEMA = Schema(
@@ -26,6 +28,8 @@ FEATURES = [[41, 1, 1], [math.nan, -1, 0]]
         pd.DataFrame(ROWS).assign(extra=0).iloc[:, ::-1].rename(columns=str.upper),
         pd.DataFrame(ROWS).astype({"Age": "Int64", "city": "category"}),
         [list(row.values()) for row in ROWS],
+        pd.DataFrame(ROWS).to_records(),
+        pa.Table.from_pandas(pd.DataFrame(ROWS).astype({"ward": str})),
         {" age": ["41.0", "?"], "city": [" SA\u0303O  PAULO", "x"], "ward": [2.0, "1.0"]},
         {"Age": np.array([41, -999]), "city": ["são paulo", "Bern"], "ward": np.array([2, 1])},
     ],
@@ -83,3 +87,47 @@ def test_numbers_are_read_as_people_write_them(text, decimal, number):
 
 def test_single_letters_that_differ_in_case_stay_apart_only_if_both_are_known():
     assert [Column("x", ("A", "a", "b")).index(cell) for cell in "AabB"] == [0, 1, 2, 2]
+
+
+CELLS = [
+    41,
+    1,
+    1.0,
+    True,
+    -999,
+    -999.0,
+    "41",
+    " 1 ",
+    None,
+    math.nan,
+    "?",
+    np.float32(2.5),
+    1e300,
+    10**400,
+]
+
+
+def test_the_quick_reader_of_dicts_gives_what_a_table_of_those_rows_gives():
+    rows = [{"Age": cell, "city": cell, "ward": cell} for cell in CELLS] + ROWS
+    reader = DictReader(SCHEMA)
+    for row in rows * 2:
+        as_table = SCHEMA.encode({name: [cell] for name, cell in row.items()})
+        np.testing.assert_array_equal(reader.encode(row), as_table[0])
+    np.testing.assert_array_equal(reader.encode(pd.DataFrame(ROWS).to_dict("list")), FEATURES)
+    np.testing.assert_array_equal(reader.encode({"AGE": 41, "city": "oslo", "ward": 2}), [41, 0, 1])
+
+
+@pytest.mark.parametrize("dtype", ["object", "string[python]", "string[pyarrow]", "category"])
+def test_a_long_frame_is_encoded_alike_in_each_dtype_of_text(dtype):
+    order = np.random.default_rng(0).integers(6, size=120_000)
+    cities = np.array(["Oslo", "São Paulo", " oslo", "Bern", None, math.nan], dtype=object)[order]
+    cities[::3] = [each and "".join(str(each)) for each in cities[::3]]  # equal, not identical
+    frame = pd.DataFrame({"Age": order, "city": pd.Series(cities, dtype=dtype), "ward": 2})
+    expected = np.array([0, 1, 0, -1, math.nan, math.nan])[order]
+    np.testing.assert_array_equal(SCHEMA.encode(frame).T, [order, expected, np.ones(len(order))])
+
+
+def test_a_list_in_a_long_column_is_refused():
+    cities = pd.Series(["Oslo"] * 120_000 + [["Oslo"]], dtype=object)
+    with pytest.raises(DemurError, match="holds a list"):
+        SCHEMA.encode(pd.DataFrame({"Age": 1, "city": cities, "ward": 2}))

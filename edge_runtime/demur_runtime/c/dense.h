@@ -14,14 +14,17 @@ enum { FULL, SPARSE }; /* after ReLU most values are zero, and skipping them sav
 KERNEL uint64_t needed_inputs(int rows, const float *x, int x_stride, int count, int sparse)
 {
     uint64_t needed = 0;
+    if (!sparse) {
+        return UINT64_MAX >> (SLAB - count);
+    }
     UNROLL for (int i = 0; i < count; i += LANES) {
         vector_bits any = {0};
-        UNROLL for (int row = 0; sparse && row < rows; row++) {
+        UNROLL for (int row = 0; row < rows; row++) {
             any |= *(const vector_bits *)(x + row * x_stride + i);
         }
         needed |= nonzero_lanes((vector)any) << i;
     }
-    return sparse ? needed : UINT64_MAX >> (SLAB - count);
+    return needed;
 }
 
 /* `rows` x `vectors` outputs, in registers. A zero adds nothing and the order is fixed, so a row

@@ -1,0 +1,82 @@
+"""The generated C, built in other ways than the runtime builds it."""
+
+import ctypes
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import made_up
+from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_runtime.backends.native import NativeBackend, split_answers
+from demur_runtime.c.compiler import cached_library
+from demur_runtime.c.generator import answer_type, generate
+
+STRICT = "-Wall -Wextra -Werror -pedantic"
+SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+MAIN = """
+#include <stdio.h>
+static constants given;
+static float rows[ROWS][COLUMNS];
+static answer together[ROWS], alone;
+int main(void)
+{
+    if (!fread(&given, sizeof given, 1, stdin) || !fread(rows, sizeof rows, 1, stdin)) return 1;
+    predict_rows(&given, (const float *)rows, together, ROWS);
+    for (int row = 0; row < ROWS; row++) {
+        predict_row(&given, rows[row], &alone);
+        if (memcmp(&alone, together + row, sizeof alone)) return 2;
+    }
+    return !fwrite(together, sizeof together, 1, stdout);
+}
+"""
+
+
+def wide_graph():
+    """More inputs and outputs than one pass takes, from columns that are mostly 0."""
+    coding = made_up.encoding([0] * 70 + [3], np.arange(71) % 9 == 1)
+    center = np.where(coding.categories, 0, 0.5 / coding.gain).astype(np.float32)
+    coding = replace(coding, center=center, low=np.minimum(coding.low, 0), high=abs(coding.high))
+    graph = made_up.head_graph(coding, hidden=(101, 9), classes=2)
+    rows = ordinary_rows(coding, 50)
+    rows[np.random.default_rng(0).random(rows.shape) < 0.7] = 0
+    return graph, np.concatenate([rows, edge_rows(coding, columns=3)])
+
+
+@pytest.mark.parametrize(
+    ("compiler", "emulator"),
+    [
+        pytest.param(compiler, emulator, marks=made_up.needs(compiler.split()[0], *emulator))
+        for compiler, emulator in [
+            (f"gcc -std=c99 -O0 {SANITIZED}", []),
+            (f"g++ -x c++ -O1 -U__SSE2__ -U__ARM_NEON {SANITIZED}", []),
+            ("clang -std=c99 -O2", []),
+            ("aarch64-linux-gnu-gcc -std=c99 -O2 -static", ["qemu-aarch64"]),
+        ]
+    ],
+    ids=["sanitized", "scalar C++", "clang", "NEON"],
+)
+def test_each_build_gives_the_reference_with_the_same_bits_in_a_batch(tmp_path, compiler, emulator):
+    graph, rows = wide_graph()
+    program, source, binary = generate(graph), tmp_path / "main.c", tmp_path / "main"
+    source.write_text(answer_type("answer", graph.classes) + program.code + MAIN)
+    sizes = f"-DROWS={len(rows)} -DCOLUMNS={rows.shape[1]}"
+    subprocess.run(
+        [*f"{compiler} {STRICT} {sizes}".split(), source, "-o", binary, "-lm"], check=True
+    )
+    given = program.packed_constants().tobytes() + rows.tobytes()
+    output = subprocess.check_output([*emulator, binary], input=given)
+    actual = split_answers(np.frombuffer(output, np.float32).reshape(len(rows), -1))
+    for got, wanted in zip(actual, graph.run(rows), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
+
+
+@made_up.needs("cc")
+def test_the_exponential_is_good_to_the_last_bits():
+    loop = "void powers(float *x, int n) { while (n--) x[n] = exponential(x[n]); }"
+    library = cached_library(NativeBackend(made_up.head_graph(hidden=(1,))).source + loop)
+    exponents = np.linspace(-90, 90, 400_001, dtype=np.float32)
+    powers = exponents.copy()
+    library.powers(ctypes.c_void_p(powers.ctypes.data), len(powers))
+    np.testing.assert_allclose(powers, np.exp(exponents.astype(float).clip(-80, 80)), rtol=3e-7)
