@@ -1,0 +1,193 @@
+import math
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import demur
+from demur.cli import main
+from demur.settings import DataSettings
+from demur.table.dataset import load_dataset
+from demur.table.rows import early_stopping_half, unseen_half
+from demur_runtime.windows import PatientStream
+
+
+def records(patients=40, seed=0):
+    """Hourly records with gaps. Every fourth patient's label turns on at hour 30."""
+    random = np.random.default_rng(seed)
+    stays = []
+    for index in range(patients):
+        hours = np.arange(36 if index % 4 == 0 else random.integers(8, 30))
+        stay = {"patient": f"p{index:03}", "time": hours, "Age": 30 + index}
+        for name, mean, seen in (("HR", 80, 0.8), ("MAP", 95, 0.5), ("Creatinine", 1, 0.05)):
+            values = (mean * random.normal(1, 0.15, len(hours))).round(2)
+            stay[name] = np.where(random.random(len(hours)) < seen, values, np.nan)
+        stay["label"] = ((index % 4 == 0) & (hours >= 30)).astype(int)
+        stays.append(pd.DataFrame(stay))
+    return pd.concat(stays, ignore_index=True)
+
+
+RECORDS = records()
+
+
+@pytest.fixture
+def frame(tmp_path):
+    def frame(table=RECORDS, **settings):
+        table.to_csv(tmp_path / "records.csv", index=False)
+        return demur.frame(tmp_path / "records.csv", tmp_path / "framed.csv", **settings).table
+
+    return frame
+
+
+def literal_row(stay, hour):
+    """The thesis's steps, one by one."""
+    row = {}
+    for name in ("HR", "MAP", "Creatinine"):
+        first = stay[name][stay.time.between(hour - 11, hour - 6)].mean()
+        second = stay[name][stay.time.between(hour - 5, hour)].mean()
+        first, second = (
+            (second if math.isnan(first) else first),
+            (first if math.isnan(second) else second),
+        )
+        row |= {name: second, f"{name}_delta": second - first}
+    return row | {"Age": stay.Age.iloc[0]}
+
+
+def test_sliding_windows_follow_the_thesis_and_stop_at_onset(frame):
+    expected = []
+    for patient, stay in RECORDS.head(300).groupby("patient"):
+        onset = 30 if stay.label.any() else math.inf
+        for hour in stay.time[(stay.time >= 11) & (stay.time < onset)]:
+            expected.append(
+                {"patient": patient, **literal_row(stay, hour), "label": int(onset - hour <= 12)}
+            )
+    table = frame(RECORDS.head(300), framing="sliding")
+    assert (table.columns[0], table.columns[-1]) == ("patient", "label")
+    expected = pd.DataFrame(expected)[table.columns]
+    pd.testing.assert_frame_equal(table, expected, check_dtype=False, atol=1e-4)
+
+
+def test_fixed_onset_gives_a_row_a_stay_and_positive_ones_end_a_horizon_before_onset(frame):
+    table = frame(framing="fixed-onset").set_index("patient")
+    assert table.index.tolist() == [p for p, stay in RECORDS.groupby("patient") if len(stay) >= 12]
+    assert table.label.sum() == 10
+    expected = literal_row(RECORDS[RECORDS.patient == "p004"], 18)
+    assert table.loc["p004", list(expected)].tolist() == pytest.approx(
+        list(expected.values()), abs=1e-4, nan_ok=True
+    )
+
+
+def test_no_feature_sees_past_its_prediction_time(frame):
+    changed = RECORDS.copy()
+    changed.loc[changed.time > 15, ["HR", "MAP", "Creatinine", "Age"]] = 999
+    before, after = (
+        frame(each, static="Age").groupby("patient").head(5) for each in (RECORDS, changed)
+    )
+    pd.testing.assert_frame_equal(before, after)
+
+
+def test_sofa_keeps_the_windows_with_a_point_in_any_organ_and_in_either_unit(frame):
+    scores = (RECORDS.MAP < 70) | (RECORDS.Creatinine >= 1.2)
+    recent = scores.groupby(RECORDS.patient).transform(lambda each: each.rolling(12).max())
+    expected = RECORDS.patient[(recent > 0) & (RECORDS.time < 30)].tolist()
+    assert frame(framing="sliding-sofa").patient.tolist() == expected
+    in_micromoles = RECORDS.assign(Creatinine=RECORDS.Creatinine * 110.01 / 1.2)
+    assert frame(in_micromoles, framing="sliding-sofa").patient.tolist() == expected
+
+
+@pytest.mark.parametrize("marks", [("yes", "no"), (3, None)])
+def test_on_demand_gives_rows_at_the_marked_times(frame, marks):
+    marked = RECORDS.assign(EWS=[marks[hour not in (5, 20)] for hour in RECORDS.time])
+    table = frame(marked, framing="on-demand", demand="ews")
+    assert table.patient.tolist() == RECORDS.patient[RECORDS.time == 20].tolist()
+
+
+def test_absent_values_are_zeros_only_on_request(frame):
+    table = frame()
+    assert table.Creatinine.isna().any()
+    pd.testing.assert_frame_equal(frame(absent="zero"), table.fillna(0))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"])
+def test_time_stamps_in_any_order_of_rows_give_the_same_table(frame, spelling):
+    stamps = pd.Timestamp("2024-03-12 07:20") + pd.to_timedelta(RECORDS.time, "h")
+    stamped = RECORDS.assign(time=stamps.dt.strftime(spelling)).sample(frac=1, random_state=0)
+    pd.testing.assert_frame_equal(frame(stamped), frame())
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "xztar"])
+def test_physionet_files_give_the_same_rows_with_their_label_six_hours_early(
+    frame, tmp_path, packing
+):
+    folder = tmp_path / "set"
+    folder.mkdir()
+    for patient, stay in RECORDS.groupby("patient"):
+        early = (stay.label.any() & (stay.time >= 24)).astype(int)
+        stay = stay.drop(columns=["patient", "time", "label"]).assign(Gender=1, SepsisLabel=early)
+        stay.to_csv(folder / f"{patient}.psv", sep="|", na_rep="NaN", index=False)
+    data = shutil.make_archive(folder, packing, folder) if packing else folder
+    result = CliRunner().invoke(main, ["frame", str(data), "--out", str(tmp_path / "out.csv")])
+    assert "positive" in result.stdout
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert (written.pop("Gender_1") == 1).all() and (written.pop("Gender_0") == 0).all()
+    pd.testing.assert_frame_equal(written, frame(), check_dtype=False)
+
+
+def test_a_stream_of_readings_gives_the_rows_of_the_table_bit_for_bit(frame, tmp_path):
+    sexes = RECORDS.assign(
+        sex=np.where(RECORDS.time > 0, None, np.where(RECORDS.Age % 2, "F", "M"))
+    )
+    table = frame(sexes).query("patient == 'p004'").drop(columns=["patient", "label"])
+    stream = PatientStream(tmp_path / "framed.windows.json")
+    stay = sexes.query("patient == 'p004' and time < 30")
+    rows = [stream.add(row.time, row.dropna().to_dict()) for _, row in stay.iterrows()]
+    assert rows[:11] == [None] * 11 and rows[-1]["sex_M"] == 1
+    np.testing.assert_array_equal(pd.DataFrame(rows[11:])[table.columns], table)
+    with pytest.raises(demur.DemurError, match="out of order"):
+        stream.add(3, {})
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        (RECORDS, {"framing": "on-demand"}, "--demand"),
+        (RECORDS, {"patient": "patients"}, 'did you mean "patient"'),
+        (RECORDS, {"label": "HR"}, "more than 0 and 1"),
+        (RECORDS, {"window": 100}, "no stay gives a row"),
+        (RECORDS, {"framing": "sliding-sofa", "drop": "MAP,Creatinine"}, "no component of SOFA"),
+        (RECORDS.assign(time="01/02/2024 10:00"), {}, "day or the month"),
+        (RECORDS.assign(time="soon"), {}, 'row 1 holds "soon"'),
+        (RECORDS.assign(patient=RECORDS.patient.mask(RECORDS.index == 6)), {}, "row 7 is empty"),
+    ],
+)
+def test_records_that_cannot_be_framed_are_refused_by_cause(
+    frame, tmp_path, table, settings, message
+):
+    with pytest.raises(demur.DemurError, match=message):
+        frame(table, **settings)
+    assert not (tmp_path / "framed.csv").exists()
+
+
+def test_a_framed_table_keeps_each_patient_on_one_side_of_every_split(frame, tmp_path):
+    frame()
+    dataset = load_dataset(tmp_path / "framed.csv", DataSettings(target="label"))
+    split, age = dataset.split, dataset.schema.names.index("Age")  # each patient has their own
+    parts = [
+        split.training,
+        early_stopping_half(split.validation),
+        unseen_half(split.validation),
+        split.test,
+    ]
+    patients = [set(part.features[:, age]) for part in parts]
+    assert sum(map(len, patients)) == len(set().union(*patients)) > 30
+    assert "patient" not in dataset.schema.names and all(part.labels.any() for part in parts)
+
+
+def test_a_test_file_that_shares_a_patient_is_refused(frame, tmp_path):
+    frame().tail(3).to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(demur.DemurError, match="in the training file too"):
+        load_dataset(
+            tmp_path / "framed.csv", DataSettings(target="label", test=tmp_path / "test.csv")
+        )
