@@ -25,7 +25,7 @@ _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "gather": ("GATHER", "GatherOptions", {"axis": -1}),
     "greater": ("GREATER", None, {}),
     "look_up": ("GATHER", "GatherOptions", {"axis": 0}),
-    "matmul": ("BATCH_MATMUL", "BatchMatMulOptions", {}),
+    "matmul": ("BATCH_MATMUL", "BatchMatMulOptions", {"adjY": True}),
     "max": ("MAXIMUM", None, {}),
     "max_pool": (
         "MAX_POOL_2D",
@@ -109,8 +109,10 @@ def flatbuffer(inputs: Sequence[Tensor], steps: Sequence[Step], outputs: Sequenc
 def _with_tflite_inputs(step: Step) -> Step:
     """TFLite wants weights as outputs × inputs, and axes and shapes as tensors."""
     inputs = list(step.inputs)
-    if step.kind == "dense" and (weights := inputs[1].constant) is not None:
-        inputs[1] = replace(inputs[1], shape=weights.T.shape, constant=weights.T)
+    # Given the other way round, members' weights would be copied into TFLite Micro's arena.
+    if step.kind in ("dense", "matmul") and (weights := inputs[1].constant) is not None:
+        weights = weights.swapaxes(-1, -2)
+        inputs[1] = replace(inputs[1], shape=weights.shape, constant=weights)
     last_axis = (len(step.output.shape) - 1,)
     arguments = {
         "mean": (0,),

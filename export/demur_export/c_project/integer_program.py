@@ -3,6 +3,7 @@
 A value lives as `int16_t` for the fast dense kernel, as `total` for all others, or as both.
 """
 
+from collections.abc import Iterator
 from textwrap import fill
 from typing import Any, NamedTuple
 
@@ -88,41 +89,44 @@ class IntegerProgram:
         # Sums that are rounded at once share one buffer.
         sums = self._buffer("sums" if only_rounded else f"{node.name}_wide", "total", padded)
         bias = np.pad(_codes(node.bias, fraction), (0, padded - outputs))
-        self._call("copy", self._constant("total", f"{node.name}_bias", bias), padded, sums)
+        start = self._constant("total", f"{node.name}_bias", bias)
         parts = zip(node.sources, self._graph.weights_by_source(node), strict=True)
         for place, (source, weights) in enumerate(parts, start=1):
-            if weights.any():
-                self._products(f"{node.name}_weights{place}", source, weights, fraction, sums)
+            for call in self._products(f"{node.name}_weights{place}", source, weights, fraction):
+                self._call(*call, start, sums)
+                start = sums
+        if start != sums:
+            self._call("copy", start, outputs, sums)
         if node.relu and not only_rounded:
-            high = self._limits(node.name)[1]
-            self._call("round_wide", sums, outputs, 0, 0, high, sums)
+            self._call("round_wide", sums, outputs, 0, 0, self._limits(node.name)[1], sums)
         self._wide[node.name] = sums
 
-    def _products(self, name: str, source: str, weights: Floats, fraction: int, sums: str) -> None:
+    def _products(
+        self, name: str, source: str, weights: Floats, fraction: int
+    ) -> Iterator[tuple[Any, ...]]:
+        """The calls that add one source to a layer's sums, each without its last two arguments."""
+        if not weights.any():
+            return
         own, given = NumberFormat.holding(weights).fraction, self._formats[source].fraction
         codes, factor = _codes(weights, own), 2 ** (fraction - given - own)
+        codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % _BLOCK)])
+        outputs = codes.shape[1]
         count = self._plain if source == ROUNDED_INPUTS else len(codes)
-        padded = np.pad(codes, [(0, 0), (0, -codes.shape[1] % _BLOCK)])
-        plain, one_hot = np.pad(padded[:count], [(0, -count % _BLOCK), (0, 0)]), padded[count:]
+        plain, one_hot = np.pad(codes[:count], [(0, -count % _BLOCK), (0, 0)]), codes[count:]
         run = _safe_run(np.abs(plain) * max(map(abs, self._limits(source))))
         if not (run and self._is_short(source) and np.abs(codes).max() <= _SHORT):
             table = self._constant("total", name, codes.T * factor)
-            self._call("wide_dense", self._as_wide(source), len(codes), table, codes.shape[1], sums)
+            yield "wide_dense", self._as_wide(source), len(codes), table, outputs
             return
-        outputs = padded.shape[1]
-        if count:
-            blocks = plain.reshape(-1, 2, outputs // _BLOCK, _BLOCK).transpose(2, 0, 3, 1)
-            table = self._constant("int16_t", name, blocks)
-            self._call(
-                "dense", self._as_short(source), len(plain), run, table, outputs, factor, sums
-            )
+        for first in range(0, len(plain), run):
+            part = plain[first : first + run]
+            blocks = part.reshape(-1, 2, outputs // _BLOCK, _BLOCK).transpose(2, 0, 3, 1)
+            table = self._constant("int16_t", f"{name}_from{first}" if first else name, blocks)
+            x = self._as_short(source) + (f" + {first}" if first else "")
+            yield "dense", x, len(part), table, outputs, factor
         if one_hot.any():
-            table = self._constant(
-                "int16_t", f"{name}_by_category", np.pad(one_hot, [(1, 0), (0, 0)])
-            )
-            self._call(
-                "look_up", "v.slots", self._categorical, table, outputs, factor << given, sums
-            )
+            table = self._constant("int16_t", f"{name}_slots", np.pad(one_hot, [(1, 0), (0, 0)]))
+            yield "look_up", "v.slots", self._categorical, table, outputs, factor << given
 
     def _operation(self, node: op.Operation) -> None:
         source, name = node.sources[0], node.name
@@ -158,7 +162,7 @@ class IntegerProgram:
     def _round(self, node: op.Round) -> None:
         (source,), name = node.sources, node.name
         dropped = self._formats[source].fraction - node.fraction
-        widened = _signed_bits(self._formats[source]) + max(-dropped, 0)
+        widened = _signed_bits(self._formats[source]) + (-dropped if dropped <= 0 else 1)
         self._bits = max(self._bits, widened, abs(dropped) + 2)
         low, high = _codes(np.array([node.low, node.high]), node.fraction).tolist()
         low = max(low, 0) if source in self._rectified else low

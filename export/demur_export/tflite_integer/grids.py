@@ -71,7 +71,7 @@ def score_grid(scores: Floats, bits: int) -> Grid:
     return shared_grid(scores.clip(floor) if bits == 8 else scores, bits)
 
 
-def logit_grid(logits: Floats, bits: int) -> Grid:
+def logit_grid(logits: Floats, bits: int, share: float) -> Grid:
     """For logits about zero, of which only the gaps count, and the small ones most.
 
     Zero lies between two codes, so that rounding never makes two classes of a pair tie.
@@ -86,7 +86,7 @@ def logit_grid(logits: Floats, bits: int) -> Grid:
     steps = np.geomspace(reach, reach / 16, 24) / 127.5
     rounded = (np.clip(np.floor(logits / step), -128, 127) * step for step in steps)
     errors = [np.mean((odds(each) - odds(logits)) ** 2) for each in rounded]
-    return uniform_grid(logits.shape[1], steps[np.argmin(errors)], -0.5)
+    return uniform_grid(logits.shape[1], share * steps[np.argmin(errors)], -0.5)
 
 
 def gap_grid(width: int, logit_step: float, bits: int) -> Grid:

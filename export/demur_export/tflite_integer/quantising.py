@@ -21,6 +21,13 @@ INPUT_CODES = "input_codes"
 _LOWERED = (op.Dense, op.Gaps, op.Anchor, op.Largest)
 
 
+class Recipe(NamedTuple):
+    bits: int
+    split: int = 1  # above 1, each number has a second input, for what the first rounds away
+    logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
+    damping: float = 3e-3  # of the mean variance; keeps rare inputs' weights near the trained ones
+
+
 class _Part(NamedTuple):
     """A coded value. A value of the float graph is one or more of these, side by side."""
 
@@ -28,13 +35,10 @@ class _Part(NamedTuple):
     grid: Grid
 
 
-def quantised(graph: Graph, rows: Floats, bits: int, split: int) -> Graph:
-    """Calibrated on the features `rows`. The threshold is still the float model's.
-
-    With a `split` above 1, each number has a second input, for what the first rounds away.
-    """
-    _require_supported(graph, bits)
-    return _Pass(graph, rows, bits, split).result()
+def quantised(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
+    """Calibrated on the features `rows`. The threshold is still the float model's."""
+    _require_supported(graph, recipe.bits)
+    return _Pass(graph, rows, recipe).result()
 
 
 def _require_supported(graph: Graph, bits: int) -> None:
@@ -56,15 +60,15 @@ def _require_supported(graph: Graph, bits: int) -> None:
 class _Pass:
     """Goes through the layers in order, so that each is fitted to the codes it will be given."""
 
-    def __init__(self, graph: Graph, rows: Floats, bits: int, split: int) -> None:
-        self.graph, self.bits = graph, bits
+    def __init__(self, graph: Graph, rows: Floats, recipe: Recipe) -> None:
+        self.graph, self.recipe, self.bits = graph, recipe, recipe.bits
         self.source_nodes = graph.nodes_for(LOGITS, SCORES, DOUBT)
         names = [INPUTS, *(node.name for node in self.source_nodes)]
         self.exact = dict(zip(names, graph.values(rows, *names), strict=True))
-        self.encoding = grids.rescaled(graph.encoding, self.exact[INPUTS], bits, split)
+        self.encoding = grids.rescaled(graph.encoding, self.exact[INPUTS], self.bits, recipe.split)
         self.nodes: list[op.Operation] = []
         self.codes = {INPUTS: self.encoding.inputs(rows)}
-        self.parts = {INPUTS: [self._inputs(split)]}
+        self.parts = {INPUTS: [self._inputs(recipe.split)]}
 
     def result(self) -> Graph:
         for node in self.source_nodes:
@@ -108,7 +112,7 @@ class _Pass:
         readers = [type(each) for each in self.source_nodes if node.name in each.sources]
         if node.name == LOGITS and set(readers) <= {op.Gaps}:
             weights, target = _centered(given, weights, target)
-            grid = grids.logit_grid(target, self.bits)
+            grid = grids.logit_grid(target, self.bits, self.recipe.logit_share)
         elif node.relu:
             grid = grids.relu_grid(self.exact[node.name], self.bits)
             if set(readers) != {op.Dense}:  # its codes are compared with each other
@@ -168,7 +172,10 @@ class _Pass:
         codes = np.concatenate([self.codes[part.name] for part in sources], axis=1)
         steps = np.concatenate([part.grid.step for part in sources])
         rounded = round_layer(
-            codes, weights * steps[:, None] / grid.step, target / grid.step + grid.zero
+            codes,
+            weights * steps[:, None] / grid.step,
+            target / grid.step + grid.zero,
+            self.recipe.damping,
         )
         names = tuple(part.name for part in sources)
         return self._add(coded.CodedDense(name, names, *rounded, self.bits), grid)

@@ -7,7 +7,6 @@ import numpy as np
 from demur_runtime.arrays import Floats
 
 _LEVELS = np.arange(127, 111, -1)  # codes to try for an output's largest weight
-_DAMPING = 0.003  # of the mean variance; keeps the weights of rare inputs near the trained ones
 _LARGEST_BIAS = 2**29
 _LEAST_MULTIPLIER = 2.0**-24
 
@@ -18,7 +17,7 @@ class Rounded(NamedTuple):
     multiplier: Floats
 
 
-def round_layer(codes: Floats, weights: Floats, target: Floats) -> Rounded:
+def round_layer(codes: Floats, weights: Floats, target: Floats, damping: float) -> Rounded:
     """Whole weights for which `(codes @ weights + bias) * multiplier` is closest to `target`.
 
     Least squares first takes up what earlier layers lost. Then inputs are rounded one at a time,
@@ -27,7 +26,7 @@ def round_layer(codes: Floats, weights: Floats, target: Floats) -> Rounded:
     mean = codes.mean(axis=0)
     centered = codes - mean
     covariance = centered.T @ centered / len(codes)
-    covariance += np.eye(len(mean)) * max(_DAMPING * covariance.diagonal().mean(), 1e-3)
+    covariance += np.eye(len(mean)) * max(damping * covariance.diagonal().mean(), 1e-3)
     order = np.argsort(-covariance.diagonal(), kind="stable")
     inverse = np.linalg.inv(covariance)
     weights = weights + inverse @ (centered.T @ (target - centered @ weights) / len(codes))

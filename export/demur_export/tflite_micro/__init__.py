@@ -1,10 +1,10 @@
 """A TFLite file for TFLite Micro: a C array, the operations to register and the arena's size."""
 
-import importlib.util
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class MicroRun(NamedTuple):
 
 def run_in_micro(model: Path, inputs: Sequence[NDArray[Any]]) -> MicroRun:
     """Run a file on each row of `inputs`, in an arena that is just large enough."""
-    if importlib.util.find_spec("tflite_micro") is None:
+    if find_spec("tflite_micro") is None:
         raise UnavailableError(
             "TFLite Micro is missing; pip install tflite-micro, and export again"
         )

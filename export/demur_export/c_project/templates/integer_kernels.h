@@ -1,5 +1,5 @@
 /* Kernels. A value is an integer that counts steps of a power of two. No sum can overflow: demur
- * chose `total`, and the lengths of 32-bit runs, from the worst case of each layer. */
+ * chose `total`, and how many inputs one call sums in 32 bits, from each layer's worst case. */
 
 #if (-3 >> 1) != -2
 #error "Rounding needs >> to keep the sign."
@@ -7,9 +7,11 @@
 
 #if defined(__GNUC__)
 #define KERNEL static __attribute__((unused))
+#define SPECIALISED static inline __attribute__((always_inline, unused))
 #define PAIRED __attribute__((aligned(4)))
 #else
 #define KERNEL static inline
+#define SPECIALISED static inline
 #define PAIRED
 #endif
 
@@ -80,79 +82,60 @@ KERNEL void one_hot(const int32_t *slots, int32_t count, int32_t width, total *y
     }
 }
 
-/* Adds 4 inputs' products to the sums of 4 outputs. The 16 weights are [pair][output][2]. */
-#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_NEON)
-
-typedef int32_t pair __attribute__((may_alias));
-
-/* SMLAD multiplies two pairs of 16-bit numbers, and adds both products, in one cycle. */
-#define ADD_PAIR(sum, x, w) __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(x), "r"(w))
-
-#define ADD_BLOCK(x, w)                                  \
-    do {                                                 \
-        ADD_PAIRS(((const pair *)(x))[0], (w));          \
-        ADD_PAIRS(((const pair *)(x))[1], (w) + 8);      \
-    } while (0)
-
-#define ADD_PAIRS(x, w)                                  \
-    do {                                                 \
-        const pair both = (x);                           \
-        ADD_PAIR(sum0, both, ((const pair *)(w))[0]);    \
-        ADD_PAIR(sum1, both, ((const pair *)(w))[1]);    \
-        ADD_PAIR(sum2, both, ((const pair *)(w))[2]);    \
-        ADD_PAIR(sum3, both, ((const pair *)(w))[3]);    \
-    } while (0)
-
-#else
-
-#define ADD_BLOCK(x, w)                  \
-    do {                                 \
-        ADD_INPUT((x)[0], (w));          \
-        ADD_INPUT((x)[1], (w) + 1);      \
-        ADD_INPUT((x)[2], (w) + 8);      \
-        ADD_INPUT((x)[3], (w) + 9);      \
-    } while (0)
-
-#define ADD_INPUT(x, w)                  \
-    do {                                 \
-        const int32_t value = (x);       \
-        sum0 += value * (w)[0];          \
-        sum1 += value * (w)[2];          \
-        sum2 += value * (w)[4];          \
-        sum3 += value * (w)[6];          \
-    } while (0)
-
-#endif
-
-/* sums += factor * (x times weights), in blocks of 4 inputs and 4 outputs. Both counts are padded
- * to that. Any `run` inputs in a row have a sum that fits 32 bits. */
-KERNEL void dense(const int16_t *x, int32_t inputs, int32_t run, const int16_t *weights,
-                  int32_t outputs, total factor, total *sums)
+/* sums = start + factor * (x times weights). Both counts are padded to a multiple of 4, and
+ * weights are [outputs / 4][inputs / 2][4 outputs][2 inputs]. */
+KERNEL void dense(const int16_t *x, int32_t inputs, const int16_t *weights, int32_t outputs,
+                  total factor, const total *start, total *sums)
 {
     const int16_t *const end = x + inputs;
-    for (; outputs > 0; outputs -= 4, sums += 4) {
+    for (const total *const last = sums + outputs; sums != last; start += 4, sums += 4) {
         const int16_t *next = x;
-        do {
-            const int16_t *const stop = end - next > run ? next + run : end;
-            int32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
-            do {
-                ADD_BLOCK(next, weights);
-                next += 4;
-                weights += 16;
-            } while (next != stop);
-            sums[0] += sum0 * factor;
-            sums[1] += sum1 * factor;
-            sums[2] += sum2 * factor;
-            sums[3] += sum3 * factor;
-        } while (next != end);
+        int32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__)
+        /* SMLAD multiplies two pairs of 16-bit numbers, and adds both products, in one cycle. */
+        int32_t x01, x23, a, b;
+        __asm__("1: ldrd %[x01], %[x23], [%[next]], #8\n"
+                "   ldrd %[a], %[b], [%[w]], #8\n"
+                "   smlad %[s0], %[x01], %[a], %[s0]\n"
+                "   smlad %[s1], %[x01], %[b], %[s1]\n"
+                "   ldrd %[a], %[b], [%[w]], #8\n"
+                "   smlad %[s2], %[x01], %[a], %[s2]\n"
+                "   smlad %[s3], %[x01], %[b], %[s3]\n"
+                "   ldrd %[a], %[b], [%[w]], #8\n"
+                "   smlad %[s0], %[x23], %[a], %[s0]\n"
+                "   smlad %[s1], %[x23], %[b], %[s1]\n"
+                "   ldrd %[a], %[b], [%[w]], #8\n"
+                "   smlad %[s2], %[x23], %[a], %[s2]\n"
+                "   smlad %[s3], %[x23], %[b], %[s3]\n"
+                "   cmp %[next], %[end]\n"
+                "   bne 1b"
+                : [s0] "+&r"(sum0), [s1] "+&r"(sum1), [s2] "+&r"(sum2), [s3] "+&r"(sum3),
+                  [next] "+&r"(next), [w] "+&r"(weights), [x01] "=&r"(x01), [x23] "=&r"(x23),
+                  [a] "=&r"(a), [b] "=&r"(b)
+                : [end] "r"(end)
+                : "cc", "memory");
+#else
+        for (; next != end; next += 2, weights += 8) {
+            const int32_t a = next[0], b = next[1];
+            sum0 += a * weights[0] + b * weights[1];
+            sum1 += a * weights[2] + b * weights[3];
+            sum2 += a * weights[4] + b * weights[5];
+            sum3 += a * weights[6] + b * weights[7];
+        }
+#endif
+        sums[0] = start[0] + sum0 * factor;
+        sums[1] = start[1] + sum1 * factor;
+        sums[2] = start[2] + sum2 * factor;
+        sums[3] = start[3] + sum3 * factor;
     }
 }
 
 /* The same for values or weights of more than 16 bits. Weights are [outputs][inputs]. */
 KERNEL void wide_dense(const total *x, int32_t inputs, const total *weights, int32_t outputs,
-                       total *sums)
+                       const total *start, total *sums)
 {
     for (int32_t j = 0; j < outputs; j++) {
+        sums[j] = start[j];
         for (int32_t i = 0; i < inputs; i++) {
             sums[j] += x[i] * *weights++;
         }
@@ -161,7 +144,7 @@ KERNEL void wide_dense(const total *x, int32_t inputs, const total *weights, int
 
 /* The same for one-hot inputs: one row of the table for each categorical column. */
 KERNEL void look_up(const int32_t *slots, int32_t count, const int16_t *table, int32_t outputs,
-                    total factor, total *sums)
+                    total factor, const total *start, total *sums)
 {
     for (int32_t j = 0; j < outputs; j += 4) {
         int32_t sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
@@ -172,10 +155,10 @@ KERNEL void look_up(const int32_t *slots, int32_t count, const int16_t *table, i
             sum2 += row[2];
             sum3 += row[3];
         }
-        sums[j] += sum0 * factor;
-        sums[j + 1] += sum1 * factor;
-        sums[j + 2] += sum2 * factor;
-        sums[j + 3] += sum3 * factor;
+        sums[j] = start[j] + sum0 * factor;
+        sums[j + 1] = start[j + 1] + sum1 * factor;
+        sums[j + 2] = start[j + 2] + sum2 * factor;
+        sums[j + 3] = start[j + 3] + sum3 * factor;
     }
 }
 
@@ -190,13 +173,14 @@ static inline total smaller(total a, total b)
 }
 
 /* Drops `bits` bits with ties upwards, or adds some if that is negative, and saturates. */
-static inline total rounded(total x, int bits, total low, total high)
+SPECIALISED total rounded(total x, int bits, total low, total high)
 {
-    x = bits > 0 ? (x >> bits) + ((x >> (bits - 1)) & 1) : x * ((total)1 << -bits);
+    x = bits > 0 ? (x + ((total)1 << (bits - 1))) >> bits : x * ((total)1 << -bits);
     return smaller(larger(x, low), high);
 }
 
-KERNEL void round_wide(const total *x, int32_t count, int bits, total low, total high, total *y)
+SPECIALISED void round_wide(const total *x, int32_t count, int bits, total low, total high,
+                            total *y)
 {
     for (int32_t i = 0; i < count; i++) {
         y[i] = rounded(x[i], bits, low, high);
@@ -204,7 +188,8 @@ KERNEL void round_wide(const total *x, int32_t count, int bits, total low, total
 }
 
 /* Also clears the padding that `dense` reads. */
-KERNEL void round_short(const total *x, int32_t count, int bits, total low, total high, int16_t *y)
+SPECIALISED void round_short(const total *x, int32_t count, int bits, total low, total high,
+                             int16_t *y)
 {
     int32_t i = 0;
     for (; i < count; i++) {

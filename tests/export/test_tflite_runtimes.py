@@ -1,0 +1,132 @@
+"""Each TFLite file in TFLite Micro and in tflite-runtime 2.14."""
+
+import os
+import re
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clear_cases
+import demur_runtime
+import made_up
+from demur.exporting import export_folder
+from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_runtime import DemurError, Predictor
+from demur_train.progress import silent
+
+OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
+MODELS = {
+    "head": (made_up.head_graph(classes=5), ["tflite", "tflite-int8", "tflite-int16"]),
+    "trees": (made_up.paper_graph("trees"), ["tflite"]),
+    "members": (made_up.members_graph(hidden=(60, 40, 20), members=8), ["tflite"]),
+}
+FILES = [(model, name) for model, (_, names) in MODELS.items() for name in names]
+
+needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs tflite-micro")
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tflite")
+    found = {}
+    for model, (graph, names) in MODELS.items():
+        job = (clear_cases if model == "head" else made_up).export_job(graph)
+        found[model] = export_folder(job, names, root / model, silent)
+    return root, found
+
+
+def trial(graph):
+    return np.concatenate([ordinary_rows(graph.encoding, 300, seed=8), edge_rows(graph.encoding)])
+
+
+@needs_micro
+@pytest.mark.parametrize(("model", "name"), FILES)
+def test_tflite_micro_gives_litert_s_answers_in_the_headers_arena(exports, model, name):
+    from tflite_micro import runtime
+
+    from demur_runtime.backends.tflite import Session
+    from demur_runtime.backends.tflite_integer import InputScaling
+
+    root, found = exports
+    path = root / model / found[model][name]["path"]
+    header = min((path.parent / f"{path.stem}_micro").glob("*.h")).read_text()
+    arena = int(re.search(r"_ARENA_BYTES (\d+)", header)[1])
+    assert arena == found[model][name]["details"]["tflite_micro"]["arena_bytes"] < 64 * 1024
+    inputs = [trial(MODELS[model][0])]
+    if name != "tflite":
+        inputs = InputScaling.from_json(path.with_suffix(".json").read_bytes()).inputs(*inputs)
+    micro, lite = runtime.Interpreter.from_file(path, arena_size=arena), Session(path.read_bytes())
+    differences = []
+    for row in zip(*inputs, strict=True):
+        for index, values in enumerate(row):
+            micro.set_input(values[None], index)
+        micro.invoke()
+        outputs = enumerate(lite.run([values[None] for values in row]))
+        differences.append([np.abs(micro.get_output(i) - 1.0 * each).max() for i, each in outputs])
+    # Integer kernels round products in their own ways, which moves a code now and then.
+    assert np.mean(differences, axis=0).max() < (1e-5 if name == "tflite" else 1)
+    assert np.mean(differences, axis=0)[2] < 0.01
+
+
+@pytest.mark.skipif(not OLD_PYTHON, reason="needs TFLITE_RUNTIME_PYTHON, with tflite-runtime 2.14")
+@pytest.mark.parametrize(("model", "name"), FILES)
+def test_the_predictor_falls_back_to_tflite_runtime(exports, tmp_path, model, name):
+    folder, rows = exports[0] / model, trial(MODELS[model][0])
+    np.save(tmp_path / "rows.npy", rows)
+    script = (
+        "import sys, numpy as np; from demur_runtime import Predictor\n"
+        "a = Predictor(*sys.argv[1:]).predict(np.load('rows.npy'))\n"
+        "assert sys.modules['tflite_runtime'].__version__ == '2.14.0'\n"
+        "np.save('answers.npy', np.column_stack([a.probability, a.uncertainty, a.abstain]))"
+    )
+    environment = {"PYTHONPATH": str(Path(demur_runtime.__file__).parents[1])}
+    subprocess.run(
+        [OLD_PYTHON, "-c", script, folder, name], cwd=tmp_path, env=environment, check=True
+    )
+    answer = Predictor(folder, name).predict(rows)
+    expected = np.column_stack([answer.probability, answer.uncertainty, answer.abstain])
+    differences = np.abs(np.load(tmp_path / "answers.npy") - expected)
+    assert differences.max() < 1e-5 if name == "tflite" else differences.mean() < 1e-3
+
+
+@made_up.needs("cc", "g++")
+@pytest.mark.parametrize(("model", "name"), [("members", "tflite"), ("head", "tflite-int8")])
+def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path, model, name):
+    path = exports[0] / model / exports[1][model][name]["path"]
+    (source,) = (path.parent / f"{path.stem}_micro").glob("*.c")
+    # As MicroMutableOpResolver spells them.
+    expected = {
+        "tflite": {"FullyConnected", "BatchMatMul", "SelectV2", "Softmax", "ReduceMax"},
+        "tflite-int8": {"FullyConnected", "MaxPool2D", "Concatenation", "Minimum"},
+    }[name]
+    methods = re.findall(r"resolver\.Add(\w+)", source.with_suffix(".h").read_text())
+    assert expected <= set(methods)
+    prefix = source.stem
+    (tmp_path / "main.cpp").write_text(
+        f'#include <cstdint>\n#include <cstdio>\n#include "{prefix}.h"\nstruct {{ int count = 0;'
+        + "".join(f"int Add{method}() {{ return ++count < 0; }}" for method in methods)
+        + f"}} resolver; int main() {{ fwrite({prefix}_data, sizeof {prefix}_data, 1, stdout);"
+        f"return !{prefix}_register(resolver) || resolver.count != {prefix.upper()}_OPERATIONS"
+        f" || uintptr_t({prefix}_data) % 16; }}"
+    )
+    strict = "-Wall -Wextra -Werror -pedantic"
+    command = f"cc -std=c99 {strict} -c {source} && g++ {strict} -I {source.parent} main.cpp *.o && ./a.out"
+    assert subprocess.check_output(command, shell=True, cwd=tmp_path) == path.read_bytes()
+
+
+def test_auto_never_takes_an_integer_file(exports, no_compiler):
+    assert Predictor(exports[0] / "head").backend == "tflite"
+
+
+def test_changed_scaling_constants_are_refused(tmp_path):
+    job = made_up.export_job(made_up.head_graph())
+    export_folder(job, ["tflite-int16"], tmp_path / "model", silent)
+    export_folder(job, ["onnx"], tmp_path / "model", silent)
+    assert Predictor(tmp_path / "model", "tflite-int16").predict(job.held_out).abstain.any()
+    constants = tmp_path / "model/model_int16.json"
+    constants.write_text(constants.read_text().replace('"split": 1', '"split": 2'))
+    with pytest.raises(DemurError, match="checksum"):
+        Predictor(tmp_path / "model", "tflite-int16")
