@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Figures = Mapping[str, Any]
 
 _NOT_GIVEN = "not measurable"
-_COMPARED = {
+COMPARED = {
     "accuracy": "Accuracy",
     "auroc": "AUROC",
     "auprc": "AUPRC",
@@ -30,10 +30,10 @@ _COMPARED = {
     "shifted_abstain_rate": "  on shifted rows",
     "out_of_range_abstain_rate": "  on rows out of range",
 }
-_RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
+RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
 
-def _console(stderr: bool = False) -> Console:
+def plain_console(stderr: bool = False) -> Console:
     # Users' names are text, never markup.
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
@@ -45,7 +45,7 @@ def _console(stderr: bool = False) -> Console:
 def progress_bars() -> Iterator[Progress]:
     """Bars in a terminal, and a line for each stage in a log."""
     # Standard error is shut while TensorFlow starts, which would tear the bars.
-    console = _console(stderr=not _console().is_terminal)
+    console = plain_console(stderr=not plain_console().is_terminal)
     tasks: dict[str, rich.progress.TaskID] = {}
     with rich.progress.Progress(
         rich.progress.TextColumn("{task.description}"),
@@ -78,7 +78,7 @@ def show_data(data: Figures) -> None:
     }
     if data["unlabelled_rows"]:
         lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
-    _show_lines(lines | _left_out(data["left_out"]))
+    show_lines(lines | _left_out(data["left_out"]))
 
 
 def show_framed(framed: "Framed", out: Path) -> None:
@@ -90,18 +90,18 @@ def show_framed(framed: "Framed", out: Path) -> None:
         "Stays": f"{table.patient.nunique():,} of {framed.stays:,} give rows",
         "Rows": f"{len(table) - positive:,} negative, {positive:,} positive",
         "Features": f"{len(windows.names)}, from {len(windows.signals)} signals",
-        "Static": _some([column.name for column in windows.statics]) or "none",
+        "Static": some_of([column.name for column in windows.statics]) or "none",
         **_left_out(framed.left_out),
         "Files": f"{out}, and {windows_file(out)} for a device",
     }
-    _show_lines(lines)
+    show_lines(lines)
 
 
 def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
     reasons: dict[str, list[str]] = {}
     for name, why in columns.items():
         reasons.setdefault(why, []).append(name)
-    text = "; ".join(f"{_some(names)} ({why})" for why, names in reasons.items())
+    text = "; ".join(f"{some_of(names)} ({why})" for why, names in reasons.items())
     return {"Left out": text} if text else {}
 
 
@@ -110,7 +110,7 @@ def show_macs(macs: Figures) -> None:
     cost = (
         f"{macs['classifier']:,} multiply-adds in the classifier, {share:.0%} more in the student"
     )
-    _show_lines({"Cost": cost})
+    show_lines({"Cost": cost})
 
 
 def show_evaluation(figures: Figures) -> None:
@@ -127,21 +127,21 @@ def show_evaluation(figures: Figures) -> None:
         f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
         f"largest class {figures['majority_share']:.1%})"
     )
-    _show_lines({"Accuracy": accuracy, "Abstains": abstains, "Fidelity": fidelity})
+    show_lines({"Accuracy": accuracy, "Abstains": abstains, "Fidelity": fidelity})
 
 
 def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     """The teacher, the model and the plain network, side by side."""
     judges = {name: figures[name] for name in ("teacher", "model", "plain") if name in figures}
-    table = _table("With 95% intervals", *map(str.capitalize, judges))
-    for key, title in _COMPARED.items():
-        table.add_row(title, *(_estimate(judge, key) for judge in judges.values()))
+    table = plain_table("With 95% intervals", *map(str.capitalize, judges))
+    for key, title in COMPARED.items():
+        table.add_row(title, *(with_interval(judge, key) for judge in judges.values()))
     for place in (15, 9):
         errors = (f"{judge['error_by_share_answered'][place]:.3f}" for judge in judges.values())
         table.add_row(f"Error with {figures['shares_answered'][place]:.0%} answered", *errors)
-    _console().print("", table, "")
+    plain_console().print("", table, "")
     teacher, distance = judges["teacher"], figures["rank_distance"]
-    _show_lines(
+    show_lines(
         {
             "Ranks": _NOT_GIVEN if distance is None else f"{distance:.3f} from the teacher's",
             "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
@@ -149,14 +149,14 @@ def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
         }
     )
     if len(classes) <= 10:
-        names = [_printable(str(label)) for label in classes]
-        table = _table("True class; model's answer", *names, "Abstains")
+        names = [printable(str(label)) for label in classes]
+        table = plain_table("True class; model's answer", *names, "Abstains")
         for name, counts in zip(names, judges["model"]["confusion"], strict=True):
             table.add_row(name, *(f"{count:,}" for count in counts))
-        _console().print("", table)
+        plain_console().print("", table)
 
 
-def _estimate(judge: Figures, key: str) -> str:
+def with_interval(judge: Figures, key: str) -> str:
     if judge[key] is None:
         return _NOT_GIVEN
     interval = judge["intervals"].get(key)
@@ -170,31 +170,35 @@ def show_latency(figures: Figures, in_full: bool) -> None:
         sizes["batch"] = f"A row of {figures['batch_rows']}, µs"
 
     def cell(times: Figures) -> str:
-        return _number(times["median_us"]) + (f" ({_number(times['p99_us'])})" if in_full else "")
+        return three_digits(times["median_us"]) + (
+            f" ({three_digits(times['p99_us'])})" if in_full else ""
+        )
 
     for size, title in sizes.items():
-        table = _table(title, "Model", "10 members", "30 members", "100 members", "Against 100")
+        table = plain_table(
+            title, "Model", "10 members", "30 members", "100 members", "Against 100"
+        )
         for runtime, graphs in figures["runtimes"].items():
             times = [graph[size] for graph in graphs.values()]
             gain = times[-1]["median_us"] / times[0]["median_us"]
-            table.add_row(_RUNTIME_NAMES[runtime], *map(cell, times), f"{gain:.0f}x")
+            table.add_row(RUNTIME_NAMES[runtime], *map(cell, times), f"{gain:.0f}x")
         if size == "one_row" and "predictor" in figures:
             table.add_row(f"Predictor ({figures['predictor_backend']})", cell(figures["predictor"]))
-        _console().print("", table)
+        plain_console().print("", table)
     if in_full:
-        _console().print("\nMedians, with 99th percentiles in brackets, on one thread.")
+        plain_console().print("\nMedians, with 99th percentiles in brackets, on one thread.")
     for runtime, why in figures["not_run"].items():
-        _console().print(f"{_RUNTIME_NAMES[runtime]} was not timed: {why}")
+        plain_console().print(f"{RUNTIME_NAMES[runtime]} was not timed: {why}")
 
 
 def show_device(figures: Figures, device: str, run: Path) -> None:
-    table = _table(f"Emulated {device}", "Instructions a row", "Flash", "RAM")
+    table = plain_table(f"Emulated {device}", "Instructions a row", "Flash", "RAM")
     for name, used in figures.items():
         sizes = (decimal(used[key]) for key in ("flash_bytes", "ram_bytes"))
         table.add_row(name, f"{used['instructions']:,.0f}", *sizes)
-    _console().print(table)
+    plain_console().print(table)
     if "c-int" not in figures:
-        _console().print(f"\nFor integer C as well: demur export {run} --to c-int")
+        plain_console().print(f"\nFor integer C as well: demur export {run} --to c-int")
 
 
 def show_fpga(figures: Figures) -> None:
@@ -202,19 +206,19 @@ def show_fpga(figures: Figures) -> None:
         f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} without the student), "
         f"{figures['flip_flops']:,} flip-flops and {figures['latency_cycles']} cycles, by estimate"
     )
-    _console().print()
-    _show_lines({"FPGA": logic})
+    plain_console().print()
+    show_lines({"FPGA": logic})
 
 
 def show_exports(exports: Figures, run: Path) -> None:
-    table = _table("Export", "Size")
+    table = plain_table("Export", "Size")
     table.add_column("Check")
     for export in exports.values():
-        table.add_row(str(run / export["path"]), decimal(export["bytes"]), _check(export))
-    _console().print("", table)
+        table.add_row(str(run / export["path"]), decimal(export["bytes"]), check_in_words(export))
+    plain_console().print("", table)
 
 
-def _check(export: Figures) -> str:
+def check_in_words(export: Figures) -> str:
     if export["not_run"]:
         return f"NOT CHECKED: {export['not_run']}"
     error = export["largest_error"]
@@ -229,7 +233,7 @@ def _check(export: Figures) -> str:
     return f"{export['runtime']}: {agreement}"
 
 
-def _table(first: str, *numeric: str) -> Table:
+def plain_table(first: str, *numeric: str) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column(first, overflow="fold")
     for title in numeric:
@@ -237,18 +241,18 @@ def _table(first: str, *numeric: str) -> Table:
     return table
 
 
-def _show_lines(lines: Mapping[str, str]) -> None:
+def show_lines(lines: Mapping[str, str]) -> None:
     for title, text in lines.items():
-        _console().print(f"{title:<10}{_printable(text)}", soft_wrap=True)
+        plain_console().print(f"{title:<10}{printable(text)}", soft_wrap=True)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
 
 
-def _number(value: float) -> str:
+def three_digits(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
