@@ -175,6 +175,22 @@ class Round(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class Lookup(Operation):
+    """A function as a table, with an entry for each number that a `Round` before it can give.
+
+    Only fixed-point graphs hold this operation.
+    """
+
+    fraction: int
+    low: float
+    table: Floats  # from `low` upwards, in steps of `2 ** -fraction`
+
+    def apply(self, *values: Floats) -> Floats:
+        (value,) = values
+        return self.table[np.ldexp(value - self.low, self.fraction).astype(int)]
+
+
+@dataclass(frozen=True, eq=False)
 class Softmax(Operation):
     """Logits to probabilities."""
 
@@ -244,6 +260,7 @@ OPERATIONS = (
     Anchor,
     Largest,
     Round,
+    Lookup,
     Softmax,
     HalfSigmoid,
     Mean,

@@ -3,27 +3,29 @@
 import os
 import shlex
 import shutil
-import subprocess
-import tempfile
 import threading
-import weakref
 from pathlib import Path
 
 import numpy as np
 
 from demur_export.fixed_point.ports import Decisions
+from demur_fpga.design import Design, decisions_in
+from demur_fpga.hls_backends import HLS_BACKENDS
+from demur_fpga.tools import run_tool, scratch_folder
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.errors import UnavailableError
 
 _FEATURES = "tb_data/tb_input_features.dat"
 _EXPECTED = "tb_data/tb_output_predictions.dat"
 _RESULTS = "tb_data/csim_results.log"
+_REMEDY = "set CXX to another compiler, or export without hls4ml"
 
 # hls4ml keeps all the products of a layer on the stack, which a wide layer would overflow.
 _RUN_TEST_BENCH = ["/bin/sh", "-c", 'ulimit -s "$(ulimit -H -s)"; exec ./test_bench']
 
 
 def write_test_data(project: Path, features: Floats, expected: Decisions | None = None) -> None:
+    (project / _FEATURES).parent.mkdir(exist_ok=True)
     np.savetxt(project / _FEATURES, features, fmt="%.9g")
     if expected is not None:
         np.savetxt(project / _EXPECTED, np.column_stack(expected), fmt="%.17g")
@@ -32,47 +34,25 @@ def write_test_data(project: Path, features: Floats, expected: Decisions | None 
 class Simulation:
     """A compiled copy of a project, in a temporary folder that lasts as long as this object."""
 
-    def __init__(self, project: Path, top: str, classes: int) -> None:
+    def __init__(self, design: Design, project: Path, top: str) -> None:
         compiler = _find_compiler()
-        self._classes = classes
-        self._lock = threading.Lock()
-        self._folder = Path(tempfile.mkdtemp(prefix="demur-hls4ml-"))
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._outputs = 2 * design.graph.classes + 2
+        self._lock, self._folder = threading.Lock(), scratch_folder(self)
         shutil.copytree(project, self._folder, dirs_exist_ok=True)
         (self._folder / _EXPECTED).unlink(missing_ok=True)
-        options = ["-std=c++14", "-O1", "-w", "-Ifirmware/ap_types"]
-        options.append('-DWEIGHTS_DIR="firmware/weights"')
+        options = HLS_BACKENDS[design.settings.hls_backend].compiler_options
         # As one translation unit, so that the heavy headers are compiled once.
         sources = ["-include", f"firmware/{top}.cpp", f"{top}_test.cpp"]
-        self._call(
-            [*compiler, *options, *sources, "-o", "test_bench"],
-            f"{compiler[0]} could not compile the hls4ml project",
-        )
+        command = [*compiler, *options, *sources, "-o", "test_bench"]
+        failure = f"{compiler[0]} could not compile the hls4ml project"
+        run_tool(command, self._folder, failure, _REMEDY)
 
-    def run(self, features: Floats) -> Decisions:
+    def __call__(self, features: Floats) -> Decisions:
         with self._lock:
             write_test_data(self._folder, features)
-            self._call(_RUN_TEST_BENCH, "hls4ml's C simulation failed")
+            run_tool(_RUN_TEST_BENCH, self._folder, "hls4ml's C simulation failed", _REMEDY)
             numbers = np.fromfile(self._folder / _RESULTS, sep=" ")
-        table = numbers.reshape(len(features), 2 * self._classes + 2)
-        logits, scores = np.hsplit(table[:, 1:-1], 2)
-        return Decisions(table[:, 0].astype(int), logits, scores, table[:, -1] != 0)
-
-    def _call(self, command: list[str], failure: str) -> None:
-        try:
-            subprocess.run(
-                command,
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                check=True,
-            )
-        except subprocess.CalledProcessError as error:
-            raise _failed(failure, command, error.output or str(error)) from None
-        except OSError as error:
-            raise _failed(failure, command, str(error)) from None
+        return decisions_in(numbers.reshape(len(features), self._outputs))
 
 
 def _find_compiler() -> list[str]:
@@ -84,18 +64,4 @@ def _find_compiler() -> list[str]:
     cause = f'CXX names "{chosen[0]}", which is missing' if chosen else "there is none on the PATH"
     raise UnavailableError(
         f"hls4ml's C simulation needs a C++ compiler, and {cause}; install g++, or set CXX"
-    )
-
-
-def _failed(failure: str, command: list[str], output: str) -> DemurError:
-    """Keeps the log outside the project, which is removed when its export fails."""
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", prefix="demur-hls4ml-", suffix=".log", delete=False
-    ) as log:
-        log.write(f"$ {shlex.join(command)}\n{output}\n")
-    lines = output.strip().splitlines() or ["it gave no message"]
-    cause = next((line for line in lines if "error" in line.lower()), lines[-1])
-    return DemurError(
-        f"{failure} ({cause.strip()[:300]}); the log is {log.name}; "
-        "set CXX to another compiler, or export without hls4ml"
     )

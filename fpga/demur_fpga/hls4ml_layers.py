@@ -1,59 +1,59 @@
 """Lowers a fixed-point graph to hls4ml's list of layers."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from demur_export.fixed_point.number_format import NumberFormat, unsupported, value_formats
-from demur_export.fixed_point.ports import grid_threshold, input_format, input_limits
+from demur_export.fixed_point.ports import grid_label_offsets, grid_threshold, input_limits
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
+from demur_fpga.conifer_trees import Forest, forest
+from demur_fpga.design import BIT, Design
+from demur_fpga.reuse import plan_reuse
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
+from demur_runtime.graph import DOUBT, LOGITS, SCORES
 
 Layer = dict[str, Any]
 
 KERNEL = "DemurKernel"  # the class of the layers that call a function of demur_kernels.h
 
-_BIT = NumberFormat(1, 0, signed=False)
-
-
-def port_formats(graph: Graph) -> dict[str, NumberFormat]:
-    """The top function's arguments, in order: two inputs, then four outputs."""
-    formats = value_formats(graph)
-    return {
-        "encoded": input_format(graph),
-        "stray": _BIT,
-        "label": NumberFormat.spanning(0, graph.classes - 1, 0),
-        "logits": formats[LOGITS],
-        "scores": formats[SCORES],
-        "abstain": _BIT,
-    }
-
 
 class Network:
     """A graph as hls4ml layers, with the type of each result, weight and accumulator."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, design: Design) -> None:
         self.layers: list[Layer] = []
         self.precisions: dict[str, dict[str, str]] = {}
         self.inputs: list[str] = []
         self.outputs: list[str] = []
-        self._graph = graph
+        self.forests: list[Forest] = []
+        self._graph = graph = design.graph
         self._formats = value_formats(graph)
-        self._ports = port_formats(graph)
+        self._ports = {port: number for port, (number, _) in design.ports.items()}
 
         self._add_guarded_inputs()
         nodes = graph.nodes_for(LOGITS, SCORES, DOUBT)
-        roundings = {node.sources[0]: node.name for node in nodes if isinstance(node, op.Round)}
+        readers = Counter([LOGITS, SCORES, DOUBT, *(each for n in nodes for each in n.sources)])
+        # HLS rounds on assignment, so a `Round` can be the result type of the layer before it.
+        fused = {
+            node.sources[0]: node
+            for node in nodes
+            if isinstance(node, op.Round) and readers[node.sources[0]] == 1
+        }
         for node in nodes:
-            # HLS rounds on assignment, so a `Round` is the result type of the layer before it.
-            if node.name in roundings:
-                name = roundings[node.name]
-                self._add_node(node, name, _rounding(self._formats[name]))
-            elif not isinstance(node, op.Round):
-                self._add_node(node, node.name, str(self._formats[node.name]))
+            if node.name != ROUNDED_INPUTS and node not in fused.values():
+                last = fused.get(node.name, node)
+                result = str(self._formats[last.name])
+                rounding = ",RND,SAT>" if isinstance(last, op.Round) else ">"
+                self._add_node(node, last.name, result.replace(">", rounding))
         self._add_outputs()
+        dense = (layer for layer in self.layers if layer["class_name"] == "Dense")
+        shapes = {layer["name"]: layer["weight_data"].shape for layer in dense}
+        self.reuse = plan_reuse(shapes, design.settings)
+        if design.settings.io_type == "stream" or self.reuse.strategy == "resource":
+            self._give_each_value_one_reader()
 
     def _add_guarded_inputs(self) -> None:
         width = self._graph.encoding.width
@@ -64,7 +64,7 @@ class Network:
         result = self._formats[ROUNDED_INPUTS]
         constants = {"low": low, "high": high}
         self._add_kernel("clamp", ROUNDED_INPUTS, ["encoded"], result, width, constants)
-        self._add_kernel("differs", "out_of_range", ["encoded", ROUNDED_INPUTS], _BIT, 1)
+        self._add_kernel("differs", "out_of_range", ["encoded", ROUNDED_INPUTS], BIT, 1)
 
     def _add_node(self, node: op.Operation, name: str, result: str) -> None:
         sources, width = list(node.sources), self._graph.shapes[node.name][-1]
@@ -79,14 +79,27 @@ class Network:
                 self._add_kernel("anchor", name, sources, result, width, slope)
             case op.Largest():
                 self._add_kernel("largest", name, sources, result, width)
+            case op.Round():
+                self._add_kernel("copy", name, sources, result, width)
+            case op.Lookup():
+                constants = {"low": np.array([node.low]), "scale": np.array([2.0**node.fraction])}
+                constants["entries"] = node.table
+                self._add_kernel("lookup", name, sources, result, width, constants)
+            case op.Trees():
+                read, total = self._covering(node), self._formats[node.name]
+                self.forests.append(forest(node, read, total))
+                constants = {"scale": np.array([1 / read.step]), "step": np.array([total.step])}
+                function = f"{node.name}_trees"
+                self._add_kernel(function, name, [self._join(node)], result, width, constants)
             case _:
                 raise unsupported(node)
 
     def _add_dense(self, node: op.Dense, name: str, result: str) -> None:
         total = self._formats[node.name]
+        sums = f"{node.name}_linear" if node.relu else name
         self._add(
             "Dense",
-            node.name if node.relu else name,
+            sums,
             [self._join(node)],
             {
                 "result": total if node.relu else result,
@@ -100,11 +113,14 @@ class Network:
             bias_data=node.bias,
         )
         if node.relu:
-            self._add("Activation", name, [node.name], {"result": result}, activation="relu")
+            self._add("Activation", name, [sums], {"result": result}, activation="relu")
 
-    def _join(self, node: op.Dense) -> str:
+    def _covering(self, node: op.Operation) -> NumberFormat:
+        return NumberFormat.covering(*(self._formats[source] for source in node.sources))
+
+    def _join(self, node: op.Operation) -> str:
         """The layer that holds all of a node's sources. hls4ml concatenates two at a time."""
-        common = NumberFormat.covering(*(self._formats[source] for source in node.sources))
+        common = self._covering(node)
         joined, *others = node.sources
         for source in others:
             name = f"{node.name}_with_{source}"
@@ -118,7 +134,7 @@ class Network:
         threshold = {"threshold": np.array([grid_threshold(self._graph)])}
         # Logits and scores are copied, because HLS makes a port that is also read bidirectional.
         for port, function, sources, width, constants in (
-            ("label", "first_largest", [LOGITS], 1, None),
+            ("label", "first_largest", [LOGITS], 1, {"offsets": grid_label_offsets(self._graph)}),
             ("logits", "copy", [LOGITS], classes, None),
             ("scores", "copy", [SCORES], classes, None),
             ("abstain", "abstains", [DOUBT, "out_of_range", "stray"], 1, threshold),
@@ -127,13 +143,36 @@ class Network:
             self._add_kernel(function, name, sources, self._ports[port], width, constants, port)
             self.outputs.append(name)
 
+    def _give_each_value_one_reader(self) -> None:
+        """These settings make the layers run as a dataflow, where a value is consumed."""
+        readers: defaultdict[str, list[tuple[list[str], int]]] = defaultdict(list)
+        for layer in self.layers:
+            for place, source in enumerate(layer["inputs"]):
+                readers[source].append((layer["inputs"], place))
+
+        def share(value: str, result: str, among: list[tuple[list[str], int]]) -> None:
+            if len(among) == 1:
+                inputs, place = among[0]
+                inputs[place] = value
+            elif among:
+                self._add_kernel("branch", f"{value}_branch", [value], result, width=None)
+                self.layers[-1]["outputs"] = [f"{value}_0", f"{value}_1"]
+                share(f"{value}_0", result, among[: len(among) // 2])
+                share(f"{value}_1", result, among[len(among) // 2 :])
+
+        layers, self.layers = self.layers, []
+        for layer in layers:
+            self.layers.append(layer)
+            result = self.precisions[layer["name"]]["result"].replace(",RND,SAT", "")
+            share(layer["name"], result, readers[layer["name"]])
+
     def _add_kernel(
         self,
         function: str,
         name: str,
         sources: list[str],
         result: NumberFormat | str,
-        width: int,
+        width: int | None,  # None for that of the source
         constants: dict[str, Floats] | None = None,
         variable: str = "layer{index}_out",
     ) -> None:
@@ -160,7 +199,3 @@ class Network:
     ) -> None:
         self.layers.append({"class_name": kind, "name": name, "inputs": sources, **attributes})
         self.precisions[name] = {key: str(each) for key, each in types.items()}
-
-
-def _rounding(target: NumberFormat) -> str:
-    return str(target).replace(">", ",RND,SAT>")

@@ -1,6 +1,6 @@
 """The settings of the FPGA formats. None means adapted to the model."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -25,14 +25,20 @@ class FpgaSettings(ExportSettings):
         description="Uses of each multiplier for one row in hls4ml; adapts to each layer if unset.",
     )
     io_type: Literal["parallel", "stream"] | None = Field(
-        default=None, description="The kind of hls4ml's ports; adapts to the model if unset."
+        default=None, description="hls4ml's ports: parallel arrays if unset, or streams of rows."
     )
     strategy: Literal["latency", "resource"] | None = Field(
-        default=None, description="What hls4ml saves in dense layers; adapts to each if unset."
+        default=None, description="What hls4ml saves in dense layers; adapts to the model if unset."
     )
     hdl: Literal["verilog", "vhdl"] = Field(
         default="verilog", description="The language of the verilog format."
     )
     synthesize: bool = Field(
-        default=False, description="Run the vendor's tool on FPGA projects, and keep its report."
+        default=False,
+        description="Run the HLS tool on hls4ml and Yosys on verilog; keep the report.",
     )
+
+    @classmethod
+    def among(cls, settings: ExportSettings) -> Self:
+        """Those of `settings` that are defined here, and defaults for the rest."""
+        return cls(**settings.model_dump(include=set(cls.model_fields)))

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demur_export.fixed_point.lessons import LEAST_SPREAD
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import Outputs
-
-# Keeps R² finite, and within reach, where the float uncertainty hardly varies.
-_LEAST_SPREAD = 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Distance:
 def distance(fixed: Outputs, exact: Outputs) -> Distance:
     probability = fixed.probability - exact.probability
     uncertainty = fixed.uncertainty - exact.uncertainty
-    spread = max(float(exact.uncertainty.std()), _LEAST_SPREAD)
+    spread = max(float(exact.uncertainty.std()), LEAST_SPREAD)
     same_class = fixed.probability.argmax(axis=1) == exact.probability.argmax(axis=1)
     return Distance(
         same_class=float(same_class.mean()),

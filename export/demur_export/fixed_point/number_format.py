@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from demur_export.fixed_point.trees import tree_nodes
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
@@ -59,6 +60,10 @@ class NumberFormat:
     def high(self) -> float:
         return self.low + math.ldexp(self.step, self.bits) - self.step
 
+    def rounding(self, name: str, source: str) -> op.Round:
+        """The operation that brings a value into this format."""
+        return op.Round(name, (source,), self.fraction, self.low, self.high)
+
     def __str__(self) -> str:
         """The width and the integer bits, as hls4ml writes them."""
         return f"{'' if self.signed else 'u'}fixed<{self.bits},{self.bits - self.fraction}>"
@@ -88,7 +93,12 @@ def _result_format(
             terms = zip(sources, graph.weights_by_source(node), strict=True)
             return _sum_format(list(terms), node.bias)
         case op.Gaps():
-            return NumberFormat.spanning(op.GAP_FLOOR, 0, sources[0].fraction)
+            widest = max(op.GAP_FLOOR, sources[0].low - sources[0].high)
+            return NumberFormat.spanning(widest, 0, sources[0].fraction)
+        case op.Lookup():
+            return NumberFormat.holding(node.table)
+        case op.Trees():
+            return _trees_format(node)
         case op.Anchor():
             factors = [np.array([[1.0]]), np.array([[node.slope]])]
             return _sum_format(list(zip(sources, factors, strict=True)), np.zeros(1))
@@ -107,6 +117,17 @@ def _sum_format(terms: list[tuple[NumberFormat, Floats]], bias: Floats) -> Numbe
         high = high + ends.max(axis=0).sum(axis=-2)
         fraction = max(fraction, source.fraction + NumberFormat.holding(weights).fraction)
     return NumberFormat.spanning(low.min(), high.max(), fraction)
+
+
+def _trees_format(node: op.Trees) -> NumberFormat:
+    """Holds every leaf and every partial sum."""
+    leaves = NumberFormat.holding(np.append(node.values, node.bias))
+    low, high = np.minimum(node.bias, 0), np.maximum(node.bias, 0)
+    for nodes, first in zip(tree_nodes(node), node.first_output, strict=True):
+        values = node.values[nodes]
+        low[first : first + values.shape[1]] += values.min(axis=0, initial=0)
+        high[first : first + values.shape[1]] += values.max(axis=0, initial=0)
+    return NumberFormat.spanning(low.min(), high.max(), leaves.fraction)
 
 
 def unsupported(node: op.Operation) -> DemurError:

@@ -7,26 +7,39 @@ import numpy as np
 from demur_export.fixed_point.number_format import NumberFormat, value_formats
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
-from demur_runtime.operations import half_sigmoid, softmax
+from demur_runtime.graph import DOUBT, LOGITS, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.operations import HalfClamp, round_to_grid, softmax
 
 
 class Decisions(NamedTuple):
     """What a fixed-point format gives: it stops before the softmax and the sigmoid."""
 
-    label: Integers  # rows; the first of the largest logits
+    label: Integers  # rows; the first largest of the logits plus `grid_label_offsets`
     logits: Floats  # rows × classes
     scores: Floats  # rows × classes
     abstain: Flags  # rows
 
-    def outputs(self) -> Outputs:
-        probability, uncertainty = softmax(self.logits), half_sigmoid(self.scores)
+    def outputs(self, graph: Graph) -> Outputs:
+        """The answer, after the steps that `graph` leaves to whoever reads the ports."""
+        (last,) = (node for node in graph.nodes if node.name == UNCERTAINTY)
+        probability, uncertainty = softmax(self.logits), last.apply(self.scores)
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+
+
+def scores_are_uncertainty(graph: Graph) -> bool:
+    """Whether a score needs only holding between 0 and 0.5, and no sigmoid."""
+    return any(isinstance(node, HalfClamp) for node in graph.nodes)
+
+
+def grid_label_offsets(graph: Graph) -> Floats:
+    """What the costs of mistakes add to the logits before the largest is chosen."""
+    return round_to_grid(graph.label_offsets(), value_formats(graph)[LOGITS].fraction)
 
 
 def reference_decisions(graph: Graph, features: Floats) -> Decisions:
     logits, scores = graph.values(features, LOGITS, SCORES)
-    return Decisions(logits.argmax(axis=1), logits, scores, graph.run(features).abstain)
+    label = (logits + grid_label_offsets(graph)).argmax(axis=1)
+    return Decisions(label, logits, scores, graph.run(features).abstain)
 
 
 def input_limits(graph: Graph) -> Floats:
@@ -42,6 +55,17 @@ def input_format(graph: Graph) -> NumberFormat:
     limits, rounded = input_limits(graph), value_formats(graph)[ROUNDED_INPUTS]
     low, high = limits.min() - rounded.step, limits.max() + rounded.step
     return NumberFormat.spanning(low, high, rounded.fraction)
+
+
+def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
+    """The ports `encoded` and `stray`. A number past a limit goes one step past it."""
+    encoding, numeric = graph.encoding, graph.encoding.numeric
+    (encoded,) = graph.values(features, ROUNDED_INPUTS)
+    beyond = (features > encoding.high).astype(int) - (features < encoding.low)
+    encoded[:, : len(numeric)] += beyond[:, numeric] * input_format(graph).step
+    strays = encoding.strays(features)
+    strays[:, numeric] &= beyond[:, numeric] == 0
+    return encoded, strays.any(axis=1)
 
 
 def grid_threshold(graph: Graph) -> float:

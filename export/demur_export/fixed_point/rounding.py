@@ -1,11 +1,13 @@
-"""The pass that turns a float graph into a fixed-point graph, given its number formats."""
+"""The pass that puts roundings into a float graph, given the formats of its values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from demur_export.fixed_point.gradients import Values, joined
 from demur_export.fixed_point.number_format import NumberFormat
+from demur_export.fixed_point.trees import with_grid_leaves, with_grid_thresholds
 from demur_runtime import operations as op
 from demur_runtime.graph import INPUTS, Graph
 
@@ -14,41 +16,43 @@ ROUNDED_INPUTS = "rounded_inputs"
 _SLOPE_FRACTION = 8
 
 
-@dataclass(frozen=True)
-class Precision:
-    """Where a graph drops bits. The keys are names of the float graph's values."""
-
-    values: Mapping[str, NumberFormat]  # for the inputs, and each `Dense` and `Anchor`
-    weights: Mapping[str, tuple[int, ...]]  # for each `Dense`, the fraction bits by source
+def sum_name(layer: str) -> str:
+    """The name of a value before it is rounded."""
+    return f"{layer}_sum"
 
 
-def round_graph(graph: Graph, precision: Precision) -> Graph:
-    """The fixed-point graph. A rounded value keeps its name, and its exact sum gains `_sum`."""
+def with_roundings(graph: Graph, formats: Mapping[str, NumberFormat], seen: Values) -> Graph:
+    """The graph with the named values rounded, and trees to match. Weights stay as they are.
 
-    def rounding(name: str, source: str, target: NumberFormat) -> op.Round:
-        return op.Round(name, (source,), target.fraction, target.low, target.high)
+    `seen` holds the float graph's values on some rows. The inputs and a softmax keep their names
+    and are read as `rounded_NAME`. Any other value's name passes to its rounding.
+    """
+    nodes: list[op.Operation] = []
+    read_as: dict[str, str] = {}
 
-    nodes: list[op.Operation] = [rounding(ROUNDED_INPUTS, INPUTS, precision.values[INPUTS])]
+    def round_beside(name: str) -> None:
+        read_as[name] = f"rounded_{name}"
+        nodes.append(formats[name].rounding(read_as[name], name))
+
+    if INPUTS in formats:
+        round_beside(INPUTS)
     for node in graph.nodes:
-        sources = tuple(ROUNDED_INPUTS if each == INPUTS else each for each in node.sources)
-        exact = replace(_with_rounded_constants(graph, node, precision), sources=sources)
-        if target := precision.values.get(node.name):
-            total = f"{node.name}_sum"
-            nodes += [replace(exact, name=total), rounding(node.name, total, target)]
+        if isinstance(node, op.Trees):
+            steps = [formats[each].step if each in formats else 0 for each in node.sources]
+            widths = [graph.shapes[each][-1] for each in node.sources]
+            node = with_grid_thresholds(node, joined(node, seen), np.repeat(steps, widths))
+        node = replace(node, sources=tuple(read_as.get(each, each) for each in node.sources))
+        if (target := formats.get(node.name)) is None:
+            nodes.append(node)
+        elif isinstance(node, op.Trees):
+            nodes.append(with_grid_leaves(node, target.fraction))
+        elif isinstance(node, op.Softmax):
+            nodes.append(node)
+            round_beside(node.name)
         else:
-            nodes.append(exact)
+            if isinstance(node, op.Anchor):
+                slope = op.round_to_grid(np.array(node.slope), _SLOPE_FRACTION)
+                node = replace(node, slope=float(slope))
+            total = sum_name(node.name)
+            nodes += [replace(node, name=total), target.rounding(node.name, total)]
     return replace(graph, nodes=tuple(nodes))
-
-
-def _with_rounded_constants(graph: Graph, node: op.Operation, precision: Precision) -> op.Operation:
-    match node:
-        case op.Dense():
-            parts = zip(graph.weights_by_source(node), precision.weights[node.name], strict=True)
-            weights = np.concatenate([op.round_to_grid(*part) for part in parts], axis=-2)
-            # Two more bits keep the bias's error below that of rounding the sum.
-            bias = op.round_to_grid(node.bias, precision.values[node.name].fraction + 2)
-            return replace(node, weights=weights, bias=bias)
-        case op.Anchor():
-            slope = op.round_to_grid(np.array(node.slope), _SLOPE_FRACTION)
-            return replace(node, slope=float(slope))
-    return node

@@ -1,112 +1,157 @@
-"""Chooses bit widths from the data: the coarsest that keep the model close to float."""
+"""The search for the cheapest fixed-point model that stays close to the float one."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from demur_export.fixed_point.distance import Distance, distance, rms
-from demur_export.fixed_point.number_format import NumberFormat, unsupported
-from demur_export.fixed_point.rounding import Precision, round_graph
-from demur_export.fixed_point.trial_rows import mixed_rows, spaced_rows
+from demur_export.fixed_point.distance import distance
+from demur_export.fixed_point.lessons import Lessons, Strain
+from demur_export.fixed_point.precision import LONG, Precision
+from demur_export.fixed_point.trial_rows import lesson_rows, spaced_rows
+from demur_export.fixed_point.tuning import prune
+from demur_export.fixed_point.units import (
+    holds_counts,
+    with_equal_peaks,
+    with_exact_counts,
+    without_idle_units,
+)
 from demur_export.job import ExportJob
 from demur_runtime import operations as op
-from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import INPUTS, Graph
+from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
 
 _PROMISED_SAME_CLASS = 0.99
-# Calibration is stricter, so that the promise holds on new rows too.
-_SAME_CLASS = 0.997
-_SAME_CLASS_ON_MIXED = 0.995
-_PROBABILITY_RMS_ERROR = 0.004
-_UNCERTAINTY_R2 = 0.998
+_MADE_UP_LENIENCE = 2.5  # made-up rows lie further from the data, and nearer to class boundaries
+_PRUNING_SHARE = 0.35  # of the allowed error; settling afterwards wins some back for rounding
+_STUDENT_DEARNESS = 3.0  # uncertainty should add little logic to a classifier
+_ATTEMPTS = 4
+_TUNING_PART = 15  # of the steps of pruning, after each layer is rounded
 
-_CALIBRATION_ROWS = 8192
-_MIXED_ROWS = 4096
-_RESOLUTIONS = range(3, 15)  # bits below a value's typical size
-_FINEST_FRACTION = 20
-_HEADROOM = 2.0  # rows that the guard lets through can go beyond those of training
-_LARGEST_INPUT = 1024.0  # one wild column must not widen every port without end
+# Effort follows from sizes and never from a clock, so that one job always gives one graph.
+_MOST_STEPS = 6000
+_FEWEST_STEPS = 400
+_WEIGHT_STEPS = 90_000_000  # weights times steps
+_WEIGHT_ROWS = 50_000_000  # weights times rows of the sample
+_MOST_INPUT_VALUES = 16_000_000
 
-
-class _Extent(NamedTuple):
-    low: float
-    high: float
-    typical: float
+_quantised: WeakKeyDictionary[ExportJob, Graph] = WeakKeyDictionary()
 
 
 def quantise(job: ExportJob) -> Graph:
-    """The job's graph in fixed point, with its threshold set anew."""
-    rows = spaced_rows(job.training, _CALIBRATION_ROWS)
-    extents = _extents(job.graph, rows)
-    exact = job.graph.run(rows)
-    # A small table has too few rows near a class boundary to show how often rounding crosses it.
-    further = [
-        (features, job.graph.run(features), share)
-        for features, share in (
-            (mixed_rows(rows, _MIXED_ROWS), _SAME_CLASS_ON_MIXED),
-            (job.held_out, _PROMISED_SAME_CLASS),
+    """The job's graph in fixed point, with its threshold set anew. Formats share one search."""
+    if job not in _quantised:
+        job.graph.label_offsets()  # refuses costs that need probabilities
+        with threadpool_limits(1):
+            _quantised[job] = job.with_threshold(_Search(job).cheapest())
+    return _quantised[job]
+
+
+class _Search:
+    def __init__(self, job: ExportJob) -> None:
+        graph = _in_float32(job.graph)
+        counts = holds_counts(graph, job.training) and holds_counts(graph, job.held_out)
+        self._graph = graph = with_exact_counts(graph) if counts else graph
+        work = sum(graph.macs) + sum(
+            50 * len(node.roots) * node.depth for node in graph.nodes if isinstance(node, op.Trees)
         )
-    ]
-    for resolution in _RESOLUTIONS:
-        fixed = round_graph(job.graph, _precision(job.graph, extents, resolution))
-        reached = distance(fixed.run(rows), exact)
-        if _is_close(reached) and all(
-            distance(fixed.run(features), outputs).same_class >= share
-            for features, outputs, share in further
-        ):
-            return job.with_threshold(fixed)
-    raise DemurError(
-        f"no bit width keeps this model close to float: the widest gives its class on "
-        f"{reached.same_class:.1%} of rows, and its uncertainty with an R² of "
-        f"{reached.uncertainty_r2:.3f}; train it again, or export to a float format"
-    )
+        self._steps = min(
+            _MOST_STEPS, _WEIGHT_STEPS // work, work * 2, 200 + len(job.training) // 2
+        )
+        # No gradient passes through trees, and members should stay the networks that were drawn.
+        if any(isinstance(node, op.Trees | op.Spread) for node in graph.nodes):
+            self._steps = 0
+        size = min(max(_WEIGHT_ROWS // work, 512), 4096)
+        count = max(min(8 * self._steps, _MOST_INPUT_VALUES // graph.encoding.width), 4 * size)
+        rows, weight = lesson_rows(job.training, graph.encoding, count + size)
+        rows = np.round(rows) if counts else rows
+        self._lessons = Lessons.of(graph, rows[size:], weight[size:])
+        self._sample = self._lessons[:size]
+        self._made_up = Lessons.of(graph, rows[: size // 2][weight[: size // 2] == 1])
+        self._held_out_rows = spaced_rows(job.held_out, size)
+        self._held_out = Lessons.of(graph, self._held_out_rows)
+        near = self._lessons.inputs[self._lessons.weight[:, 0] >= 1][: 4 * size]
+        self._covered = np.concatenate([near, self._held_out.inputs])
+        classifier = graph.nodes_for(PROBABILITY)
+        self._dearness = {
+            node.name: 1.0 if node in classifier else _STUDENT_DEARNESS
+            for node in graph.nodes_for(PROBABILITY, UNCERTAINTY)
+            if isinstance(node, op.Dense)
+        }
 
+    def cheapest(self) -> Graph:
+        whole = with_equal_peaks(self._graph, self._covered)
+        if self._steps >= _FEWEST_STEPS:
+            pruned = prune(whole, self._lessons, self._dearness, self._pruning_strain, self._steps)
+            pruned = with_equal_peaks(without_idle_units(pruned), self._covered)
+            if fixed := self._rounded(pruned, self._steps // _TUNING_PART):
+                return fixed
+        return self._rounded(whole, steps=0) or self._finest(whole)
 
-def _is_close(reached: Distance) -> bool:
-    return (
-        reached.same_class >= _SAME_CLASS
-        and reached.probability_rms_error <= _PROBABILITY_RMS_ERROR
-        and reached.uncertainty_r2 >= _UNCERTAINTY_R2
-    )
-
-
-def _extents(graph: Graph, rows: Floats) -> dict[str, _Extent]:
-    """The range and typical size of each value that gets rounded."""
-    for node in graph.nodes:
-        if isinstance(node, op.Mean | op.Spread):
-            raise unsupported(node)
-    nodes = [node for node in graph.nodes if isinstance(node, op.Dense | op.Anchor)]
-    inputs, *values = graph.values(rows, INPUTS, *(node.name for node in nodes))
-    encoding = graph.encoding
-    limits = encoding.inputs(np.stack([encoding.low, encoding.high]))
-    limits = limits.clip(-_LARGEST_INPUT, _LARGEST_INPUT)
-    extents = {INPUTS: _Extent(limits.min(), max(limits.max(), 1), min(rms(inputs), 1))}
-    for node, value in zip(nodes, values, strict=True):
-        low, high = _HEADROOM * value.min(), _HEADROOM * value.max()
-        if isinstance(node, op.Dense) and node.relu:
-            extents[node.name] = _Extent(0, high, rms(value))
-        else:
-            # Logits and scores are exponents, so their absolute error counts, however large.
-            reach = max(-low, high)
-            extents[node.name] = _Extent(-reach, reach, min(rms(value), 1))
-    return extents
-
-
-def _precision(graph: Graph, extents: dict[str, _Extent], resolution: int) -> Precision:
-    def fraction(typical: float) -> int:
-        bits = resolution - round(math.log2(typical)) if typical > 0 else 0
-        return min(max(bits, 0), _FINEST_FRACTION)
-
-    return Precision(
-        values={
-            name: NumberFormat.spanning(low, high, fraction(typical))
-            for name, (low, high, typical) in extents.items()
-        },
-        weights={
-            node.name: tuple(fraction(rms(part)) for part in graph.weights_by_source(node))
+    def _rounded(self, graph: Graph, steps: int) -> Graph | None:
+        """The graph at the highest price of logic found that stays within the tolerances."""
+        before = self._strain(graph.nodes)
+        if (spent := max(before)) > 0.95:
+            return None
+        # The output that has more room left counts for less.
+        lean = min(max((before.classes + 0.02) / (before.uncertainty + 0.02), 0.1), 10)
+        lessons = replace(self._lessons, class_allowance=self._lessons.class_allowance / lean)
+        sample = lessons[: len(self._sample)]
+        precision = Precision(graph, lessons, sample, self._covered, self._dearness)
+        weights = sum(
+            np.count_nonzero(node.weights) * self._dearness.get(node.name, 0)
             for node in graph.nodes
             if isinstance(node, op.Dense)
-        },
+        )
+        # The loss that rounding adds is roughly the price times the logic.
+        price, best = 0.4 * (1 - spent) / (weights + 100), None
+        for _ in range(_ATTEMPTS):
+            fixed = precision.fixed(price, steps)
+            strain = max(self._strain(fixed.nodes))
+            passed = strain <= 1 and self._keeps_classes(fixed)
+            room = 0.96 * (1 - spent) / max(strain - spent, 1e-3)
+            if passed:
+                best = fixed
+            if best and (not passed or room < 1.1):
+                break
+            price *= min(room, 4) if passed else min(max(room, 0.02), 0.6)
+        return best
+
+    def _finest(self, graph: Graph) -> Graph:
+        """For a model that is nearly undecided, or whose inputs differ widely in size."""
+        precision = Precision(graph, self._lessons, self._sample, self._covered, self._dearness)
+        fixed = precision.fixed(price=0)
+        if max(self._strain(fixed.nodes)) > 2:
+            fixed = precision.fixed(price=0, most_bits=LONG - 4)
+        reached = distance(fixed.run(self._held_out_rows), self._graph.run(self._held_out_rows))
+        if max(reached.probability_rms_error, reached.uncertainty_rms_error) > 0.02:
+            raise DemurError(
+                f"no bit width keeps this model close to float: the widest gives its class on "
+                f"{reached.same_class:.1%} of rows, and its uncertainty with an R² of "
+                f"{reached.uncertainty_r2:.3f}; rescale extreme columns, or export to a float format"
+            )
+        return fixed
+
+    def _strain(self, nodes: Sequence[op.Operation]) -> Strain:
+        real, made_up = self._held_out.strain(nodes), self._made_up.strain(nodes)
+        return Strain(*np.maximum(real, np.divide(made_up, _MADE_UP_LENIENCE)).tolist())
+
+    def _pruning_strain(self, nodes: Sequence[op.Operation]) -> Strain:
+        return Strain(*(each / _PRUNING_SHARE for each in self._strain(nodes)))
+
+    def _keeps_classes(self, fixed: Graph) -> bool:
+        chosen = fixed.choose(fixed.run(self._held_out_rows).probability)
+        same = np.mean(chosen == self._graph.choose(self._held_out.probability))
+        return bool(same >= _PROMISED_SAME_CLASS)
+
+
+def _in_float32(graph: Graph) -> Graph:
+    nodes = (
+        replace(node, weights=node.weights.astype(np.float32), bias=node.bias.astype(np.float32))
+        if isinstance(node, op.Dense)
+        else node
+        for node in graph.nodes
     )
+    return replace(graph, nodes=tuple(nodes))

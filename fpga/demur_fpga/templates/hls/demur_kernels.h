@@ -1,24 +1,54 @@
 // The layers that hls4ml lacks. Template numbers are the widths of the sources.
-// Arithmetic on ap_fixed is exact: only the assignment to a result can round or saturate.
+// Arithmetic on fixed-point types is exact: only the assignment to a result rounds or saturates.
 #ifndef DEMUR_KERNELS_H_
 #define DEMUR_KERNELS_H_
+
+// AMD's tools unroll every loop of a pipelined function by themselves.
+#if defined(__INTELFPGA_COMPILER__)
+#define DEMUR_UNROLL _Pragma("unroll")
+#elif defined(AC_VERSION) && defined(__SYNTHESIS__)
+#define DEMUR_UNROLL _Pragma("hls_unroll")
+#else
+#define DEMUR_UNROLL
+#endif
 
 namespace demur {
 
 template <int N, class value_T, class result_T>
 void copy(const value_T values[N], result_T result[N]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
-        #pragma HLS UNROLL
         result[i] = values[i];
+    }
+}
+
+// In a dataflow design, each value may have only one reader.
+template <int N, class value_T, class first_T, class second_T>
+void branch(const value_T values[N], first_T first[N], second_T second[N]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < N; i++) {
+        first[i] = values[i];
+        second[i] = values[i];
+    }
+}
+
+template <int N, class value_T, class low_T, class scale_T, class entry_T, class result_T>
+void lookup(const value_T values[N], const low_T low[1], const scale_T scale[1],
+            const entry_T *table, result_T result[N]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < N; i++) {
+        result[i] = table[((values[i] - low[0]) * scale[0]).to_int()];
     }
 }
 
 template <int N, class value_T, class low_T, class high_T, class result_T>
 void clamp(const value_T values[N], const low_T low[N], const high_T high[N], result_T result[N]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
-        #pragma HLS UNROLL
         if (values[i] < low[i]) {
             result[i] = low[i];
         } else if (values[i] > high[i]) {
@@ -31,10 +61,10 @@ void clamp(const value_T values[N], const low_T low[N], const high_T high[N], re
 
 template <int N, int M, class left_T, class right_T, class result_T>
 void differs(const left_T left[N], const right_T right[M], result_T result[1]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
     bool any = false;
+    DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
-        #pragma HLS UNROLL
         any |= left[i] != right[i];
     }
     result[0] = any;
@@ -72,23 +102,30 @@ template <int START, class T> struct tournament<START, 1, T> {
 
 template <int N, class value_T, class result_T>
 void largest(const value_T values[N], result_T result[1]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
     result[0] = tournament<0, N, value_T>::of(values).first;
 }
 
-template <int N, class value_T, class result_T>
-void first_largest(const value_T values[N], result_T result[1]) {
-    #pragma HLS INLINE
-    result[0] = tournament<0, N, value_T>::of(values).index;
+template <int N, class value_T, class offset_T, class result_T>
+void first_largest(const value_T values[N], const offset_T offsets[N], result_T result[1]) {
+    #pragma HLS PIPELINE
+    typedef decltype(values[0] + offsets[0]) merit_T;
+    merit_T merits[N];
+    #pragma HLS ARRAY_PARTITION variable=merits complete
+    DEMUR_UNROLL
+    for (int i = 0; i < N; i++) {
+        merits[i] = values[i] + offsets[i];
+    }
+    result[0] = tournament<0, N, merit_T>::of(merits).index;
 }
 
 // Each logit minus the top one, then the runner-up's gap, none below the floor.
 template <int N, class logit_T, class floor_T, class result_T>
 void gaps(const logit_T logits[N], const floor_T floor[1], result_T result[N + 1]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
     const ranking<logit_T> top = tournament<0, N, logit_T>::of(logits);
+    DEMUR_UNROLL
     for (int i = 0; i <= N; i++) {
-        #pragma HLS UNROLL
         const logit_T logit = i < N ? logits[i] : top.second;
         const auto gap = logit - top.first;
         if (gap < floor[0]) {
@@ -103,9 +140,9 @@ void gaps(const logit_T logits[N], const floor_T floor[1], result_T result[N + 1
 template <int OFFSETS, int GAPS, class offset_T, class gap_T, class slope_T, class result_T>
 void anchor(const offset_T offsets[OFFSETS], const gap_T gaps[GAPS], const slope_T slope[1],
             result_T result[GAPS - 1]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
     for (int i = 0; i < GAPS - 1; i++) {
-        #pragma HLS UNROLL
         const gap_T gap = gaps[i] < gaps[GAPS - 1] ? gaps[i] : gaps[GAPS - 1];
         result[i] = offsets[OFFSETS == 1 ? 0 : i] + slope[0] * gap;
     }
@@ -114,7 +151,7 @@ void anchor(const offset_T offsets[OFFSETS], const gap_T gaps[GAPS], const slope
 template <int, int, int, class doubt_T, class flag_T, class threshold_T, class result_T>
 void abstains(const doubt_T doubt[1], const flag_T out_of_range[1], const flag_T stray[1],
               const threshold_T threshold[1], result_T result[1]) {
-    #pragma HLS INLINE
+    #pragma HLS PIPELINE
     result[0] = doubt[0] > threshold[0] || out_of_range[0] != 0 || stray[0] != 0;
 }
 

@@ -1,0 +1,163 @@
+"""What both FPGA formats are made from, and how a simulation of either is checked."""
+
+import re
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from demur_export.fixed_point.distance import distance
+from demur_export.fixed_point.number_format import NumberFormat, value_formats
+from demur_export.fixed_point.ports import (
+    Decisions,
+    grid_label_offsets,
+    grid_threshold,
+    input_format,
+    reference_decisions,
+    scores_are_uncertainty,
+)
+from demur_export.fixed_point.trial_rows import trial_rows
+from demur_export.fixed_point.widths import quantise
+from demur_export.input_scaling import column_codes, scaling_header
+from demur_export.job import Check, ExportJob
+from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.templating import templates
+from demur_fpga.resources import resources
+from demur_fpga.settings import FpgaSettings
+from demur_runtime.arrays import Floats
+from demur_runtime.encoding import Encoding
+from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.graph import LOGITS, SCORES, Graph, Outputs
+from demur_runtime.operations import OPERATIONS
+from demur_runtime.records import damaged, read_record, write_record
+from demur_runtime.schema import Column, Label, Schema
+
+Simulator = Callable[[Floats], Decisions]
+
+BIT = NumberFormat(1, 0, signed=False)
+
+_RECORD, _ARRAYS = "fixed_point.json", "fixed_point.npz"
+_FEWEST_ROWS, _MOST_ROWS = 100, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    graph: Graph  # in fixed point
+    schema: Schema
+    settings: FpgaSettings
+
+    @classmethod
+    def of(cls, job: ExportJob) -> Self:
+        return cls(quantise(job), job.schema, FpgaSettings.among(job.settings))
+
+    @classmethod
+    def read(cls, project: Path) -> Self:
+        kinds = (Graph, Encoding, Schema, Column, *OPERATIONS)
+        record = read_record(project / _RECORD, project / _ARRAYS, kinds)
+        try:
+            return cls(record["graph"], record["schema"], FpgaSettings(**record["settings"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(project / _RECORD, "its settings are malformed") from error
+
+    def write(self, project: Path, top: str) -> None:
+        """Store the design, with the C that scales its inputs."""
+        settings = self.settings.model_dump(mode="json")
+        record = {"graph": self.graph, "schema": self.schema, "settings": settings}
+        write_record(project / _RECORD, project / _ARRAYS, record)
+        header = scaling_header(self.graph, self.schema, top)
+        (project / f"{top}_encode.h").write_text(header, encoding="utf-8")
+
+    @cached_property
+    def ports(self) -> dict[str, tuple[NumberFormat, int]]:
+        """The format and count of each, in order: two inputs, then four outputs."""
+        formats, classes = value_formats(self.graph), self.graph.classes
+        return {
+            "encoded": (input_format(self.graph), self.graph.encoding.width),
+            "stray": (BIT, 1),
+            "label": (NumberFormat.spanning(0, classes - 1, 0), 1),
+            "logits": (formats[LOGITS], classes),
+            "scores": (formats[SCORES], classes),
+            "abstain": (BIT, 1),
+        }
+
+    @cached_property
+    def made_up_rows(self) -> Floats:
+        """For the test bench, which must hold no row of the user's data."""
+        encoding = self.graph.encoding
+        return np.concatenate([ordinary_rows(encoding, 32), edge_rows(encoding, 4)])
+
+    def render(self, template: str, path: Path, **context: Any) -> None:
+        environment = templates("demur_fpga")
+        environment.filters.update(cell=_cell)
+        text = environment.get_template(template).render(
+            ports=self.ports,
+            settings=self.settings,
+            schema=self.schema,
+            encoding=self.graph.encoding,
+            codes=column_codes(self.graph),
+            threshold=grid_threshold(self.graph),
+            label_offsets=grid_label_offsets(self.graph).tolist(),
+            scores_are_uncertainty=scores_are_uncertainty(self.graph),
+            **context,
+        )
+        path.write_text(text, encoding="utf-8")
+
+    def details(self, job: ExportJob) -> dict[str, Any]:
+        """The distance from float on held-out rows, and the estimate of logic."""
+        reached = distance(self.graph.run(job.held_out), job.graph.run(job.held_out))
+        return asdict(reached) | {
+            "fpga": resources(self.graph, job.graph, self.settings.clock_period)
+        }
+
+    def check(
+        self,
+        job: ExportJob,
+        runtime: str,
+        start: Callable[[], Simulator],
+        affordable_rows: int,
+        details: dict[str, Any],
+    ) -> Check:
+        """Simulate held-out, far and edge-case rows, and require each bit of the reference."""
+        try:
+            simulate = start()
+        except UnavailableError as error:
+            return Check(runtime, not_run=str(error), details=details)
+        count = min(max(affordable_rows, _FEWEST_ROWS), _MOST_ROWS)
+        rows = np.concatenate([trial_rows(job, count), self.made_up_rows])
+        expected = reference_decisions(self.graph, rows)
+        for port, got, wanted in zip(Decisions._fields, simulate(rows), expected, strict=True):
+            differs = np.not_equal(got, wanted).reshape(len(rows), -1).any(axis=1)
+            if differs.any():
+                raise DemurError(
+                    f'the {runtime} differs from the fixed-point reference in "{port}", on '
+                    f"{differs.sum()} of {len(rows)} rows; if CXX has options such as "
+                    "-ffast-math, remove them; otherwise report this as a bug, and export "
+                    "other formats"
+                )
+        return Check(runtime, rows=len(rows), largest_error=0.0, details=details)
+
+    def backend(self, simulate: Simulator) -> Callable[[Floats], Outputs]:
+        columns = self.graph.encoding.columns
+
+        def answer(features: Floats) -> Outputs:
+            if features.shape[1:] != (columns,):
+                raise DemurError(
+                    f"the features have the shape {features.shape}; pass rows × {columns} columns"
+                )
+            return simulate(features.astype(np.float32)).outputs(self.graph)
+
+        return answer
+
+
+def decisions_in(table: Floats) -> Decisions:
+    """From a row of numbers for each row of features, in the order of the output ports."""
+    logits, scores = np.hsplit(table[:, 1:-1], 2)
+    return Decisions(table[:, 0].astype(int), logits, scores, table[:, -1] != 0)
+
+
+def _cell(name: Label) -> str:
+    """Text that Markdown shows as it is, on one line of a table."""
+    return re.sub(r"[^\w ,=+%/-]|_", lambda match: f"&#{ord(match[0])};", str(name))
