@@ -27,7 +27,7 @@ def is_vacant(folder: Path) -> bool:
 def settle(folder: Path) -> None:
     """Finish a change that was committed and then interrupted."""
     if (folder / _COMMIT).exists():
-        with _locked(folder, patience=10):
+        with locked(folder, patience=10):
             _move_into_place(folder)
 
 
@@ -40,7 +40,7 @@ def changing(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with _locked(folder, patience=0):
+        with locked(folder, patience=0):
             _move_into_place(folder)
             staging = folder / _STAGING
             remove(staging)
@@ -71,7 +71,8 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, patience: float) -> Iterator[None]:
+def locked(folder: Path, patience: float) -> Iterator[None]:
+    """Be the only demur command that changes a folder, after waiting at most so many seconds."""
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(timeout=patience)

@@ -1,25 +1,47 @@
 """Answers for the rows of a file, as CSV."""
 
+import itertools
+import shutil
 import sys
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from demur.formats import FORMATS
 from demur.run_layout import is_run, model_folder, require_outside, require_run
-from demur.table.files import read_for_schema
-from demur.table.writing import as_text, require_writable, write_csv, writing
+from demur.table.files import read_features
+from demur.table.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur_runtime.answer import Reasons
+from demur_runtime.arrays import Floats
 from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
+from demur_runtime.schema import Schema
+
+STANDARD_INPUT = Path("-")
+
+_ANSWERS_IN_A_BLOCK = 1 << 19  # rows × classes
 
 
-def predict_file(run: Path, data: Path, backend: str, out: Path | None, reasons: bool) -> Outputs:
+class Tally(NamedTuple):
+    rows: int
+    abstaining: int
+
+
+def predict_files(
+    run: Path,
+    data: Sequence[Path],
+    backend: str = "auto",
+    out: Path | None = None,
+    reasons: bool = False,
+    sheet: str | None = None,
+) -> Tally:
     """Answer `data` with a run or a model folder, into `out` or standard output."""
     model = run
     if is_run(run) or not any((run / name).exists() for name in (MANIFEST, ARRAYS)):
@@ -28,21 +50,55 @@ def predict_file(run: Path, data: Path, backend: str, out: Path | None, reasons:
     if out is not None:
         _require_writable(out, data, run, model)
     manifest = Manifest.read(model)
-    features = manifest.schema.encode(read_for_schema(data, manifest.schema))
-    outputs = _open(backend, run, model, manifest)(features)
-    table = _table(outputs, manifest)
-    if reasons:
-        why = np.full(len(features), "", dtype=object)
-        declined = features[outputs.abstain]
-        why[outputs.abstain] = Reasons(manifest.schema, manifest.graph.encoding).of(declined)
-        table = table.append_column("reason", pa.array(why, pa.string()))
+    blocks = feature_blocks(data, manifest.schema, sheet)
+    first = next(blocks)  # a wrong table is refused before a slow backend starts
+    answer = _open(backend, run, model, manifest)
+    explain = Reasons(manifest.schema, manifest.graph.encoding)
+    quoted = reasons or needs_quotes(pa.array(map(str, manifest.schema.classes)))
+    rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
-        write_csv(table, file)
-    return outputs
+        for features in itertools.chain([first], blocks):
+            outputs = answer(features)
+            table = _table(outputs, manifest)
+            if reasons:
+                why = np.full(len(features), "", dtype=object)
+                why[outputs.abstain] = explain.of(features[outputs.abstain])
+                table = table.append_column("reason", pa.array(why, pa.string()))
+            write_csv(table, file, quoted, header=features is first)
+            rows, abstaining = rows + len(features), abstaining + int(outputs.abstain.sum())
+        file.flush()
+    return Tally(rows, abstaining)
 
 
-def _require_writable(out: Path, data: Path, run: Path, model: Path) -> None:
-    require_writable(out, data)
+def feature_blocks(data: Sequence[Path], schema: Schema, sheet: str | None) -> Iterator[Floats]:
+    """The rows of files, pipes or standard input, in at least one block."""
+    step = max(1, _ANSWERS_IN_A_BLOCK // len(schema.classes))
+    for path in data:
+        with _as_a_file(path) as file:
+            for block in read_features(file, schema, sheet):
+                yield from np.split(block, range(step, len(block), step))
+
+
+@contextmanager
+def _as_a_file(path: Path) -> Iterator[Path]:
+    """A table is read more than once, so what comes through a pipe is kept on disk meanwhile."""
+    if path != STANDARD_INPUT and not path.is_fifo():
+        yield path
+        return
+    with tempfile.NamedTemporaryFile(prefix="demur-") as copy:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        try:
+            yield Path(copy.name)
+        except DemurError as error:
+            name = "standard input" if path == STANDARD_INPUT else str(path)
+            raise DemurError(str(error).replace(copy.name, name)) from error
+
+
+def _require_writable(out: Path, data: Sequence[Path], run: Path, model: Path) -> None:
+    # Standard input may be redirected from the very file.
+    require_writable(out, *(Path("/dev/stdin") if p == STANDARD_INPUT else p for p in data))
     require_outside(out, run)
     if out.exists() and out.resolve().is_relative_to(model.resolve()):
         raise DemurError(f"--out {out} would overwrite a file of the model; choose another")

@@ -4,23 +4,30 @@ from pathlib import Path
 
 import click
 
-from demur.cli.options import (
-    PATH,
-    data_argument,
-    run_argument,
-)
+from demur.cli.options import PATH, run_argument
 
 
 @click.command()
 @run_argument
-@data_argument
+@click.argument("data", type=PATH, nargs=-1, required=True)
 @click.option("--backend", default="auto", show_default=True, help="numpy, or an exported format.")
 @click.option("--out", type=PATH, help="The CSV file to write, in place of standard output.")
 @click.option("--reasons", is_flag=True, help="Add a last column that says why a row abstains.")
-def predict(run: Path, data: Path, backend: str, out: Path | None, reasons: bool) -> None:
-    """Answer each row of DATA, as CSV."""
-    from demur.predictions import predict_file
+@click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+def predict(
+    run: Path,
+    data: tuple[Path, ...],
+    backend: str,
+    out: Path | None,
+    reasons: bool,
+    sheet: str | None,
+) -> None:
+    """Answer each row of DATA, as CSV.
 
-    abstain = predict_file(run, data, backend, out, reasons).abstain
+    DATA is one or more files, or - for standard input.
+    """
+    from demur.predictions import predict_files
+
+    rows, abstaining = predict_files(run, data, backend, out, reasons, sheet)
     if out is not None:
-        click.echo(f"{out}: {len(abstain):,} rows, of which {abstain.sum():,} abstain", err=True)
+        click.echo(f"{out}: {rows:,} rows, of which {abstaining:,} abstain", err=True)

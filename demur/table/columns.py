@@ -2,19 +2,19 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from demur.table.limits import LARGEST_VALUE, MOST_CATEGORIES
 from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.schema import Column
 
-MOST_CATEGORIES = 1000
-LARGEST_VALUE = 1e30
+_MANY_SPELLINGS = 5 * MOST_CATEGORIES
 
 _IDENTIFIER = re.compile(r"(.*[ _.-])?(id|index|key|uuid)|row|unnamed.*|.*[a-z](?-i:Id|ID)", re.I)
 _TIME_STAMP = re.compile(
@@ -102,24 +102,44 @@ def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str 
     if len(present) == len(training) and present.min() == present.max():
         return "constant"
     if column.categories:
-        if np.mean([bool(_TIME_STAMP.match(name)) for name in column.categories[:200]]) > 0.9:
-            return "time stamps"
-        if len(column.categories) > max(20, len(present) // 5):
-            return "identifiers or free text"
-    elif len(whole) >= 20:
+        return _why_no_categories(column.categories, len(column.categories), len(present))
+    if len(whole) >= 20:
         named = _IDENTIFIER.fullmatch(column.name) and (np.floor(present) == present).all()
         if (whole[1:] == whole[:-1] + 1).all() or (named and len(np.unique(whole)) == len(whole)):
             return "identifiers"
     return None
 
 
+def reason_to_leave_unread(training: "pd.Series[Any]", marks: Collection[str]) -> str | None:
+    """The verdict on text with far too many values, from a few: reading all takes minutes."""
+    if training.dtype.kind in "biuf" or (count := training.nunique()) <= _MANY_SPELLINGS:
+        return None
+    some = infer_column(training.drop_duplicates().head(_MANY_SPELLINGS), marks)
+    if len(some.categories) <= MOST_CATEGORIES:
+        return None
+    present = int((training.notna() & (training != "")).sum())
+    if why := _why_no_categories(some.categories, count, present):
+        return why
+    raise _too_many_categories(some.name, count)
+
+
+def _why_no_categories(names: Sequence[str], count: int, rows: int) -> str | None:
+    if np.mean([bool(_TIME_STAMP.match(name)) for name in names[:200]]) > 0.9:
+        return "time stamps"
+    return "identifiers or free text" if count > max(20, rows // 5) else None
+
+
+def _too_many_categories(name: str, count: int) -> DemurError:
+    return DemurError(
+        f'column "{name}" has {count} categories, and the limit is {MOST_CATEGORIES}; '
+        "group them, or leave it out with --drop"
+    )
+
+
 def require_usable(column: Column, training: Floats) -> None:
     """Refuse a column, given as float64, that a float32 model cannot hold."""
     if len(column.categories) > MOST_CATEGORIES:
-        raise DemurError(
-            f'column "{column.name}" has {len(column.categories)} categories, and the limit is '
-            f"{MOST_CATEGORIES}; group them, or leave it out with --drop"
-        )
+        raise _too_many_categories(column.name, len(column.categories))
     finite = training[np.isfinite(training)].astype(np.float64)
     if len(finite) == 0 or finite.min() == finite.max() == 0:
         return

@@ -1,25 +1,29 @@
 """Turns the user's table into a schema and split rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from demur.settings import DataSettings
 from demur.table import columns
-from demur.table.files import Table, read_for_schema, read_table
+from demur.table.array_files import LABEL_NAMES, without_part
+from demur.table.files import Paths, Table, as_paths, read_for_schema, read_table
 from demur.table.labels import NO_LABEL, class_indexes, find_classes
 from demur.table.layout import Expected
+from demur.table.limits import MOST_INPUTS
 from demur.table.rows import Rows, Split, stratified_parts
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
-from demur_runtime.schema import Schema
+from demur_runtime.schema import Column, Schema
 
 _FEWEST_ROWS = 20
+_USUAL_GROUP = "patient"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +48,17 @@ class Dataset:
         }
 
 
-def load_dataset(path: Path, settings: DataSettings, keep_constant: bool = False) -> Dataset:
+def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = False) -> Dataset:
     """`keep_constant` is for a network that already has an input for each column."""
-    if settings.target is None:
-        raise DemurError("no target is given; name the column of classes with --target")
-    table = read_table(path, Expected([settings.target]))
+    paths = as_paths(paths)
+    named = [settings.target] if settings.target else []
+    text = [*named, settings.group or _USUAL_GROUP, *settings.categorical]
+    expected = Expected(
+        named, sheet=getattr(settings, "sheet", None), decimal=settings.decimal or "", text=text
+    )
+    table, path = read_table(paths, expected), paths[0]
     frame, target = _find_target(table, settings.target)
+    test_file = settings.test or (path if table.source.has_test_rows else None)
     dropped, categorical, kept = (
         {
             columns.find_column(name, frame.columns, f"--{option}")
@@ -61,10 +70,11 @@ def load_dataset(path: Path, settings: DataSettings, keep_constant: bool = False
     classes = find_classes(frame[target], marks, target in categorical)
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
-    frame, labels = frame[labelled], labels[labelled]
+    places, labels = np.flatnonzero(labelled), labels[labelled]
     group = _find_group(frame.columns.drop(target), settings.group)
-    groups = None if group is None else _group_indexes(frame[group])
-    parts = stratified_parts(labels, 1 if settings.test else 2, settings.seed, groups)
+    trained = None if group is None else frame[group].iloc[places]
+    groups = None if trained is None else _group_indexes(trained)
+    parts = stratified_parts(labels, 1 if test_file else 2, settings.seed, groups)
     if group is not None and len(labels) >= _FEWEST_ROWS and not all(map(len, parts)):
         raise DemurError(
             f'"{group}" has too few groups to hold some out; give at least 8, or pass --group none'
@@ -75,23 +85,30 @@ def load_dataset(path: Path, settings: DataSettings, keep_constant: bool = False
             f"give at least {_FEWEST_ROWS}, with four or more of one class"
         )
 
-    decimal = settings.decimal or columns.table_decimal_mark(frame)
-    used, features, left_out = [], [], {}
+    used, left_out = [], {}
+    by_column = np.empty((frame.shape[1], len(labels)), np.float32)
     for name in frame.columns.drop(target):
         if name in dropped or name == group:
             left_out[name] = "groups the rows" if name == group else "dropped"
             continue
-        values = frame[name]
-        column = columns.infer_column(values.iloc[parts[0]], marks, decimal, name in categorical)
+        values = frame[name] if labelled.all() else frame[name].iloc[places]
+        training = values.iloc[parts[0]]
+        if name not in kept and (why := columns.reason_to_leave_unread(training, marks)):
+            left_out[name] = why
+            continue
+        column = columns.infer_column(training, marks, table.decimal, name in categorical)
+        if not column.categories and table.decimals.get(name, table.decimal) == ",":
+            column = replace(column, decimal=",")
         encoded = column.encode(values, marks)
         why = columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
         if why and name not in kept and not (keep_constant and why == "constant"):
             left_out[name] = why
             continue
         columns.require_usable(column, encoded[parts[0]])
-        used.append(column)
         with np.errstate(over="ignore"):
-            features.append(encoded.astype(np.float32))
+            by_column[len(used)] = encoded
+        used.append(column)
+    _require_few_inputs(used)
     if not used:
         reasons = "".join(f', "{name}": {why}' for name, why in list(left_out.items())[:8])
         raise DemurError(
@@ -99,13 +116,13 @@ def load_dataset(path: Path, settings: DataSettings, keep_constant: bool = False
             "add one, or name one in --keep"
         )
 
-    positions = () if table.has_header else tuple(frame.columns)
+    positions = () if table.source.has_header else tuple(frame.columns)
     schema = Schema(tuple(used), classes, settings.missing, target, positions)
-    rows = Rows(np.column_stack(features), labels, groups)
-    if settings.test:
-        test = load_labelled(settings.test, schema, group, None if group is None else frame[group])
-    else:
-        test = rows.take(parts[2])
+    del table, frame
+    pa.default_memory_pool().release_unused()
+    rows = Rows(np.ascontiguousarray(by_column[: len(used)].T), labels, groups)
+    del by_column
+    test = load_labelled(test_file, schema, group, trained) if test_file else rows.take(parts[2])
     split = Split(rows.take(parts[0]), rows.take(parts[1]), test)
     return Dataset(schema, split, left_out, int(np.sum(~labelled)), group)
 
@@ -136,9 +153,18 @@ def load_labelled(
     return Rows(schema.encode(frame), labels[labelled], groups)
 
 
+def _require_few_inputs(used: list[Column]) -> None:
+    if (inputs := sum(len(column.categories) or 1 for column in used)) > MOST_INPUTS:
+        widest = max(used, key=lambda column: len(column.categories))
+        raise DemurError(
+            f"the columns and their categories make {inputs:,} inputs, and the limit is "
+            f'{MOST_INPUTS:,}; leave out some with --drop, such as "{widest.name}"'
+        )
+
+
 def _find_group(names: Iterable[str], chosen: str | None) -> str | None:
     if chosen is None:
-        return next((name for name in names if cells.fold_name(name) == "patient"), None)
+        return next((name for name in names if cells.fold_name(name) == _USUAL_GROUP), None)
     return None if chosen.lower() == "none" else columns.find_column(chosen, names, "--group")
 
 
@@ -150,12 +176,16 @@ def _group_indexes(values: "pd.Series[Any]") -> Integers:
     return columns.identify(values, "give each row its group, or pass --group none")[0]
 
 
-def _find_target(table: Table, name: str) -> tuple[pd.DataFrame, str]:
-    frame = table.frame
+def _find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
+    frame, own = table.frame, table.source.target
+    if own and (name is None or without_part(name).lower() in (own.lower(), *LABEL_NAMES)):
+        return frame, name if name and name in frame.columns else own
+    if name is None:
+        raise DemurError("no target is given; name the column of classes with --target")
     # A separator at the end of each line makes a last column that is not the user's.
     while (
         frame.shape[1] > 1
-        and (not table.has_header or frame.columns[-1].startswith("unnamed"))
+        and (not table.source.has_header or frame.columns[-1].startswith("unnamed"))
         and frame.iloc[:, -1].isna().all()
     ):
         frame = frame.iloc[:, :-1]

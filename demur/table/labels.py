@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from demur.table.columns import count_cells, spellings
+from demur.table.limits import MOST_CLASSES
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label
 
-MOST_CLASSES = 1000
 NO_LABEL = -1
 
 
@@ -21,8 +21,12 @@ def find_classes(
     target: "pd.Series[Any]", marks: Collection[str], categorical: bool
 ) -> tuple[Label, ...]:
     """The classes in order: integers if all are, else text."""
+    distinct, rows = target.drop_duplicates(), len(target)
+    if len(distinct) > 10 * MOST_CLASSES:  # refused below, and sooner from a part of the rows
+        target = distinct.head(10 * MOST_CLASSES)
     counts = count_cells(target, marks)
     names = spellings(counts)
+    count = len(names) if len(target) == rows else len(distinct)
     subject = f'the target "{target.name}"'
     if len(names) < 2:
         held = f'only the class "{next(iter(names.values()))}"' if names else "no labels"
@@ -30,12 +34,12 @@ def find_classes(
     numbers = [cells.read_number(key, ".") for key in names]
     if not categorical and _is_continuous(numbers):
         raise DemurError(
-            f"{subject} is continuous ({len(names)} different numbers), and demur classifies; "
+            f"{subject} is continuous ({count} different numbers), and demur classifies; "
             f'bin it into classes, or pass --categorical "{target.name}" if these are class codes'
         )
-    if len(names) > min(MOST_CLASSES, max(20, sum(counts.values()) // 3)):
+    if count > min(MOST_CLASSES, max(20, sum(counts.values()) // 3)):
         raise DemurError(
-            f"{subject} has {len(names)} classes in {sum(counts.values())} rows, and the limit is "
+            f"{subject} has {count} classes in {rows} rows, and the limit is "
             f"{MOST_CLASSES}, with three rows a class; group them, or choose another --target"
         )
     if all(re.fullmatch(r"-?[0-9]{1,15}", key) for key in names):

@@ -6,11 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from demur_runtime import cells
+from demur_runtime.errors import DemurError
 
 Row = Sequence[str]
 
+HEAD_ROWS = 200
 _MOST_TITLE_ROWS = 30
 
 
@@ -20,6 +23,10 @@ class Expected:
 
     names: Collection[str] = ()
     header: bool = True  # taken as so where the cells do not tell
+    sheet: str | None = None
+    decimal: str = ""
+    text: Sequence[str] = ()  # columns to keep as they are written, even if they hold numbers
+    for_testing: bool = False  # take a file's own test rows, if it has such
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,11 @@ def find_separator(lines: Sequence[str]) -> str:
     return best if count else ","
 
 
-def find_layout(rows: Sequence[Row], expected: Expected) -> Layout:
-    """The layout of a file that starts with these rows, of which at least one holds a cell."""
+def find_layout(path: Path, rows: Sequence[Row], expected: Expected) -> Layout:
+    """The layout of a file that starts with these rows."""
     widths = Counter(len(row) for row in rows if _filled(row))
+    if not widths:
+        raise DemurError(f"{path} is empty; name a file that holds a table")
     width = max(widths, key=lambda each: (widths[each], each))
     known = {cells.fold_name(name) for name in expected.names}
     first_data = None

@@ -28,24 +28,39 @@ def writing(out: Path) -> Iterator[BinaryIO]:
         with out.open("wb") as stream:
             yield stream
         return
+    with replacing(out) as unfinished, unfinished.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `out` if the block ends well."""
     unfinished = out.with_name(f".{out.name}.{os.getpid()}")
     try:
-        with unfinished.open("wb") as file:
-            yield file
+        yield unfinished
         unfinished.replace(out)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
-def write_csv(table: pa.Table, file: BinaryIO) -> None:
-    """Text is quoted only if some of it must be. Pass users' text in cells through `as_text`."""
+def write_csv(
+    table: pa.Table, file: BinaryIO, quoted: bool | None = None, header: bool = True
+) -> None:
+    """Text is quoted only if some of it must be. Pass users' text in cells through `as_text`.
+
+    The blocks of one file are written alike by giving `quoted`.
+    """
     table = table.rename_columns([*map(as_text, table.column_names)])
-    texts = [pa.array(table.column_names)]
-    texts += [column for column in table.columns if column.type in (pa.string(), pa.large_string())]
-    needed = any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in texts)
-    quoting = "needed" if needed else "none"
-    options = pyarrow.csv.WriteOptions(quoting_style=quoting, quoting_header=quoting)
+    if quoted is None:
+        texts = [each for each in table.columns if each.type in (pa.string(), pa.large_string())]
+        quoted = needs_quotes(pa.array(table.column_names), *texts)
+    quoting = "needed" if quoted else "none"
+    options = pyarrow.csv.WriteOptions(header, quoting_style=quoting, quoting_header=quoting)
     pyarrow.csv.write_csv(table, file, options)
+
+
+def needs_quotes(*texts: pa.Array) -> bool:
+    return any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in texts)
 
 
 def as_text(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import UnionType
 
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, UnavailableError
@@ -39,8 +40,7 @@ class Manifest:
             isinstance(schema, Schema)
             and isinstance(graph, Graph)
             and isinstance(files, dict)
-            and len(schema.classes) == graph.classes
-            and len(schema.columns) == graph.encoding.columns
+            and _describes(schema, graph)
         ):
             raise damaged(path, "its schema and its graph do not match")
         return cls(schema, graph, files)
@@ -51,3 +51,21 @@ class Manifest:
             raise UnavailableError(f"{folder} holds no {name}; write it with demur export --to")
         verify_file(folder / name, self.files[name])
         return folder / name
+
+
+def _describes(schema: Schema, graph: Graph) -> bool:
+    columns = schema.columns
+    if not (_all_are(columns, Column) and all(_all_are(c.categories, str) for c in columns)):
+        return False
+    texts = (schema.target, *schema.names, *(column.decimal for column in columns))
+    return (
+        all(_all_are(each, str) for each in (texts, schema.missing, schema.positions))
+        and _all_are(schema.classes, str | int | float)
+        and len(schema.classes) == graph.classes
+        and len(set(schema.names)) == len(columns)
+        and [len(column.categories) for column in columns] == graph.encoding.categories.tolist()
+    )
+
+
+def _all_are(values: object, kind: type | UnionType) -> bool:
+    return isinstance(values, tuple) and all(isinstance(value, kind) for value in values)

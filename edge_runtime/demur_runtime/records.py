@@ -6,10 +6,11 @@ Reading builds only the dataclasses that the caller lists, so a file can execute
 import dataclasses
 import hashlib
 import json
+import tokenize
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,8 +18,20 @@ from demur_runtime.errors import DemurError
 
 FORMAT_VERSION = 1
 
-_MALFORMED = (ArithmeticError, AttributeError, EOFError, LookupError, OSError, RecursionError,
-              TypeError, ValueError, zipfile.BadZipFile)  # fmt: skip
+_MALFORMED = (ArithmeticError, AttributeError, EOFError, LookupError, MemoryError, OSError,
+              RuntimeError, SyntaxError, TypeError, ValueError, tokenize.TokenError,
+              zipfile.BadZipFile)  # fmt: skip
+
+
+class _Record(dict[str, Any]):
+    """What a file held. To lack an entry that its reader needs is damage."""
+
+    def __init__(self, path: Path, content: Mapping[str, Any]) -> None:
+        super().__init__(content)
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise damaged(self._path, f'it lacks "{key}"')
 
 
 def file_digest(path: Path) -> str:
@@ -54,22 +67,31 @@ def write_record(path: Path, arrays_path: Path, content: Mapping[str, Any]) -> N
             return [pack(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    record = {"format_version": FORMAT_VERSION, **pack(content)}
+    record = pack(content)
     np.savez(arrays_path, **arrays)
-    record["arrays_sha256"] = file_digest(arrays_path)
-    record["sha256"] = _digest(record)
-    text = json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8")
+    write_versioned_json(path, record | {"arrays_sha256": file_digest(arrays_path)})
 
 
-def read_versioned_json(path: Path) -> dict[str, Any]:
-    """A JSON object whose `format_version` this release can read."""
+def write_versioned_json(path: Path, content: Mapping[str, Any]) -> None:
+    # The checksum is of what a reader will see, where keys are text.
+    record = json.loads(json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False))
+    text = json.dumps(record | {"sha256": _digest(record)}, indent=1, ensure_ascii=False)
+    path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def read_versioned_json(path: Path, checksummed: bool = False) -> dict[str, Any]:
+    """A JSON object whose `format_version` this release can read, and whose checksum holds.
+
+    Unless it is `checksummed`, it may have none.
+    """
+    if not path.is_file():
+        raise damaged(path, "it is missing")
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
         version = record["format_version"]
         newer = version > FORMAT_VERSION
-    except FileNotFoundError:
-        raise damaged(path, "it is missing") from None
+        checksum = record.pop("sha256", None)
+        intact = checksum == _digest(record) or (checksum is None and not checksummed)
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise damaged(path, "it is not the JSON that demur wrote") from error
     if newer:
@@ -77,14 +99,14 @@ def read_versioned_json(path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this demur reads up to "
             f"{FORMAT_VERSION}; upgrade demur to open it"
         )
+    if not intact:
+        raise damaged(path, "its checksum differs from its content")
     return record
 
 
 def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> dict[str, Any]:
     """What `write_record` saved, with sequences as tuples and dataclasses from `kinds`."""
-    record = read_versioned_json(path)
-    if record.pop("sha256", None) != _digest(record):
-        raise damaged(path, "its checksum differs from its content")
+    record = read_versioned_json(path, checksummed=True)
     verify_file(arrays_path, record.get("arrays_sha256", ""))
     classes = {kind.__name__: kind for kind in kinds}
 
@@ -94,13 +116,15 @@ def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> di
         if not isinstance(value, dict):
             return value
         if value.get("kind") == "array":
-            return arrays[value["key"]]
+            return np.asarray(arrays[value["key"]])
         items = {key: unpack(item) for key, item in value.items()}
         return classes[items.pop("kind")](**items) if "kind" in items else items
 
     try:
         with np.load(arrays_path, allow_pickle=False) as arrays:
-            return dict(unpack(record))
+            if any(entry.compress_type != zipfile.ZIP_STORED for entry in arrays.zip.infolist()):
+                raise ValueError("its arrays are compressed, and could unpack to any size")
+            return _Record(path, unpack(record))
     except _MALFORMED as error:
         raise damaged(path, str(error)) from error
 

@@ -1,0 +1,57 @@
+"""The rows that trials learn from and are judged on. Test rows never leave this module."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from demur.table.rows import Rows, Split, stratified_parts
+from demur_runtime.arrays import Integers
+from demur_runtime.errors import DemurError
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    split: Split  # with no test rows
+    judged: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A table's training and validation rows, and for each fold its three parts among them."""
+
+    rows: Rows
+    parts: list[tuple[Integers, Integers, Integers]] = field(repr=False)
+
+    def fold(self, index: int) -> Fold:
+        training, validation, judged = map(self.rows.take, self.parts[index])
+        return Fold(Split(training, validation, self.rows.take(np.arange(0))), judged)
+
+
+def make_folds(split: Split, count: int | None, seed: int) -> Folds:
+    """With no count, one fold, which is the split of a build and is judged on its validation rows.
+
+    With a count, each row is judged once, by a trial that has not met it or its group.
+    """
+    rows = _together(split.training, split.validation)
+    if count is None:
+        training, validation = np.split(np.arange(len(rows)), [len(split.training)])
+        return Folds(rows, [(training, validation, validation)])
+    kind = StratifiedKFold if rows.groups is None else StratifiedGroupKFold
+    units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
+    if min(units, np.bincount(rows.labels).max()) < count:
+        raise DemurError(f"the table has too few rows or groups for {count} folds; ask for fewer")
+    parts = []
+    for rest, judged in kind(count).split(rows.labels, rows.labels, rows.groups):
+        groups = None if rows.groups is None else rows.groups[rest]
+        training, validation = stratified_parts(rows.labels[rest], 1, seed, groups)
+        parts.append((rest[training], rest[validation], judged))
+    return Folds(rows, parts)
+
+
+def _together(first: Rows, second: Rows) -> Rows:
+    groups = None
+    if first.groups is not None and second.groups is not None:
+        groups = np.concatenate([first.groups, second.groups])
+    features = np.concatenate([first.features, second.features])
+    return Rows(features, np.concatenate([first.labels, second.labels]), groups)

@@ -1,0 +1,103 @@
+"""One trial, as a worker runs it. All that it needs comes in the job, so it reads no file."""
+
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur import metrics
+from demur.classifier import BayesianClassifier
+from demur.fidelity import REFERENCE_SEED
+from demur.importing import OwnTeacher
+from demur.model import distill_by_rule
+from demur.run_files import RunFiles
+from demur.scores import scores
+from demur.settings import Settings
+from demur.sweeping.folds import Fold
+from demur.table.rows import Rows, early_stopping_half
+from demur_runtime import __version__
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import Graph
+from demur_runtime.operations import Trees
+from demur_runtime.schema import Schema
+from demur_train.paper_students import TOP_SCORE
+from demur_train.progress import silent
+
+Outcome = dict[str, Any]  # `metrics`, or `error` and whether to `retry`
+
+_REFERENCE_MEMBERS = 1000
+_TEACHER_MEMBERS = 200
+_FIDELITY_ROWS = 2000
+_ONE_AT_A_TIME = threading.Lock()  # training redirects the whole process's standard error
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    settings: Settings
+    schema: Schema
+    fold: Fold
+    distill: bool
+    network: OwnTeacher | None
+    version: str
+
+
+def run_trial(job: Job) -> Outcome:
+    if job.version != __version__:
+        raise RuntimeError(f"a worker has demur {__version__}; install {job.version} on each")
+    with _ONE_AT_A_TIME:
+        start = time.perf_counter()
+        try:
+            figures = _figures(job)
+        except DemurError as error:
+            return {"error": str(error), "retry": False}
+        return {"metrics": figures | {"seconds": round(time.perf_counter() - start, 2)}}
+
+
+def _figures(job: Job) -> dict[str, Any]:
+    settings, rows = job.settings, job.fold.judged
+    draft = RunFiles(Path())
+    draft.settings, draft.split = settings, job.fold.split
+    rule = draft.rule(job.schema) if job.distill else None
+    draft.teacher = teacher = _teacher(job)
+    if rule is None:
+        probability, _ = teacher.moments(rows.features, _TEACHER_MEMBERS)
+        cost = sum(layer.macs for layer in teacher.teacher_.central_network)
+        return _quality(probability, probability.argmax(axis=1), rows) | {"cost": cost}
+    graph = distill_by_rule(teacher, rule, settings, settings.seed, silent).graph
+    probability, _, abstain = graph.run(rows.features)
+    answers = graph.choose(probability)
+    right = (answers == rows.labels)[~abstain]
+    comparisons = sum(len(n.roots) * n.depth for n in graph.nodes if isinstance(n, Trees))
+    return _quality(probability, answers, rows) | {
+        "fidelity": _fidelity(teacher, graph, rows.features[:_FIDELITY_ROWS]),
+        "abstain_rate": float(abstain.mean()),
+        "answered_accuracy": float(right.mean()) if len(right) else None,
+        "cost": sum(graph.macs) + comparisons,
+    }
+
+
+def _teacher(job: Job) -> BayesianClassifier:
+    split, seed = job.fold.split, job.settings.seed
+    if job.network is not None:
+        return job.network.with_schema(job.schema, split.training.features, seed)
+    blank = BayesianClassifier.from_settings(job.settings, seed)
+    return blank.fit_rows(job.schema, split.training, early_stopping_half(split.validation), seed)
+
+
+def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, Any]:
+    figures = scores(probability, answers, rows)
+    del figures["intervals"]
+    return figures | {"ece": metrics.expected_calibration_error(probability, rows.labels)}
+
+
+def _fidelity(teacher: BayesianClassifier, graph: Graph, features: Floats) -> float | None:
+    probability, uncertainty, _ = graph.run(features)
+    _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
+    if TOP_SCORE in graph.shapes:
+        top = np.arange(len(features)), probability.argmax(axis=1)
+        reference, uncertainty = reference[top], uncertainty[top]
+    return metrics.fidelity(reference, uncertainty)
