@@ -55,7 +55,9 @@ def write_csv(
         texts = [each for each in table.columns if each.type in (pa.string(), pa.large_string())]
         quoted = needs_quotes(pa.array(table.column_names), *texts)
     quoting = "needed" if quoted else "none"
-    options = pyarrow.csv.WriteOptions(header, quoting_style=quoting, quoting_header=quoting)
+    options = pyarrow.csv.WriteOptions(
+        include_header=header, quoting_style=quoting, quoting_header=quoting
+    )
     pyarrow.csv.write_csv(table, file, options)
 
 
