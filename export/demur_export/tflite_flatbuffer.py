@@ -51,8 +51,8 @@ _OPERATORS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
 }
 # A runtime that predates a kernel refuses its version, instead of computing something else.
 _VERSIONS = {
-    "int8": {"concatenate": 2, "dense": 4, "max": 2, "max_pool": 2, "min": 2},
-    "int16": {"concatenate": 3, "dense": 7, "max": 4, "max_pool": 3, "min": 4},
+    "int8": {"concatenate": 2, "dense": 4, "max": 2, "max_pool": 2, "min": 2, "softmax": 2},
+    "int16": {"concatenate": 3, "dense": 7, "max": 4, "max_pool": 3, "min": 4, "softmax": 3},
     "float32": {"pick": 5},
 }
 

@@ -73,7 +73,7 @@ def test_wrong_answers_on_the_chip_are_an_error(tmp_path, fixed):
 @made_up.needs("arm-none-eabi-gcc")
 def test_the_integer_model_calls_no_floating_point_routine(tmp_path, fixed):
     source = write_integer_folder(fixed, SCHEMA, "m", tmp_path).source
-    flags = "-mthumb -std=c99 -Wall -Wextra -Werror -pedantic -S -o -".split()
+    flags = ["-mthumb", "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-S", "-o", "-"]
     for chip, level in (("cortex-m0", "-O2"), ("cortex-m4", "-O0")):
         command = ["arm-none-eabi-gcc", f"-mcpu={chip}", level, *flags, source]
         assembly = subprocess.check_output(command, text=True)

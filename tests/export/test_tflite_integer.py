@@ -30,13 +30,16 @@ def without_micro(monkeypatch):
 def exported(job, folder, bits):
     export_integer(job, folder / "model.tflite", bits)
     scaling = InputScaling.from_json((folder / "model.json").read_bytes())
-    return IntegerTfliteBackend((folder / "model.tflite").read_bytes(), scaling), scaling
+    return IntegerTfliteBackend((folder / "model.tflite").read_bytes(), scaling, job.graph), scaling
 
 
 @pytest.mark.parametrize(("bits", "r2"), [(8, 0.98), (16, 0.995)])
-@pytest.mark.parametrize("classes", [2, 11])
-def test_new_rows_get_the_float_models_class_and_uncertainty(tmp_path, bits, r2, classes):
-    graph = made_up.head_graph(classes=classes)
+@pytest.mark.parametrize(
+    "graph",
+    [made_up.head_graph(classes=2), made_up.head_graph(classes=11), made_up.paper_graph("mlp")],
+    ids=["2 classes", "11 classes", "mlp student"],
+)
+def test_new_rows_get_the_float_models_class_and_uncertainty(tmp_path, bits, r2, graph):
     backend, _ = exported(clear_cases.export_job(graph), tmp_path, bits)
     rows = clear_cases.rows(graph, 3000, seed=11)
     got, wanted = backend(rows), graph.run(rows)
@@ -150,7 +153,6 @@ def test_a_file_that_differs_from_its_reference_is_refused(tmp_path, monkeypatch
     ("graph", "named"),
     [
         (made_up.paper_graph("trees"), "xgboost or cart"),
-        (made_up.paper_graph("mlp"), "mlp"),
         (made_up.members_graph(), "sampled members"),
         (replace(made_up.head_graph(), costs=np.arange(9.0).reshape(3, 3)), "costs"),
     ],

@@ -20,6 +20,7 @@ from demur_train.progress import silent
 OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
 MODELS = {
     "head": (made_up.head_graph(classes=5), ["tflite", "tflite-int8", "tflite-int16"]),
+    "mlp": (made_up.paper_graph("mlp"), ["tflite-int8", "tflite-int16"]),
     "trees": (made_up.paper_graph("trees"), ["tflite"]),
     "members": (made_up.members_graph(hidden=(60, 40, 20), members=8), ["tflite"]),
 }
@@ -33,7 +34,7 @@ def exports(tmp_path_factory):
     root = tmp_path_factory.mktemp("tflite")
     found = {}
     for model, (graph, names) in MODELS.items():
-        job = (clear_cases if model == "head" else made_up).export_job(graph)
+        job = (made_up if model == "members" else clear_cases).export_job(graph)
         found[model] = export_folder(job, names, root / model, silent)
     return root, found
 
@@ -113,7 +114,8 @@ def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path,
         f" || uintptr_t({prefix}_data) % 16; }}"
     )
     strict = "-Wall -Wextra -Werror -pedantic"
-    command = f"cc -std=c99 {strict} -c {source} && g++ {strict} -I {source.parent} main.cpp *.o && ./a.out"
+    command = f"cc -std=c99 {strict} -c {source} && g++ {strict} -I {source.parent} main.cpp *.o"
+    command += " && ./a.out"
     assert subprocess.check_output(command, shell=True, cwd=tmp_path) == path.read_bytes()
 
 

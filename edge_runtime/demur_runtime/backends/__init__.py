@@ -19,7 +19,7 @@ Backend = Callable[[Floats], Outputs]
 def _integer_tflite(stem: str, folder: Path, manifest: Manifest) -> Backend:
     model = manifest.exported_file(folder, f"{stem}.tflite").read_bytes()
     scaling = manifest.exported_file(folder, f"{stem}.json").read_bytes()
-    return IntegerTfliteBackend(model, InputScaling.from_json(scaling))
+    return IntegerTfliteBackend(model, InputScaling.from_json(scaling), manifest.graph)
 
 
 _FASTEST_FIRST = ("c", "tflite", "onnx", "numpy")  # of those that give the float model's answers

@@ -11,10 +11,10 @@ from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
 from demur_runtime.encoding import Encoding
-from demur_runtime.graph import Outputs
-from demur_runtime.operations import half_sigmoid, softmax
+from demur_runtime.graph import UNCERTAINTY, Graph, Outputs
+from demur_runtime.operations import softmax
 
-_TYPES = {"optional": np.bool_, "categories": np.int64}
+_TYPES: dict[str, Any] = {"optional": np.bool_, "categories": np.int64}
 
 
 def split_codes(codes: Floats, numbers: int, split: int) -> Floats:
@@ -55,7 +55,9 @@ class InputScaling:
 
 
 class IntegerTfliteBackend(BlockBackend):
-    def __init__(self, model: bytes, scaling: InputScaling) -> None:
+    def __init__(self, model: bytes, scaling: InputScaling, graph: Graph) -> None:
+        """`graph` is the float model, whose last step turns scores into uncertainty."""
+        (self._last_step,) = (node for node in graph.nodes if node.name == UNCERTAINTY)
         self._session = Session(model)
         self._scaling = scaling
         self.classes = int(self._session.outputs[0]["shape"][1])
@@ -70,4 +72,4 @@ class IntegerTfliteBackend(BlockBackend):
             (codes.astype(np.float32) - np.float32(zero)) * np.float32(scale)
             for codes, (scale, zero) in zip(outputs, grids, strict=True)
         )
-        return Outputs(softmax(logits), half_sigmoid(scores), abstain[:, 0] > 0)
+        return Outputs(softmax(logits), self._last_step.apply(scores), abstain[:, 0] > 0)

@@ -85,7 +85,13 @@ class HostBuild:
         (scratch / "pipe.c").write_text(folder.render("pipe.c"), encoding="ascii")
         compile_c([*FLAGS, "-c", folder.source], scratch / "model.o")
         for source in (folder.path / "examples/selftest.c", scratch / "pipe.c"):
-            arguments = [*FLAGS, "-iquote", folder.path, source, scratch / "model.o"]
+            arguments: list[str | Path] = [
+                *FLAGS,
+                "-iquote",
+                folder.path,
+                source,
+                scratch / "model.o",
+            ]
             compile_c(arguments, scratch / source.stem)
         self._execute("selftest", b"")
 

@@ -73,7 +73,7 @@ def emulate(
         objects = [f"part{index}.o" for index in range(len(sources))]
         for source, built in zip(sources, objects, strict=True):
             run(*compiler, *flags, "-c", source.resolve(), "-o", built)
-        linking = [*objects, "-T", here / "firmware.ld", *_LINKING.split()]
+        linking: list[str | Path] = [*objects, "-T", here / "firmware.ld", *_LINKING.split()]
         run(*compiler, *linking, "-Wl,-e,demur_entry", "-o", "alone.elf")
         text, data, zeroed = map(int, run(_SIZE, "alone.elf").splitlines()[1].split()[:3])
         sizes = f"-DCOLUMNS={features.shape[1]}", f"-DANSWER_WORDS={answer_words}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from demur_export.fixed_point.ports import scores_are_uncertainty
 from demur_export.fixed_point.trial_rows import spaced_rows, trial_rows
 from demur_export.input_scaling import input_rounding, scaling_header
 from demur_export.job import Check, ExportJob
@@ -30,7 +31,7 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     graph, recipe = search.closest(job, bits)
     scaling = InputScaling(graph.encoding, bits, 2 ** input_rounding(graph).fraction, recipe.split)
     model = to_integer_tflite(graph, bits)
-    backend = IntegerTfliteBackend(model, scaling)
+    backend = IntegerTfliteBackend(model, scaling, job.graph)
 
     rows = search.judged_rows(job)
     reached = search.distance_by_choice(job.graph, backend(rows), job.graph.run(rows))
@@ -63,7 +64,15 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     (logits,) = (n for n in graph.nodes if isinstance(n, Decode) and n.name == LOGITS)
     offsets = np.round(256 * (offsets / logits.step).clip(-(2**17))).astype(int)
     micro = export_for_micro(
-        job, path, prefix, scaling.inputs(some), agrees, header, bits=bits, offsets=offsets
+        job,
+        path,
+        prefix,
+        scaling.inputs(some),
+        agrees,
+        header,
+        bits=bits,
+        offsets=offsets,
+        plain_scores=scores_are_uncertainty(graph),
     )
     largest = float(np.abs(np.subtract(actual[:2], graph.run(trial)[:2])).max())
     return Check("LiteRT", len(trial), largest, details={**asdict(reached), "tflite_micro": micro})

@@ -29,6 +29,8 @@ def to_integer_tflite(graph: Graph, bits: int) -> bytes:
             case coded.CodedDense():
                 x = program.joined(sources)
                 values[node.name] = program.dense(x, node.weights, node.bias, node.multiplier)
+            case coded.CodedSoftmax():
+                values[node.name] = program.softmax(sources[0], node)
             case coded.Top():
                 values[node.name] = program.largest(program.joined(sources), groups=1)
             case coded.RunnerUp():
@@ -37,7 +39,10 @@ def to_integer_tflite(graph: Graph, bits: int) -> bytes:
                 values[node.name] = program.step("min", *sources)
 
     logits, scores, doubt = (decoded[name] for name in (LOGITS, SCORES, DOUBT))
-    outputs = [program.output(values[node.sources[0]], node) for node in (logits, scores)]
+    outputs: list[Tensor] = []
+    for each in (logits, scores):
+        outputs.append(program.in_units(values[each.sources[0]], each.step, math.ceil(each.zero)))
+        outputs[-1].name = each.name
     threshold = doubt.zero + graph.threshold / doubt.step
     outputs.append(program.abstain(values[doubt.sources[0]], threshold, stray))
     return flatbuffer([encoded, stray], program.steps, outputs)
@@ -65,10 +70,14 @@ class _Program:
         return self.step("concatenate", *parts, shape=shape) if parts[1:] else parts[0]
 
     def dense(
-        self, x: Tensor, weights: NDArray[Any], bias: NDArray[Any], multiplier: NDArray[Any]
+        self,
+        x: QuantisedTensor,
+        weights: NDArray[Any],
+        bias: NDArray[Any],
+        multiplier: NDArray[Any],
     ) -> QuantisedTensor:
         constants = (
-            self._constant("weights", weights.astype(np.int8), multiplier.tolist()),
+            self._constant("weights", weights.astype(np.int8), (multiplier / x.scale[0]).tolist()),
             self._constant("bias", bias.astype(self._bias_type), multiplier.tolist()),
         )
         return self.step("dense", x, *constants, shape=(ROWS, len(bias)))
@@ -93,15 +102,21 @@ class _Program:
         smaller = self.step("min", *tops)
         return smaller if bits == 1 else self.largest(smaller, groups=1)
 
-    def output(self, x: Tensor, node: coded.Decode) -> Tensor:
-        """The same codes, in a tensor that says what they stand for."""
-        width, zero = x.shape[1], math.ceil(node.zero)
-        scale = np.full(width, node.step, np.float32)
-        output = self.dense(x, np.eye(width), np.full(width, -zero), scale)
-        output.name, output.scale, output.zero_point = node.name, (float(scale[0]),), zero
+    def in_units(self, x: QuantisedTensor, step: float, zero: int) -> QuantisedTensor:
+        """The same codes, in a tensor that says they stand for `step * (code - zero)`."""
+        width = x.shape[1]
+        scale = np.full(width, step, np.float32)
+        output = self.dense(x, np.eye(width), np.full(width, x.zero_point - zero), scale)
+        output.scale, output.zero_point = (float(scale[0]),), zero
         return output
 
-    def abstain(self, doubt: Tensor, threshold: float, stray: Tensor) -> Tensor:
+    def softmax(self, x: QuantisedTensor, node: coded.CodedSoftmax) -> QuantisedTensor:
+        output = self.step("softmax", self.in_units(x, node.step, 0))
+        step, output.zero_point = node.grid
+        output.scale = (step,)
+        return self.in_units(output, 1, 0)
+
+    def abstain(self, doubt: QuantisedTensor, threshold: float, stray: Tensor) -> Tensor:
         """1 if the doubt's code is above the threshold or the row is a stray, else 0."""
         last_kept = math.floor(np.clip(threshold, self._lowest - 1, self._highest))
         excess = self.dense(doubt, np.ones((1, 1)), np.array([-last_kept]), np.ones(1))

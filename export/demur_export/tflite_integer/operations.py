@@ -9,7 +9,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite_integer import split_codes
-from demur_runtime.operations import Operation
+from demur_runtime.operations import Operation, softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,24 @@ class Smaller(Operation):
 
     def apply(self, *values: Floats) -> Floats:
         return np.asarray(np.minimum(*values))
+
+
+@dataclass(frozen=True, eq=False)
+class CodedSoftmax(Operation):
+    """Probabilities on the grid that TFLite fixes for them, from logits with the step `step`."""
+
+    step: float
+    bits: int
+
+    @property
+    def grid(self) -> tuple[float, int]:
+        """The step and the zero of the result."""
+        return (2.0**-8, -128) if self.bits == 8 else (2.0**-15, 0)
+
+    def apply(self, *values: Floats) -> Floats:
+        step, zero = self.grid
+        codes = np.floor(softmax(values[0] * self.step) / step + 0.5) + zero
+        return np.asarray(np.minimum(codes, 2 ** (self.bits - 1) - 1))
 
 
 @dataclass(frozen=True, eq=False)

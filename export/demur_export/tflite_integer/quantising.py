@@ -18,7 +18,7 @@ from demur_runtime.members import member_count
 
 INPUT_CODES = "input_codes"
 
-_LOWERED = (op.Dense, op.Gaps, op.Anchor, op.Largest)
+_LOWERED = (op.Dense, op.Gaps, op.Anchor, op.Largest, op.Softmax)
 
 
 class Recipe(NamedTuple):
@@ -42,19 +42,15 @@ def quantised(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
 
 
 def _require_supported(graph: Graph, bits: int) -> None:
-    remedy = "distill with --student head, or export to tflite, c or c-int"
     if member_count(graph):
-        raise DemurError(
-            f"tflite-int{bits} cannot hold sampled members; export them to tflite or c"
-        )
-    for node in graph.nodes_for(LOGITS, SCORES, DOUBT)[::-1]:
-        if not isinstance(node, _LOWERED):
-            student = "a student of trees (xgboost or cart)"
-            if not any(isinstance(each, op.Trees) for each in graph.nodes):
-                student = f'a student such as mlp, which reads "{node.name}"'
-            raise DemurError(f"tflite-int{bits} cannot hold {student}; {remedy}")
-    if not any(isinstance(n, op.HalfSigmoid) and n.sources == (SCORES,) for n in graph.nodes):
-        raise DemurError(f"tflite-int{bits} cannot hold a student that has no scores; {remedy}")
+        what, remedy = "sampled members", "export them"
+    elif any(isinstance(node, op.Trees) for node in graph.nodes):
+        what, remedy = "a student of trees (xgboost or cart)", "use --student head, or export"
+    elif others := [n for n in graph.nodes_for(LOGITS, SCORES, DOUBT) if type(n) not in _LOWERED]:
+        what, remedy = f'the {type(others[0]).__name__} operation "{others[0].name}"', "export"
+    else:
+        return
+    raise DemurError(f"tflite-int{bits} cannot hold {what}; {remedy} to tflite, c or c-int")
 
 
 class _Pass:
@@ -77,7 +73,7 @@ class _Pass:
             (part,) = self.parts[name]
             step, zero = (float(each[0]) for each in part.grid)
             self.nodes.append(coded.Decode(name, (part.name,), step, zero))
-        tail = op.Softmax(PROBABILITY, (LOGITS,)), op.HalfSigmoid(UNCERTAINTY, (SCORES,))
+        tail = [node for node in self.graph.nodes if node.name in (PROBABILITY, UNCERTAINTY)]
         return replace(self.graph, encoding=self.encoding, nodes=(*self.nodes, *tail))
 
     def _inputs(self, split: int) -> _Part:
@@ -104,13 +100,17 @@ class _Pass:
                 return self._gaps(node.name, *sources)
             case op.Anchor():
                 return [self._anchor(node, name, *sources)]
+            case op.Softmax():
+                step, _ = sources[0].grid
+                softmax = coded.CodedSoftmax(name, (sources[0].name,), step[0], self.bits)
+                return [self._add(softmax, grids.uniform_grid(len(step), *softmax.grid))]
         return [self._top(name, sources)]
 
     def _dense(self, node: op.Dense, name: str, sources: list[_Part]) -> _Part:
         given = np.concatenate([self.exact[source] for source in node.sources], axis=1)
-        weights, target = node.weights.astype(np.float64), given @ node.weights + node.bias
+        weights, target = node.weights, given @ node.weights + node.bias
         readers = [type(each) for each in self.source_nodes if node.name in each.sources]
-        if node.name == LOGITS and set(readers) <= {op.Gaps}:
+        if node.name == LOGITS and set(readers) <= {op.Gaps, op.Softmax}:
             weights, target = _centered(given, weights, target)
             grid = grids.logit_grid(target, self.bits, self.recipe.logit_share)
         elif node.relu:

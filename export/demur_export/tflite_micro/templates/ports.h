@@ -5,7 +5,7 @@
  *   1 stray[1]
  * Outputs, of int{{ bits }}_t, each standing for params.scale * (code - params.zero_point):
  *   0 logits[{{ schema.classes | length }}]   their softmax is the probability
- *   1 scores[{{ schema.classes | length }}]   the uncertainty is 0.5 / (1 + exp(-score))
+ *   1 scores[{{ schema.classes | length }}]   the uncertainty is {{ "the score, held between 0 and 0.5" if plain_scores else "0.5 / (1 + exp(-score))" }}
  *   2 abstain[1]  1 for "I do not know", else 0
 {% else %}
 /* Input 0 is float features[{{ schema.columns | length }}]. Outputs:
