@@ -1,0 +1,1 @@
+"""Which columns are behind an answer, and which behind the doubt about it."""

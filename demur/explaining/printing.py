@@ -1,0 +1,85 @@
+"""Explanations in a terminal."""
+
+import numpy as np
+
+from demur.explaining.explanation import Explanation
+from demur.explaining.students import StudentExplanation
+from demur.model import Model
+from demur.terminal import plain_console, plain_table, printable, show_lines
+from demur_runtime.arrays import Floats
+from demur_train.rules import has_rules
+
+_COLUMNS_SHOWN = 8
+_STRIP = 31  # letters
+_UNSTEADY = 10  # times the most that a member sends back
+
+
+def show_row(why: Explanation, number: int, model: Model | None) -> None:
+    """`why` holds that one row."""
+    members = why.of_members(0)
+    chances, start = members.probability, why.propagation.settings.start
+    lines = {
+        f"Row {number}": f'class "{why.label[0]}", with probability {why.probability[0]:.3f} and '
+        f"uncertainty {why.uncertainty[0]:.3f}",
+        "Members": f"{len(chances)}, from {chances.min():.3f} to {chances.max():.3f}",
+        "Output": f"{why.output[0]:.3f} = {why.relevance[0].sum():.3f} from the columns, and "
+        f"{why.remainder[0]:.3f} absorbed by biases and epsilon",
+    }
+    if model is not None:
+        answer = model.predict(why.features[0])
+        lines["Model"] = f"abstains: {answer.reason}" if answer.abstain else f'"{answer.label}"'
+    show_lines(lines)
+
+    reach, share = float(np.abs(members.relevance).max()), why.doubt_share[0]
+    for title, order in (("answer", why.behind_answer(0)), ("doubt", why.behind_doubt(0))):
+        table = plain_table(f"Behind the {title}", "Value", "Relevance", "Variance", "Of doubt")
+        table.add_column(f"{-reach:<+10.3g}{'0':^{_STRIP - 20}}{reach:>+10.3g}", no_wrap=True)
+        for column in order[:_COLUMNS_SHOWN]:
+            table.add_row(
+                printable(why.columns[column]),
+                printable(why.value_text(0, column)),
+                f"{why.relevance[0, column]:+.3f}",
+                f"{why.variance[0, column]:.3g}",
+                f"{share[column]:.0%}",
+                _strip(members.relevance[:, column], reach),
+            )
+        plain_console().print("", table)
+    plain_console().print("\nRelevance of one member (.), of several (:), and their mean (O).")
+    if start != "margin" and reach > _UNSTEADY:
+        plain_console().print(
+            "A member's logit is near 0, which inflates its relevance; --start margin is steadier."
+        )
+
+
+def show_student(why: StudentExplanation) -> None:
+    """`why` holds one row."""
+    plain_console().print()
+    estimate = f'{why.estimate[0]:.3f} for "{why.label[0]}", from a mean of {why.base[0]:.3f}'
+    show_lines({"Student": f"estimates an uncertainty of {estimate}"})
+    if has_rules(why.model.graph):
+        table = plain_table("Its path", "Holds", "Estimate")
+        for test, holds, reached in why.path(0):
+            table.add_row(test, "yes" if holds else "no", f"{reached:.3f}")
+    else:
+        table, moved = plain_table("Its splits on", "Contribution"), why.contributions[0]
+        for place in np.argsort(-np.abs(moved), kind="stable")[:_COLUMNS_SHOWN]:
+            table.add_row(printable(why.names[place]), f"{moved[place]:+.4f}")
+    plain_console().print("", table)
+
+
+def show_ranking(why: Explanation, stderr: bool) -> None:
+    table = plain_table(f"Over {len(why.output):,} rows", "Share of doubt", "Share of answers")
+    for name, doubt, answer in why.ranking()[: 2 * _COLUMNS_SHOWN].itertuples():
+        table.add_row(printable(name), f"{doubt:.1%}", f"{answer:.1%}")
+    plain_console(stderr).print(table)
+
+
+def _strip(relevance: Floats, reach: float) -> str:
+    """The members on an axis from `-reach` to `reach`."""
+    middle = _STRIP // 2
+    scaled = np.append(relevance, relevance.mean()) / (reach or 1)
+    *members, mean = middle + np.round(middle * scaled).astype(int)
+    letters = [" .:"[min(count, 2)] for count in np.bincount(members, minlength=_STRIP)]
+    letters[middle] = letters[middle].replace(" ", "|")
+    letters[mean] = "O"
+    return "".join(letters)

@@ -1,0 +1,146 @@
+"""What a reviewer should know before trusting a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from demur.report.giveaways import Giveaway
+from demur.terminal import some_of
+from demur_runtime.schema import Schema
+
+Metrics = Mapping[str, Any]
+
+WEAK_FIDELITY = 0.9
+
+_FEW_TEST_ROWS = 100
+_POOR_CALIBRATION = 0.05
+_ROWS_TO_JUDGE_CALIBRATION = 500  # on fewer, a perfect model shows as large an error
+_LOST_ACCURACY = 0.02
+_MANY_STRAYS = 0.02
+_SAME_CLASS = 0.98
+_GIVEAWAYS_NAMED = 3
+
+
+class Finding(NamedTuple):
+    topic: Literal["quality", "uncertainty", "exports"]  # the question that it bears on
+    title: str
+    text: str
+
+
+def findings(
+    metrics: Metrics, schema: Schema, giveaways: Sequence[Giveaway], has_costs: bool
+) -> list[Finding]:
+    found = list(_giveaways(schema, giveaways))
+    if evaluation := metrics.get("evaluation"):
+        found += [*_quality(evaluation, has_costs), *_uncertainty(evaluation)]
+    return [*found, *_exports(metrics.get("exports", {}))]
+
+
+def _beats_majority(evaluation: Metrics, has_costs: bool) -> bool:
+    """Beyond chance. Costs trade accuracy away on purpose, so there the ranking is judged."""
+    model = evaluation["model"]
+    score, baseline = "accuracy", evaluation["majority_share"]
+    if has_costs and model["auroc"] is not None:
+        score, baseline = "auroc", 0.5
+    return bool((model["intervals"][score] or [model[score]])[0] > baseline)
+
+
+def _giveaways(schema: Schema, giveaways: Sequence[Giveaway]) -> Iterator[Finding]:
+    advice = "Check that it is known when a prediction is due; if not, build again with --drop."
+    for each in giveaways[:_GIVEAWAYS_NAMED]:
+        effect = f"it gives the right class for {each.precision:.0%} of held-out rows"
+        if each.rare_class is not None:
+            effect = (
+                f'it picks out {each.recall:.0%} of the rows of "{schema.classes[each.rare_class]}"'
+                f", and is right in {each.precision:.0%} of its picks"
+            )
+        title = f'"{schema.names[each.column]}" nearly gives the label away'
+        yield Finding("quality", title, f"Alone, {effect}. {advice}")
+    if rest := [f'"{schema.names[each.column]}"' for each in giveaways[_GIVEAWAYS_NAMED:]]:
+        yield Finding("quality", "More columns do the same", f"{some_of(rest)}.")
+
+
+def _quality(evaluation: Metrics, has_costs: bool) -> Iterator[Finding]:
+    model, teacher, rows = evaluation["model"], evaluation["teacher"], evaluation["rows"]
+    if not _beats_majority(evaluation, has_costs):
+        yield Finding(
+            "quality",
+            "The model is no better than the majority class",
+            f"It is right on {model['accuracy']:.1%} of the test rows, and always naming the "
+            f"largest class on {evaluation['majority_share']:.1%}; chance can explain any gain. "
+            "Look for more telling columns or more rows. For a rare class, set --mistake-costs.",
+        )
+    if teacher["accuracy"] - model["accuracy"] > max(_LOST_ACCURACY, 3 / rows):
+        yield Finding(
+            "quality",
+            "The model is less accurate than its teacher",
+            f"{model['accuracy']:.1%} against {teacher['accuracy']:.1%}. Distill again with more "
+            "--student-rows or --student-epochs.",
+        )
+    if rows < _FEW_TEST_ROWS:
+        yield Finding(
+            "quality",
+            f"Only {rows} test rows",
+            "Every figure here is rough, so read the intervals. More rows narrow them.",
+        )
+
+
+def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
+    model, fidelity = evaluation["model"], evaluation["fidelity"]
+    if fidelity is None:
+        yield Finding(
+            "uncertainty",
+            "Fidelity cannot be measured",
+            "The teacher's uncertainty does not vary over the test rows.",
+        )
+    elif fidelity < WEAK_FIDELITY:
+        yield Finding(
+            "uncertainty",
+            "Weak fidelity",
+            f"The student follows the teacher's uncertainty with an R² of {fidelity:.2f}, below "
+            f"{WEAK_FIDELITY}. Distill again with a head, a larger --student-budget or more "
+            "--student-rows.",
+        )
+    if evaluation["rows"] >= _ROWS_TO_JUDGE_CALIBRATION and model["ece"] > _POOR_CALIBRATION:
+        yield Finding(
+            "uncertainty",
+            "The probabilities are poorly calibrated",
+            f"They are off by {model['ece']:.1%} on average, so do not read them as chances.",
+        )
+    answered = model["answered_accuracy"]
+    if answered is None:
+        yield Finding("uncertainty", "The model abstains on every test row", "Loosen the rule.")
+    elif model["abstain_rate"] > 0 and answered <= model["accuracy"] < 1:
+        yield Finding(
+            "uncertainty",
+            "Abstaining does not lower the error",
+            f"{1 - answered:.1%} of the answered rows are wrong, and {1 - model['accuracy']:.1%} "
+            "of all rows. The --max-error rule also weighs confidence.",
+        )
+    if answered is not None and 1 - answered > evaluation["rule"].get("max_error", 1):
+        yield Finding(
+            "uncertainty",
+            "The test rows exceed --max-error",
+            f"{1 - answered:.2%} of the answers are wrong. That can be chance, or a sign that "
+            "these rows differ from the validation rows.",
+        )
+    if model["guard_rate"] > _MANY_STRAYS:
+        yield Finding(
+            "uncertainty",
+            "Many test rows lie outside the training data",
+            f"{model['guard_rate']:.1%} hold a value out of range, a new category or an "
+            "unexpected gap, and so get no answer.",
+        )
+
+
+def _exports(exports: Metrics) -> Iterator[Finding]:
+    for name, export in exports.items():
+        if export["not_run"]:
+            yield Finding("exports", f"The {name} export was not checked", f"{export['not_run']}.")
+        same, r2 = (export["details"].get(key, 1) for key in ("same_class", "uncertainty_r2"))
+        if same < _SAME_CLASS or r2 < WEAK_FIDELITY:
+            yield Finding(
+                "exports",
+                f"Rounding changes the answers of {name}",
+                f"It gives the float model's class on {same:.1%} of held-out rows, and follows "
+                f"its uncertainty with an R² of {r2:.2f}.",
+            )

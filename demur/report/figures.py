@@ -1,0 +1,65 @@
+"""Every plot that a run has the figures for."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from demur.report import quality_plots, uncertainty_plots
+from demur.report.settings import ReportSettings
+from demur.report.view import RunView
+from demur.run_files import RunFiles
+from demur.settings import validated
+
+_COLUMNS_WITH_A_PLOT = 6
+
+
+def report_figures(run: RunFiles, **settings: Any) -> dict[str, Figure]:
+    """The report's plots as Matplotlib figures, by name."""
+    return figures_of(RunView(run, validated(ReportSettings, settings)))
+
+
+def figures_of(view: RunView) -> dict[str, Figure]:
+    figures = {}
+    if "training" in view.metrics:
+        figures["training"] = quality_plots.training_curves(view.metrics["training"])
+    if view.has_model:
+        figures |= quality_plots.ranking_curves(
+            view.outputs.probability, view.test.labels, view.schema.classes
+        )
+        teacher, student, _ = view.uncertainties
+        figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
+    if "evaluation" in view.metrics:
+        figures |= _evaluated(view)
+    return figures | _explained(view)
+
+
+def _evaluated(view: RunView) -> dict[str, Figure]:
+    evaluation, classes = view.metrics["evaluation"], view.schema.classes
+    figures = {
+        f"reliability_{judge}": quality_plots.reliability(evaluation, judge, len(classes) == 2)
+        for judge in ("model", "teacher")
+    }
+    figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation)
+    if len(classes) <= quality_plots.MOST_CLASSES:
+        figures["confusion"] = quality_plots.confusion(evaluation["model"]["confusion"], classes)
+    runtimes = view.metrics.get("latency", {}).get("runtimes")
+    if runtimes and evaluation["fidelity"] is not None:
+        figures["latency"] = uncertainty_plots.fidelity_against_latency(evaluation, runtimes)
+    return figures
+
+
+def _explained(view: RunView) -> dict[str, Figure]:
+    why = view.overview
+    if isinstance(why, str):
+        return {}
+    figures = {
+        "answers": why.plot_ranking("answer"),
+        "doubt": why.plot_ranking("doubt"),
+        "first_layer": why.plot_first_layer(),
+    }
+    for place, name in enumerate(why.ranking().index[:_COLUMNS_WITH_A_PLOT], start=1):
+        figures[f"column_{place}"] = why.plot_column(name)
+    if view.doubtful:
+        why, rows = view.doubtful
+        figures |= {f"row_{row + 1}": why.plot_row(row) for row in range(len(rows))}
+    return figures

@@ -1,0 +1,14 @@
+"""The settings of a report."""
+
+from pydantic import Field
+
+from demur_train.settings.group import SettingsGroup
+
+
+class ReportSettings(SettingsGroup):
+    explained_rows: int = Field(
+        default=0,
+        ge=0,
+        le=24,
+        description="Explain this many of the most doubtful test rows, with their real values.",
+    )

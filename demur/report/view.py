@@ -1,0 +1,98 @@
+"""What the report works out from a run's rows and networks, beyond the run's own figures."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.explaining.explanation import Explanation, explain
+from demur.report.attention import Finding, findings
+from demur.report.giveaways import find_giveaways
+from demur.report.settings import ReportSettings
+from demur.run_files import RunFiles
+from demur.table.rows import Rows
+from demur_runtime.arrays import Floats
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import Outputs
+from demur_train.paper_students import TOP_SCORE
+
+_TEST_ROWS = 20_000
+_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS = 2000, 200
+_MEMBERS = 500
+_MACS_TO_SAMPLE = 2e10  # about a second
+
+
+class Uncertainties(NamedTuple):
+    """Each row's largest."""
+
+    teacher: Floats
+    student: Floats
+    members: int
+
+
+class RunView:
+    """Reads only a run's attributes, since a build's files are not yet in place."""
+
+    def __init__(self, run: RunFiles, settings: ReportSettings) -> None:
+        self.run, self.settings = run, settings
+        self.metrics, self.schema = run.metrics, run.teacher.schema_
+        self.has_model = "macs" in run.metrics
+        self.has_costs = self.has_model and run.model.graph.costs is not None
+
+    @cached_property
+    def test(self) -> Rows:
+        rows = self.run.split.test
+        return rows.take(np.random.default_rng(0).permutation(len(rows))[:_TEST_ROWS])
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return self.run.model.graph.run(self.test.features)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        split, encoding = self.run.split, self.run.teacher.encoding_
+        giveaways = find_giveaways(split.training, split.validation, encoding.categories)
+        return findings(self.metrics, self.schema, giveaways, self.has_costs)
+
+    @cached_property
+    def uncertainties(self) -> Uncertainties:
+        teacher = self.run.teacher
+        members = teacher.teacher_.size or _MEMBERS
+        count = self._affordable_rows(members)
+        reference = teacher.moments(self.test.features[:count], members)[1]
+        probability, estimate, _ = (each[:count] for each in self.outputs)
+        if TOP_SCORE in self.run.model.graph.shapes:  # such a student knows the top class alone
+            reference = np.take_along_axis(reference, probability.argmax(1, keepdims=True), 1)
+        return Uncertainties(reference.max(axis=1), estimate.max(axis=1), members)
+
+    @cached_property
+    def overview(self) -> Explanation | str:
+        """Explanations of many rows, held-out ones first; or why there can be none."""
+        split, count = self.run.split, self._affordable_rows(3 * 20)
+        parts = (self.test, split.validation, split.training)
+        features = np.concatenate([part.features[:count] for part in parts])[:count]
+        # With two classes, one sign then means one direction for all rows.
+        label = self.schema.classes[1] if len(self.schema.classes) == 2 else None
+        try:
+            return explain(self.run.teacher, features, start="margin", label=label)
+        except DemurError as error:
+            return str(error)
+
+    @cached_property
+    def doubtful(self) -> tuple[Explanation, Rows] | None:
+        """The test rows of most uncertainty, if they were asked for."""
+        if not self.settings.explained_rows or isinstance(self.overview, str):
+            return None
+        teacher = self.run.teacher
+        uncertainty = (
+            self.outputs.uncertainty
+            if self.has_model
+            else teacher.moments(self.test.features[:_SAMPLED_ROWS], 100)[1]
+        )
+        order = np.argsort(-uncertainty.max(axis=1), kind="stable")
+        rows = self.test.take(order[: self.settings.explained_rows])
+        return explain(teacher, rows.features, start="margin"), rows
+
+    def _affordable_rows(self, passes: int) -> int:
+        macs = sum(layer.macs for layer in self.run.teacher.teacher_.central_network)
+        return int(np.clip(_MACS_TO_SAMPLE / (macs * passes), _FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS))
