@@ -21,6 +21,7 @@ from demur.latency import one_row_timer
 from demur_runtime import Predictor
 from demur_runtime.backends.native import NativeBackend
 from demur_train.teacher import members_graph
+from measuring import print_table
 
 FILES = {"MAGIC": "magic_gamma/magic04.data", "Adult": "adult/adult.data", "MNIST": None}
 STOCK = {"LiteRT": host_rivals.litert, "ONNX Runtime": host_rivals.onnx_runtime}
@@ -28,9 +29,10 @@ INTEGER = {"tflite-int8": "model_int8.tflite", "tflite-int16": "model_int16.tfli
 BATCH = 4096
 BLOCKS = (64, 256, BATCH)  # a stock runtime takes a batch in whichever of these suits it best
 FRAME_ROWS = 1_000_000
-FRAME_CELLS = 20_000_000  # a wide table gets fewer rows
+FRAME_CELLS = 70_000_000  # a wide table gets fewer rows
 ROUNDS = 7
 SECONDS_A_TURN = 0.03
+CLOCK = time.process_time  # leaves out the time that other programs take
 
 
 def built(name, data, runs):
@@ -63,13 +65,13 @@ def over(call, arguments, rows=1):
 
     def turn():
         call(arguments[0])
-        seconds, deadline = [], time.perf_counter() + SECONDS_A_TURN
-        while time.perf_counter() < deadline:
+        seconds, deadline = [], CLOCK() + SECONDS_A_TURN
+        while CLOCK() < deadline:
             groups.append(group := groups.pop(0))
-            start = time.perf_counter()
+            start = CLOCK()
             for argument in group:
                 call(argument)
-            seconds.append((time.perf_counter() - start) / len(group) / rows)
+            seconds.append((CLOCK() - start) / len(group) / rows)
         return seconds
 
     return turn
@@ -144,9 +146,9 @@ def measure_frames(predictor, rows):
 
     def timer(table):
         def turn():
-            start = time.perf_counter()
+            start = CLOCK()
             predict(table)
-            return [(time.perf_counter() - start) / len(table)]
+            return [(CLOCK() - start) / len(table)]
 
         return turn
 
@@ -234,9 +236,9 @@ def main():
         if arguments.plot:
             plot(runs, times, arguments.plot)
     columns = [figures(each) for each in times.values()]
-    print("| µs a row |", " | ".join(runs), "|\n|---|" + "---|" * len(runs))
-    for name in dict.fromkeys(name for column in columns for name in column):
-        print(f"| {name} |", " | ".join(column.get(name, "") for column in columns), "|")
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    print_table(["µs a row", *runs], rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from demur_runtime.c.bridge import load_bridge
 from demur_runtime.errors import DemurError
 
 _LONG_COLUMN = 100_000  # cells; shorter ones would not repay compiling the bridge
-_BLOCK_CELLS = 1 << 17  # a block stays in the cache while it is turned
+# A tile stays in the cache while it is turned. A power of two of rows would crowd a few sets.
+_TILE_ROWS, _TILE_COLUMNS = 2000, 64
 _PLAIN_TYPES = {float, int, type(None)}
 
 
@@ -33,7 +35,7 @@ def as_array(values: Any) -> NDArray[Any]:
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
         numeric = values.dtype.kind in "biuf"
-        values = values.astype(float if numeric else object).filled(np.nan)
+        values = np.ma.filled(values.astype(float if numeric else object), np.nan)
     return np.asarray(values)
 
 
@@ -75,12 +77,13 @@ def factorize(values: Any) -> tuple[Integers, list[Any]]:
 
 def side_by_side(columns: Sequence[Floats]) -> Floats:
     """Columns of one length as float32 rows × columns."""
-    rows, step = len(columns[0]), max(_BLOCK_CELLS // len(columns), 1024)
-    table = np.empty((rows, len(columns)), np.float32)
+    table = np.empty((len(columns[0]), len(columns)), np.float32)
     with np.errstate(over="ignore"):
-        for start in range(0, rows, step):
-            block = slice(start, start + step)
-            table[block] = np.array([column[block] for column in columns], np.float32).T
+        for start, first in product(
+            range(0, len(table), _TILE_ROWS), range(0, len(columns), _TILE_COLUMNS)
+        ):
+            rows, some = slice(start, start + _TILE_ROWS), slice(first, first + _TILE_COLUMNS)
+            table[rows, some] = np.array([each[rows] for each in columns[some]], np.float32).T
     return table
 
 
