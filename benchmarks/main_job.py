@@ -4,29 +4,16 @@ python benchmarks/main_job.py DATA_FOLDER
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from sklearn.neural_network import MLPClassifier
 
 import demur
+from measuring import print_table, timed, timed_demur
 
 TABLES = {"MAGIC": "magic_gamma/magic04.data", "Adult": "adult/adult.data"}
-DEMUR = Path(sys.executable).with_name("demur")
-
-
-def timed(*command):
-    """Seconds and peak gigabytes of a command."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def mlp_accuracy(run):
@@ -42,7 +29,7 @@ def mlp_accuracy(run):
 
 
 def figures(table, out):
-    seconds, gigabytes = timed(DEMUR, "build", table, "--target", "last", "--out", out)
+    seconds, gigabytes = timed_demur("build", table, "--target", "last", "--out", out)
     run = demur.open_run(out)
     quality, latency = run.metrics["evaluation"], run.metrics["latency"]
     accuracy = quality["model"]["accuracy"]
@@ -73,15 +60,16 @@ def main():
     data = parser.parse_args().data
     with tempfile.TemporaryDirectory() as scratch:
         columns = [figures(data / file, Path(scratch, name)) for name, file in TABLES.items()]
-    print("| Figure |", " | ".join(TABLES), "|\n|---|" + "---|" * len(TABLES))
-    for name in columns[0]:
-        print(f"| {name} |", " | ".join(str(column[name]) for column in columns), "|")
-    starts = {
-        "demur --help": (DEMUR, "--help"),
-        "importing Predictor": (sys.executable, "-c", "from demur_runtime import Predictor"),
-    }
-    for name, command in starts.items():
-        print(f"{name}: {sorted(timed(*command)[0] for _ in range(5))[2]:.2f} s")
+    for column in columns:
+        column["`demur --help`"] = _median_seconds(timed_demur, "--help")
+        importing = "from demur_runtime import Predictor"
+        column["Importing `Predictor`"] = _median_seconds(timed, sys.executable, "-c", importing)
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    print_table(["Figure", *TABLES], rows)
+
+
+def _median_seconds(timer, *command):
+    return f"{sorted(timer(*command)[0] for _ in range(5))[2]:.2f} s"
 
 
 if __name__ == "__main__":

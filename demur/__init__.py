@@ -5,36 +5,46 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur.classifier import BayesianClassifier
+    from demur.explaining.explanation import Explanation, explain
+    from demur.explaining.students import explain_student
     from demur.importing import from_keras, from_onnx, from_sampler
     from demur.model import Model, distill
     from demur.patients.framing import frame
     from demur.run import Run, build, open_run, train
+    from demur.sweeping.search import sweep
     from demur_runtime import Answer, DemurError, __version__
 
 __all__ = [
     "Answer",
     "BayesianClassifier",
     "DemurError",
+    "Explanation",
     "Model",
     "Run",
     "__version__",
     "build",
     "distill",
+    "explain",
+    "explain_student",
     "frame",
     "from_keras",
     "from_onnx",
     "from_sampler",
     "open_run",
+    "sweep",
     "train",
 ]
 
 # Names load on first use, which keeps the command line quick to start.
 _MODULES = {
     "demur.classifier": ("BayesianClassifier",),
+    "demur.explaining.explanation": ("Explanation", "explain"),
+    "demur.explaining.students": ("explain_student",),
     "demur.importing": ("from_keras", "from_onnx", "from_sampler"),
     "demur.model": ("Model", "distill"),
     "demur.patients.framing": ("frame",),
     "demur.run": ("Run", "build", "open_run", "train"),
+    "demur.sweeping.search": ("sweep",),
     "demur_runtime": ("Answer", "DemurError", "__version__"),
 }
 

@@ -23,10 +23,11 @@ _LIBRARIES = (
 )
 
 
-def provenance(data: Path, test: Path | None, networks: Sequence[Path]) -> dict[str, Any]:
+def provenance(data: Sequence[Path], test: Path | None, networks: Sequence[Path]) -> dict[str, Any]:
     versions = {"demur": __version__, "python": platform.python_version()}
     return {
-        "data": _file(data),
+        "data": _file(data[0]),
+        "further_data": [_file(path) for path in data[1:]],
         "test_data": _file(test) if test else None,
         "networks": [_file(path) for path in networks],
         "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},

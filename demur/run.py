@@ -1,10 +1,11 @@
 """Runs: building one, opening one, and repeating its steps."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -14,6 +15,7 @@ from demur.run_files import RunFiles
 from demur.run_layout import (
     ENTRIES,
     FROM_THE_MODEL,
+    REPORT,
     require_outside,
     require_replaceable,
     require_run,
@@ -28,7 +30,11 @@ from demur.settings import (
     validated,
 )
 from demur.table.dataset import load_labelled
+from demur.table.writing import require_writable, writing
 from demur_train.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Place = str | os.PathLike[str]
 Step = Callable[[RunFiles, Path, Progress], None]
@@ -78,13 +84,34 @@ class Run(RunFiles):
             return dict(self._repeat(step, progress).metrics["devices"][device])
         return dict(self._repeat(steps.bench, progress).metrics["latency"])
 
+    def report(
+        self, out: Place | None = None, *, progress: Progress = silent, **settings: Any
+    ) -> Path:
+        """Write the run on one page: to `report.html` in the run, or to `out`."""
+        inside = self.path / REPORT
+        if out is None or Path(out).resolve() == inside.resolve():
+            self._repeat(partial(steps.report, **settings), progress)
+            return inside
+        require_writable(Path(out))
+        require_outside(Path(out), self.path)
+        with tempfile.TemporaryDirectory() as scratch, writing(Path(out)) as file:
+            steps.report(self, Path(scratch), progress, **settings)
+            file.write(Path(scratch, REPORT).read_bytes())
+        return Path(out)
+
+    def figures(self, **settings: Any) -> "dict[str, Figure]":
+        """The report's plots, by name."""
+        from demur.report.figures import report_figures
+
+        return report_figures(self, **settings)
+
     def _repeat(
         self,
         step: Step,
         progress: Progress,
         group: type[BaseModel] | None = None,
         changes: Mapping[str, Any] | None = None,
-        replaces: Iterable[str] = (),
+        replaces: Sequence[str] = (),
     ) -> "Run":
         require_run(self.path)
         with changing(self.path, replaces) as staging:
@@ -92,6 +119,9 @@ class Run(RunFiles):
             if group and changes:
                 draft.settings = draft.settings.changed(group, changes)
             step(draft, staging, progress)
+            stale = (self.path / REPORT).exists() and not (staging / REPORT).exists()
+            if stale and REPORT not in replaces:
+                steps.report(draft, staging, progress)
             draft.write_summaries(staging)
         self.__dict__ = draft.__dict__
         return self
@@ -106,7 +136,7 @@ def open_run(path: Place) -> Run:
 
 
 def train(
-    data: Place,
+    data: Place | Sequence[Place],
     target: str | None = None,
     out: Place = "run",
     *,
@@ -116,11 +146,11 @@ def train(
     **settings: Any,
 ) -> Run:
     """Start a run with a trained teacher. Keywords win over the settings in `config`."""
-    return _start(Path(data), Path(out), _settings(config, target, settings), force, progress, ())
+    return _start(data, Path(out), _settings(config, target, settings), force, progress, ())
 
 
 def build(
-    data: Place,
+    data: Place | Sequence[Place],
     target: str | None = None,
     out: Place = "run",
     *,
@@ -129,11 +159,9 @@ def build(
     progress: Progress = silent,
     **settings: Any,
 ) -> Run:
-    """Train, distill, export, evaluate and benchmark. Keywords win over `config`."""
-    later = (steps.distill, steps.export, steps.evaluate, steps.bench)
-    return _start(
-        Path(data), Path(out), _settings(config, target, settings), force, progress, later
-    )
+    """Train, distill, export, evaluate, benchmark and report. Keywords win over `config`."""
+    later = (steps.distill, steps.export, steps.evaluate, steps.bench, steps.report)
+    return _start(data, Path(out), _settings(config, target, settings), force, progress, later)
 
 
 def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]) -> Settings:
@@ -142,21 +170,24 @@ def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]
 
 
 def _start(
-    data: Path,
+    data: Place | Sequence[Place],
     out: Path,
     settings: Settings,
     force: bool,
     progress: Progress,
-    later: Iterable[Step],
+    later: Sequence[Step],
 ) -> Run:
     require_replaceable(out, force)
-    for given in filter(None, (data, settings.test, *settings.from_)):
+    files = [Path(data)] if isinstance(data, str | os.PathLike) else [*map(Path, data)]
+    for given in filter(None, (*files, settings.test, *settings.from_)):
         require_outside(given, out)
+    if later:
+        steps.require_tools(settings)
     draft = Run(out)
     draft.settings = settings
     with changing(out, replaces=ENTRIES) as staging:
         require_replaceable(out, force)  # another command may have finished meanwhile
-        steps.train(draft, staging, progress, data)
+        steps.train(draft, staging, progress, files)
         for step in later:
             step(draft, staging, progress)
         draft.write_summaries(staging)

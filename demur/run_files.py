@@ -1,6 +1,5 @@
 """What a run folder holds: read when first needed, and written by the steps."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,11 @@ from demur_runtime.errors import DemurError
 from demur_runtime.manifest import Manifest
 from demur_runtime.operations import Dense
 from demur_runtime.records import (
-    FORMAT_VERSION,
     damaged,
     read_record,
     read_versioned_json,
     write_record,
+    write_versioned_json,
 )
 from demur_runtime.schema import Schema
 from demur_train.abstention import Evidence, Rule, rule_for
@@ -97,9 +96,7 @@ class RunFiles:
     def write_summaries(self, folder: Path) -> None:
         config = {**self.config, "settings": self.settings.model_dump(mode="json")}
         for name, content in ((CONFIG, config), (METRICS, self.metrics)):
-            versioned = {"format_version": FORMAT_VERSION, **content}
-            text = json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False)
-            (folder / name).write_text(text + "\n", encoding="utf-8")
+            write_versioned_json(folder / name, content)
 
 
 def _rows_paths(run: Path) -> tuple[Path, Path]:

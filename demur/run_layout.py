@@ -6,11 +6,11 @@ from demur.folder import is_vacant, settle
 from demur_runtime.errors import DemurError
 from demur_runtime.records import read_versioned_json
 
-CONFIG, METRICS = "config.json", "metrics.json"
+CONFIG, METRICS, REPORT = "config.json", "metrics.json", "report.html"
 TEACHER, ROWS, MODEL, MEMBERS, FPGA = "teacher", "rows", "model", "members", "fpga"
 TEACHER_RECORD = "teacher.json"
 
-FROM_THE_MODEL = (MODEL, MEMBERS, FPGA)
+FROM_THE_MODEL = (MODEL, MEMBERS, FPGA, REPORT)
 ENTRIES = (CONFIG, METRICS, TEACHER, ROWS, *FROM_THE_MODEL)
 
 

@@ -29,6 +29,9 @@ class DataSettings(SeedSettings):
     target: str | None = Field(
         default=None, description="The column of classes: its name, first or last."
     )
+    sheet: str | None = Field(
+        default=None, description="A workbook's sheet, by name or by place from 1."
+    )
     test: Path | None = Field(
         default=None, description="A file of test rows, in place of 15% of the table."
     )
@@ -142,7 +145,7 @@ def read_config(path: Path) -> dict[str, Any]:
         return {names.get(flag(name), name): value for name, value in values.items()}
     except FileNotFoundError:
         raise DemurError(f"there is no file {path}; check the path after --config") from None
-    except (AttributeError, ValueError) as error:
+    except (AttributeError, RecursionError, ValueError) as error:
         raise DemurError(
             f"{path} is not a TOML or JSON table of settings ({error}); correct it"
         ) from error

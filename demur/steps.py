@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from demur import evaluation, latency
 from demur.classifier import BayesianClassifier
 from demur.exporting import export_formats
+from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.model import distill_by_rule
 from demur.provenance import provenance
 from demur.run_files import RunFiles
-from demur.run_layout import MEMBERS, MODEL, model_folder
+from demur.run_layout import MEMBERS, MODEL, REPORT, model_folder
+from demur.settings import Settings
 from demur.table.dataset import load_dataset
 from demur.table.rows import early_stopping_half
 from demur_export.devices import measure_on_device
@@ -22,7 +25,7 @@ from demur_train.fitting import fit_plain
 from demur_train.progress import Progress
 
 
-def train(draft: RunFiles, staging: Path, progress: Progress, data: Path) -> None:
+def train(draft: RunFiles, staging: Path, progress: Progress, data: Sequence[Path]) -> None:
     settings = draft.settings
     own = load_network(settings.from_) if settings.from_ else None
     dataset = load_dataset(data, settings, keep_constant=own is not None)
@@ -65,6 +68,13 @@ def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
     Manifest(draft.model.schema, draft.model.graph).write(staging / MODEL)
 
 
+def require_tools(settings: Settings) -> None:
+    """Refuse a format that this machine cannot make, before any training is spent."""
+    for name in settings.to:
+        if require := getattr(FORMATS[name].load_module(), "require_tools", None):
+            require(settings)
+
+
 def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
     job = draft.model.export_job(draft.settings)
     earlier = None if (staging / MODEL).exists() else draft.path
@@ -72,9 +82,9 @@ def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
     draft.metrics["exports"] = draft.metrics.get("exports", {}) | exported
     draft.settings = draft.settings.model_copy(update={"to": tuple(draft.metrics["exports"])})
     draft.metrics.pop("devices", None)  # measured on the earlier exports
-    for figures in exported.values():
-        if "fpga" in figures["details"]:
-            draft.metrics["fpga"] = figures["details"].pop("fpga")
+    for name in FORMATS:  # Verilog comes last, and its counts are the closest
+        if logic := exported.get(name, {}).get("details", {}).pop("fpga", None):
+            draft.metrics["fpga"] = draft.metrics.get("fpga", {}) | logic
 
 
 def export_members(
@@ -105,3 +115,9 @@ def bench(draft: RunFiles, staging: Path, progress: Progress) -> None:
     graph, rows = draft.model.graph, draft.split.validation.features
     predictor = Predictor((staging if (staging / MODEL).exists() else draft.path) / MODEL)
     draft.metrics["latency"] = latency.benchmark(draft.teacher, graph, predictor, rows, progress)
+
+
+def report(draft: RunFiles, staging: Path, progress: Progress, **settings: Any) -> None:
+    from demur.report.page import write_report  # Matplotlib is slow to load
+
+    write_report(draft, staging / REPORT, progress=progress, **settings)

@@ -214,11 +214,11 @@ def show_exports(exports: Figures, run: Path) -> None:
     table = plain_table("Export", "Size")
     table.add_column("Check")
     for export in exports.values():
-        table.add_row(str(run / export["path"]), decimal(export["bytes"]), check_in_words(export))
+        table.add_row(str(run / export["path"]), decimal(export["bytes"]), _check(export))
     plain_console().print("", table)
 
 
-def check_in_words(export: Figures) -> str:
+def _check(export: Figures) -> str:
     if export["not_run"]:
         return f"NOT CHECKED: {export['not_run']}"
     error = export["largest_error"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from demur.cli import frame, predict, steps
+from demur.cli import explain, frame, predict, report, steps, sweep
 from demur_runtime import DemurError, __version__
 
 _COMMANDS = (
@@ -16,9 +16,12 @@ _COMMANDS = (
     steps.export,
     steps.evaluate,
     steps.bench,
+    report.report,
     predict.predict,
+    explain.explain,
     steps.rules,
     frame.frame,
+    sweep.sweep,
 )
 
 

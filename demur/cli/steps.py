@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ import demur
 from demur.cli.options import (
     PATH,
     Command,
-    data_argument,
     force_option,
     given,
     run_argument,
@@ -29,7 +29,7 @@ def _starts_a_run(command: Command) -> Command:
         force_option,
         click.option("--config", type=PATH, help="A TOML or JSON file of settings; flags win."),
         click.option("--out", type=PATH, required=True, help="The folder of the run."),
-        data_argument,
+        click.argument("data", type=PATH, nargs=-1, required=True),
     ):
         command = decorate(command)
     return command
@@ -50,15 +50,19 @@ def demo(out: Path, force: bool) -> None:
 @click.command()
 @_starts_a_run
 @settings_options(Settings)
-def build(data: Path, out: Path, config: Path | None, force: bool, **options: Any) -> None:
-    """Train, distill, export, evaluate and benchmark."""
+def build(
+    data: Sequence[Path], out: Path, config: Path | None, force: bool, **options: Any
+) -> None:
+    """Train, distill, export, evaluate, benchmark and report."""
     _build(data, out=out, config=config, force=force, **given(options))
 
 
 @click.command()
 @_starts_a_run
 @settings_options(TrainStep)
-def train(data: Path, out: Path, config: Path | None, force: bool, **options: Any) -> None:
+def train(
+    data: Sequence[Path], out: Path, config: Path | None, force: bool, **options: Any
+) -> None:
     """Start a run: read the table and train the teacher."""
     from demur import terminal
 
@@ -126,7 +130,7 @@ def rules(run: Path) -> None:
     click.echo(demur.open_run(run).model.rules())
 
 
-def _build(data: Path, **keywords: Any) -> None:
+def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
     from demur import terminal
 
     run: Run = working(demur.build, data, **keywords)
@@ -135,7 +139,7 @@ def _build(data: Path, **keywords: Any) -> None:
     terminal.show_macs(run.metrics["macs"])
     terminal.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)
-    click.echo(f"\nAll figures are in {run.path / 'metrics.json'}")
+    click.echo(f"\nOpen {run.path / 'report.html'}; all figures are in {run.path / 'metrics.json'}")
 
 
 def _show_exports(metrics: dict[str, Any], run: Path) -> None:

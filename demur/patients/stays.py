@@ -44,9 +44,10 @@ class Cohort:
 
 def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
     if psv.holds_psv(path):
-        frame, patient, time = psv.read_psv(path), psv.PATIENT, psv.HOUR
+        frame, patient, time, decimal = psv.read_psv(path), psv.PATIENT, psv.HOUR, "."
     else:
-        frame = read_table(path, Expected([settings.patient, settings.time])).frame
+        table = read_table(path, Expected([settings.patient, settings.time]))
+        frame, decimal = table.frame, table.decimal
         patient = columns.find_column(settings.patient, frame.columns, "--patient")
         time = columns.find_column(settings.time, frame.columns, "--time")
     is_physionet = _PHYSIONET_LABEL in map(cells.fold_name, frame.columns)
@@ -71,7 +72,7 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
             demanded = ~np.isnan(
                 columns.infer_column(frame[demand]).encode(frame[demand], frozenset())
             )
-    windows, readings, left_out = _choose_columns(used, patients, settings, is_physionet)
+    windows, readings, left_out = _choose_columns(used, patients, settings, is_physionet, decimal)
 
     order = np.lexsort((times, patients))
     stays = []
@@ -85,11 +86,14 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
 
 
 def _choose_columns(
-    frame: pd.DataFrame, patients: Integers, settings: FrameSettings, is_physionet: bool
+    frame: pd.DataFrame,
+    patients: Integers,
+    settings: FrameSettings,
+    is_physionet: bool,
+    decimal: str,
 ) -> tuple[Windows, Floats, dict[str, str]]:
     dropped = {columns.find_column(name, frame.columns, "--drop") for name in settings.drop}
     named = {columns.find_column(name, frame.columns, "--static") for name in settings.static}
-    decimal = columns.table_decimal_mark(frame)
     signals: dict[Column, Floats] = {}
     statics: dict[Column, Floats] = {}
     left_out = {name: "dropped" for name in frame.columns if name in dropped}

@@ -60,18 +60,6 @@ def identify(values: "pd.Series[Any]", remedy: str) -> tuple[Integers, list[str]
     return places.astype(int), names
 
 
-def table_decimal_mark(frame: pd.DataFrame) -> str:
-    """The decimal mark of a table whose columns agree on one, or else ""."""
-    shown = set()
-    for _, values in frame.head(1000).items():
-        if values.dtype.kind == "f":
-            shown.add("." if (values[np.isfinite(values)] % 1 > 0).any() else "")
-        else:
-            shown.add(cells.decimal_mark(values.dropna().unique()))
-    shown.discard("")
-    return shown.pop() if len(shown) == 1 else ""
-
-
 def infer_column(
     values: "pd.Series[Any]",
     marks: Collection[str] = (),

@@ -53,9 +53,7 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
     paths = as_paths(paths)
     named = [settings.target] if settings.target else []
     text = [*named, settings.group or _USUAL_GROUP, *settings.categorical]
-    expected = Expected(
-        named, sheet=getattr(settings, "sheet", None), decimal=settings.decimal or "", text=text
-    )
+    expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=text)
     table, path = read_table(paths, expected), paths[0]
     frame, target = _find_target(table, settings.target)
     test_file = settings.test or (path if table.source.has_test_rows else None)
@@ -97,8 +95,8 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
             left_out[name] = why
             continue
         column = columns.infer_column(training, marks, table.decimal, name in categorical)
-        if not column.categories and table.decimals.get(name, table.decimal) == ",":
-            column = replace(column, decimal=",")
+        if not column.categories and name in table.decimals:
+            column = replace(column, decimal=table.decimals[name])
         encoded = column.encode(values, marks)
         why = columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
         if why and name not in kept and not (keep_constant and why == "constant"):

@@ -6,8 +6,10 @@ import made_up
 from demur_export import c_project, onnx_file, tflite_file
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import DemurError
+from demur_train.abstention.confidence import low_confidence
 from demur_train.abstention.guarantee import certified_threshold, rows_needed
 from demur_train.abstention.mistakes import mistake_costs
+from demur_train.abstention.rule import values_with
 from demur_train.settings import AbstentionSettings
 
 TWO = made_up.head_graph(classes=2)
@@ -88,6 +90,15 @@ def test_members_abstain_when_more_than_the_limit_dissent(limit, dissenters):
     assert graph.run(ROWS).abstain.tolist() == (np.minimum(votes, 10 - votes) > dissenters).tolist()
 
 
+@pytest.mark.parametrize("classes", [2, 3, 12])
+def test_low_confidence_is_nearly_the_log_odds_against_the_answer(classes):
+    graph = made_up.head_graph(classes=classes)
+    nodes, sources, weights = low_confidence(graph)
+    top = graph.values(ROWS, "probability")[0].max(axis=1)
+    found = values_with(graph, nodes, ROWS, *sources) @ weights
+    np.testing.assert_allclose(found, np.log((1 - top) / top), atol=0.1)
+
+
 def test_a_guarantee_needs_the_rows_of_the_rule_of_three():
     assert rows_needed(0.02, 0.1) == 114  # 0.98^113 = 0.102 and 0.98^114 = 0.09995
     assert rows_needed(0.001, 0.05) == pytest.approx(3000, abs=10)
@@ -146,7 +157,7 @@ def test_the_guarantee_uses_uncertainty_where_it_finds_errors_that_confidence_mi
 @pytest.mark.parametrize(
     ("graph", "settings"),
     [
-        (made_up.head_graph(classes=4), {"max_error": 0.55}),
+        (made_up.head_graph(classes=4, seed=3), {"max_error": 0.48}),
         (made_up.paper_graph(classes=2), {"abstain_cost": 0.6, "mistake_costs": {1: 3}}),
         (made_up.members_graph(classes=2), {"max_dissent": 0, "decision_threshold": 0.3}),
     ],

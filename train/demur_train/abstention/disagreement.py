@@ -16,6 +16,7 @@ from demur_train.abstention.rule import (
     GAPS,
     Evidence,
     Rule,
+    bends,
     gaps_if_absent,
     layer,
     threshold_for_share,
@@ -77,7 +78,7 @@ class Disagreement(Rule):
         away = []
         for side in (1, -1):
             p = expit(center + side * distances)
-            away.append(_bends(distances, np.log(p * (1 - p) * np.maximum(distances, 0.01))))
+            away.append(bends(distances, np.log(p * (1 - p) * np.maximum(distances, 0.01))))
         if has_log_scores(graph):
             # A score is the logit of twice the uncertainty, and nearly its log where that is small.
             levels = np.array([-20.0, -3, -1, 1, 3])
@@ -90,7 +91,7 @@ class Disagreement(Rule):
         # Columns: the spread, the distance on each side, and that distance unbent.
         count = len(_DISTANCES)
         parts = np.zeros((2 * count + len(levels) - 1, 5))
-        parts[2 * count :, 0] = _bends(levels, logs)
+        parts[2 * count :, 0] = bends(levels, logs)
         parts[:count, 1], parts[count : 2 * count, 2] = -away[0], -away[1]
         parts[0, 3] = parts[count, 4] = 1
         sources = ["rule_distance", "rule_level"]
@@ -107,11 +108,6 @@ class Disagreement(Rule):
 def _center(graph: Graph) -> float:
     """The decision threshold, as the log-odds of the second class."""
     return float(-np.diff(graph.label_offsets())[0])
-
-
-def _bends(knots: Floats, values: Floats) -> Floats:
-    """The weights of ReLUs at all but the last knot that join these points, up to a constant."""
-    return np.diff(np.diff(values) / np.diff(knots), prepend=0)
 
 
 def _counted(graph: Graph) -> list[Operation]:

@@ -51,7 +51,7 @@ class ErrorGuarantee(Rule):
     def doubt(self, graph: Graph) -> Sequence[Operation]:
         """Low confidence, plus uncertainty where the held-out rows show that it finds errors."""
         rows, score = self.evidence.held_out, top_score(graph, "rule_score")
-        nodes, sources, weights = low_confidence(graph, self.evidence.training[:5000])
+        nodes, sources, weights = low_confidence(graph)
         values = values_with(graph, [*nodes, score], rows, *sources, score.name)
         wrong = graph.choose(graph.run(rows).probability) != self._labels
         share = _weight_of_second(values[:, :-1] @ weights, values[:, -1], wrong)

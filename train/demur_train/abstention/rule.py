@@ -74,6 +74,11 @@ def layer(name: str, sources: Sequence[str], weights: Any, bias: Any, relu: bool
     return Dense(name, tuple(sources), matrix, biases, relu)
 
 
+def bends(knots: Floats, values: Floats) -> Floats:
+    """The weights of ReLUs at all but the last knot that join these points, up to a constant."""
+    return np.diff(np.diff(values) / np.diff(knots), prepend=0)
+
+
 def values_with(graph: Graph, nodes: Sequence[Operation], features: Floats, *names: str) -> Floats:
     """The named values side by side, in the graph with these further operations."""
     kept = graph.nodes_for(PROBABILITY, UNCERTAINTY)
