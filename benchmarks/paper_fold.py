@@ -95,14 +95,16 @@ class Fold:
             ) * classifier_macs
         if kind == "propagation":
             return lambda X: propagated(teacher, encoding.inputs(X)), classifier_macs
-        if kind == "head":
+        if kind in REGRESSORS:
+            graph = Graph(encoding, self._paper_student(kind, option or "all", rows))
+        else:
             widths = [teacher.width + teacher.classes, *paper_data.MLP_WIDTHS, teacher.classes]
             most = HEAD_SHARE_OF_THE_MLP * sum(a * b for a, b in pairwise(widths))
-            settings = StudentSettings(student_budget=most / classifier_macs)
+            settings = StudentSettings(
+                student=option or kind, student_budget=most / classifier_macs
+            )
             features = self.student_features
             graph = distill_graph(teacher, encoding, features, settings=settings, seed=self.number)
-        else:
-            graph = Graph(encoding, self._paper_student(kind, option or "all", rows))
         return lambda X: graph.run(X)[:2], graph.macs.student
 
     def _paper_student(self, kind, outputs, rows):

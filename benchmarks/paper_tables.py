@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import paper_data
-from paper_fold import FOLDS, REFERENCE_MEMBERS, SHARES_REMOVED, Fold
+from measuring import print_table
+from paper_fold import FOLDS, REFERENCE_MEMBERS, REGRESSORS, SHARES_REMOVED, Fold
 
 QUICK_ROWS = 3000
 TITLES = {
@@ -28,20 +29,23 @@ TITLES = {
     "mlp-all": "`mlp`, all classes",
     "xgboost": "`xgboost`",
     "xgboost-each": "`xgboost`, each class",
+    "defaults-cart": "`cart`, defaults",
+    "defaults-mlp": "`mlp`, defaults",
+    "defaults-xgboost": "`xgboost`, defaults",
     "samples-10": "10 samples",
     "samples-30": "30 samples",
     "samples-100": "100 samples",
     "propagation": "Variance propagation",
 }
-OURS = ("reference", "head", "samples-10", "samples-30", "samples-100", "propagation")
 
 
 def measure(name, options, folder):
     table = paper_data.load(name, options.data)
     estimators = [
         each
-        for each in (*OURS, *paper_data.PUBLISHED[name])
-        if not options.only or {each, each.partition("-")[0]} & set(options.only)
+        for each in TITLES
+        if (each in paper_data.PUBLISHED[name] or each.partition("-")[0] not in REGRESSORS)
+        and (not options.only or {each, each.partition("-")[0]} & set(options.only))
     ]
     for number in range(options.folds):
         fold = Fold(name, table, options.data, options.dropout, number, folder / f"fold{number}")
@@ -62,11 +66,13 @@ def report(name, dropout, folder):
     heads = ["Folds", "R²", "Mean absolute error", "Rank distance", "Added multiply-adds"]
     heads += ["R² on Fashion-MNIST"] * (name == "MNIST")
     estimates = [folds for folds in groups if folds[0]["estimator"] != "reference"]
-    _table(["Estimate (published)", *heads], [_fit_row(name, folds) for folds in estimates])
+    print_table(["Estimate (published)", *heads], [_fit_row(name, folds) for folds in estimates])
     rows = [
         [_title(folds), *(f"{each:.1%}" for each in _mean(folds, "accuracy"))] for folds in groups
     ]
-    _table(["Accuracy without the most uncertain", *(f"{s:.0%}" for s in SHARES_REMOVED)], rows)
+    print_table(
+        ["Accuracy without the most uncertain", *(f"{s:.0%}" for s in SHARES_REMOVED)], rows
+    )
 
 
 def _fit_row(name, folds):
@@ -91,12 +97,6 @@ def _mean(folds, figure):
     return np.mean([fold[figure] for fold in folds], axis=0)
 
 
-def _table(heads, rows):
-    for cells in (heads, ["---"] * len(heads), *rows):
-        print("|", " | ".join(cells), "|")
-    print()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -105,7 +105,12 @@ def main():
     add("--tables", nargs="+", choices=paper_data.TEACHERS, default=list(paper_data.TEACHERS))
     add("--folds", type=int, choices=range(FOLDS + 1), default=FOLDS, help="how many to run")
     add("--rows", type=int, default=math.inf, help="most rows for the paper's students")
-    add("--only", nargs="+", choices=[*TITLES, "samples"], help="the estimates to measure")
+    add(
+        "--only",
+        nargs="+",
+        choices=[*TITLES, "defaults", "samples"],
+        help="the estimates to measure",
+    )
     add("--dropout", type=float, default=0.5, help="the paper does not state its rate")
     add("--runs", type=Path, help="keeps teachers and figures; the tables show all that it holds")
     options = parser.parse_args()

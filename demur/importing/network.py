@@ -14,11 +14,13 @@ from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
+from demur_runtime.graph import NEVER
 from demur_runtime.schema import Column, Label, Schema
-from demur_train.imported import Decoding, ImportedTeacher, imported_teacher, is_noisy
+from demur_train.imported import Decoding, ImportedTeacher, balanced, imported_teacher, is_noisy
 from demur_train.network import flatten
 from demur_train.scaling import fit_encoding
 
+_ROWS_TO_BALANCE_ON = 2000
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -87,8 +89,18 @@ class OwnNetwork(OwnTeacher):
             order = np.array([schema.names.index(name) for name in places])
             columns = np.argsort(order)[decoding.columns]
             decoding = replace(decoding, columns=columns, offset=decoding.offset[order])
-        teacher = imported_teacher(self._chains, decoding)
+        some = encoding.inputs(features[:: 1 + len(features) // _ROWS_TO_BALANCE_ON])
+        teacher = imported_teacher([balanced(c, decoding, some) for c in self._chains], decoding)
         return BayesianClassifier.from_teacher(schema, encoding, teacher, seed)
+
+    def in_own_units(self, X: Any) -> BayesianClassifier:
+        """The same teacher with no scaling and no guard. Only the columns' names come from `X`."""
+        frame = self._frame(np.atleast_2d(X) if np.ndim(X) == 1 else X)
+        self._inputs(frame)  # refuses rows that the network cannot take
+        schema = Schema(tuple(map(Column, frame.columns)), self._classes_for((), self.outputs))
+        ones, counts = np.ones(self.width, np.float32), np.zeros(self.width, int)
+        encoding = Encoding(-NEVER * ones, NEVER * ones, 0 * ones, ones, ones < 0, counts)
+        return BayesianClassifier.from_teacher(schema, encoding, self._teacher)
 
     def __repr__(self) -> str:
         return (

@@ -90,6 +90,16 @@ def test_dropout_on_raw_inputs_stays_exact_when_they_are_centred():
     np.testing.assert_allclose(teacher.sample_proba(ROWS), imported.sample_proba(ROWS), atol=1e-5)
 
 
+def test_huge_activations_are_brought_near_1_and_the_answers_stay():
+    model = network(
+        *NORMALISING, linear(W1 * 1e4, B1 * 1e4), ("Relu",), dropout(0.4), linear(W2 / 1e4, B2)
+    )
+    teacher = from_onnx(model).with_rows(ROWS)
+    hidden = teacher.teacher_.central_network[0].apply(teacher.encoding_.inputs(ROWS))
+    assert 0.5 < np.sqrt(np.mean(hidden**2)) <= 1
+    assert_samples_like(teacher, ROWS[:20], by_hand(ROWS[:20]))
+
+
 def test_a_view_transposed_weights_and_batch_normalisation_as_pytorch_writes_them():
     model = network(
         ("Reshape", "shape"),

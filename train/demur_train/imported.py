@@ -129,6 +129,26 @@ def is_noisy(chain: Chain) -> bool:
     )
 
 
+def balanced(chain: Chain, decoding: Decoding, inputs: Floats) -> Chain:
+    """The same function, with activations near 1 on `inputs`, as distilling expects them.
+
+    A network that was trained on raw readings may have them in the thousands.
+    """
+    sizes, values = [], inputs
+    for weights, bias in _folded(chain, decoding, None)[:-1]:
+        values = np.maximum(values @ weights + bias, 0)
+        size = np.sqrt(np.mean(values**2)) or 1.0
+        sizes.append(np.full(len(bias), 2 ** np.ceil(np.log2(size))))
+    steps: list[Step] = []
+    for step in chain:
+        if isinstance(step, Relu):
+            size = sizes.pop(0)
+            steps += [Rescale(1 / size, 0 * size), step, Rescale(size, 0 * size)]
+        else:
+            steps.append(step)
+    return tuple(steps)
+
+
 def _size(chain: Chain) -> int:
     return sum(step.weights.size for step in chain if isinstance(step, Linear))
 

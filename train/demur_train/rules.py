@@ -55,14 +55,16 @@ def _tree_lines(
             continue
         if lead:
             yield f"{_INDENT * depth}{lead}:"
-        test, holds_on_the_left = _test(
+        test, holds_on_the_left = split_in_words(
             schema, encoding, trees.feature[node], trees.threshold[node]
         )
         then, otherwise = (left, left + 1) if holds_on_the_left else (left + 1, left)
         waiting += [(otherwise, depth + 1, "else"), (then, depth + 1, f"if {test}")]
 
 
-def _test(schema: Schema, encoding: Encoding, feature: int, threshold: float) -> tuple[str, bool]:
+def split_in_words(
+    schema: Schema, encoding: Encoding, feature: int, threshold: float
+) -> tuple[str, bool]:
     """A split in words, and whether rows for which they hold go left."""
     if feature >= encoding.width:
         label = _printable(schema.classes[feature - encoding.width])
