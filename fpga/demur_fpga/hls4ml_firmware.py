@@ -76,6 +76,7 @@ def write_firmware(design: Design, top: str, folder: Path) -> Network:
         "port_types": {
             port: each.type.name for port, each in zip(design.ports, ports, strict=True)
         },
+        "weight_definitions": [each.definition_cpp() for each in model.get_weight_variables()],
         "compiler_options": shlex.join(backend.compiler_options),
         "synthesis_command": shlex.join(backend.synthesis_command(top)),
     }

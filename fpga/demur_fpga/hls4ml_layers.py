@@ -119,13 +119,15 @@ class Network:
         return NumberFormat.covering(*(self._formats[source] for source in node.sources))
 
     def _join(self, node: op.Operation) -> str:
-        """The layer that holds all of a node's sources. hls4ml concatenates two at a time."""
-        common = self._covering(node)
+        """The layer that holds all of a node's sources.
+
+        hls4ml's own concatenation of streams mixes them up in its Catapult backend.
+        """
         joined, *others = node.sources
+        width = self._graph.shapes[joined][-1]
         for source in others:
-            name = f"{node.name}_with_{source}"
-            pair = [joined, source]
-            self._add("Concatenate", name, pair, {"result": common}, op="concatenate1d", axis=-1)
+            name, width = f"{node.name}_with_{source}", width + self._graph.shapes[source][-1]
+            self._add_kernel("join", name, [joined, source], self._covering(node), width)
             joined = name
         return joined
 

@@ -7,8 +7,9 @@ import pytest
 import made_up
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.number_format import NumberFormat, value_formats
-from demur_export.fixed_point.ports import grid_threshold
+from demur_export.fixed_point.ports import grid_threshold, reference_decisions
 from demur_export.fixed_point.trial_rows import trial_rows
+from demur_export.fixed_point.units import with_nodes
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import operations as op
@@ -94,18 +95,105 @@ def test_distance_matches_a_case_worked_by_hand():
     assert found.uncertainty_r2 == pytest.approx(0.75)
 
 
-def test_sampled_members_are_refused_with_a_remedy():
-    with pytest.raises(DemurError, match=r"no fixed-point form.*float format"):
-        quantise(made_up.export_job(made_up.members_graph()))
+@pytest.mark.parametrize(
+    ("graph", "r2"),
+    [
+        (made_up.paper_graph("mlp", classes=5), 0.99),
+        (made_up.paper_graph("trees", classes=2), 0.97),
+        (made_up.members_graph(members=3), 0.99),
+        (made_up.members_graph(classes=2), 0.99),
+    ],
+)
+def test_the_papers_students_and_members_stay_close_with_no_softmax_on_the_chip(graph, r2):
+    fixed = quantise(made_up.export_job(graph))
+    rows = ordinary_rows(graph.encoding, 3000, seed=77)
+    found = distance(fixed.run(rows), graph.run(rows))
+    assert found.same_class >= 0.99
+    assert found.uncertainty_r2 >= r2
+    assert found.probability_rms_error < 0.02
+    formats = value_formats(fixed)  # refuses any operation that has no exact form
+    for number, value in zip(formats.values(), fixed.values(rows, *formats), strict=True):
+        assert number.low <= value.min() <= value.max() <= number.high
+
+
+def test_one_job_is_searched_once_and_an_equal_job_gives_the_same_bits(job, fixed):
+    assert quantise(job) is fixed
+    for got, expected in zip(
+        quantise(replace(job)).run(job.held_out), fixed.run(job.held_out), strict=True
+    ):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_scores_reach_uncertainties_that_training_never_showed():
+    graph = made_up.head_graph(classes=2)
+    rows = ordinary_rows(graph.encoding, 300)
+    (offsets,) = graph.values(rows, "offsets")
+    last = next(node for node in graph.nodes if node.name == "offsets")
+    calm = with_nodes(graph, replace(last, bias=last.bias - np.float32(offsets.max() + 0.5)))
+    assert calm.run(rows).uncertainty.max() < 0.25
+    formats = value_formats(quantise(made_up.export_job(calm)))
+    assert op.half_sigmoid(np.array(min(formats["scores"].high, formats["offsets"].high))) > 0.495
+
+
+def test_a_model_that_is_nearly_undecided_keeps_its_classes(job):
+    last = next(node for node in job.graph.nodes if node.name == "logits")
+    graph = with_nodes(job.graph, replace(last, weights=last.weights / 300, bias=last.bias / 300))
+    rows = ordinary_rows(graph.encoding, 3000, seed=77)
+    assert (
+        distance(quantise(made_up.export_job(graph)).run(rows), graph.run(rows)).same_class > 0.99
+    )
 
 
 def test_a_model_that_no_width_can_follow_is_refused(job):
-    faint = [
-        replace(node, weights=node.weights * 1e-6, bias=node.bias * 0)
-        if node.name == "logits"
-        else node
-        for node in job.graph.nodes
-    ]
-    graph = replace(job.graph, nodes=tuple(faint))
-    with pytest.raises(DemurError, match="no bit width"):
+    wide = replace(job.graph.encoding, gain=job.graph.encoding.gain * np.float32(1e12))
+    first = job.graph.nodes[0]
+    graph = with_nodes(
+        replace(job.graph, encoding=wide), replace(first, weights=first.weights / 1e12)
+    )
+    with pytest.raises(DemurError, match="bit"):
+        quantise(replace(job, graph=graph))
+
+
+def test_a_table_of_counts_gets_exact_inputs_of_few_bits():
+    coding = made_up.encoding((0, 0, 0), optional=[False] * 3)
+    constants = {"low": -15, "high": 30, "center": 7.3, "gain": 0.23}
+    coding = replace(coding, **{k: np.full(3, v, np.float32) for k, v in constants.items()})
+    graph = made_up.head_graph(coding)
+    rows = np.random.default_rng(0).integers(16, size=(900, 3)).astype(np.float32)
+    fixed = quantise(replace(made_up.export_job(graph), training=rows[:600], held_out=rows[600:]))
+    assert value_formats(fixed)["rounded_inputs"].bits == 6
+    np.testing.assert_array_equal(fixed.values(rows, "rounded_inputs")[0], (rows - 7) / 4)
+    assert distance(fixed.run(rows), graph.run(rows)).uncertainty_r2 > 0.99
+
+
+def test_the_label_follows_the_costs_of_mistakes(job):
+    costs = np.array([[1.0], [6.0], [2.0]]) * (1 - np.eye(3))
+    graph = replace(job.graph, costs=costs)
+    label = reference_decisions(quantise(made_up.export_job(graph)), job.held_out).label
+    probability = graph.run(job.held_out).probability
+    assert np.mean(label == (probability @ costs).argmin(axis=1)) >= 0.99
+    assert np.mean(label == probability.argmax(axis=1)) < 0.9
+
+
+@pytest.mark.parametrize(
+    ("graph", "settings"),
+    [
+        (made_up.head_graph(), {"max_error": 0.55}),
+        (made_up.head_graph(), {"abstain_cost": 0.5}),
+        (made_up.members_graph(members=2), {"abstain_cost": 0.55}),
+    ],
+)
+def test_a_rule_abstains_on_the_same_rows_in_fixed_point(graph, settings):
+    graph, rule = made_up.with_rule(graph, **settings)
+    fixed = quantise(replace(made_up.export_job(graph), with_threshold=rule.with_threshold))
+    value_formats(fixed)  # refuses any operation that has no exact form
+    rows = ordinary_rows(graph.encoding, 2000, seed=77)
+    expected = graph.run(rows).abstain
+    assert 0.05 < expected.mean() < 0.95
+    assert np.mean(fixed.run(rows).abstain == expected) > 0.95
+
+
+def test_a_rule_that_counts_the_votes_of_members_is_refused():
+    graph, _ = made_up.with_rule(made_up.members_graph(classes=2), max_dissent=0.2)
+    with pytest.raises(DemurError, match="votes has no fixed-point form"):
         quantise(made_up.export_job(graph))

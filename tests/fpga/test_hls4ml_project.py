@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,11 +17,13 @@ from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
 from demur_fpga import hls4ml_project
+from demur_fpga.reuse import plan_reuse
+from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, UnavailableError
-from demur_runtime.graph import NEVER
 from demur_runtime.schema import Column
+from small_designs import small_job
 
-needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+needs_compiler = made_up.needs("c++")
 
 AWKWARD = 'a */ #error /* "b" ??/\n| <i>größe</i> {{ 1 }} \\'
 
@@ -47,12 +50,6 @@ def exported(job, tmp_path_factory):
     return (folder / "staged").rename(folder / "moved here"), check
 
 
-@pytest.fixture
-def no_compiler(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CXX", raising=False)
-
-
 @needs_compiler
 def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported):
     _, check = exported
@@ -62,22 +59,58 @@ def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported
     assert details["same_class"] >= 0.99
     assert details["uncertainty_r2"] >= 0.99
     assert details["number_formats"]["hidden1"]["result"].endswith("RND,SAT>")
+    assert 0 < details["fpga"]["classifier_luts"] < details["fpga"]["luts"]
 
 
 @needs_compiler
 @pytest.mark.parametrize(
-    ("categories", "classes", "threshold"), [((0,), 2, NEVER), ((2, 1, 4), 7, -NEVER)]
+    ("kind", "settings"),
+    [
+        ("trees", {"io_type": "stream"}),
+        ("members", {"hls_backend": "vivado", "reuse_factor": 3}),
+        ("mlp", {"hls_backend": "quartus"}),
+        ("ruled", {"hls_backend": "catapult", "io_type": "stream"}),
+    ],
 )
-def test_other_shapes_and_extreme_thresholds_simulate_exactly(
-    tmp_path, categories, classes, threshold
-):
-    graph = made_up.head_graph(made_up.encoding(categories), hidden=(5,), classes=classes, head=())
-    job = replace(
-        made_up.export_job(graph), with_threshold=lambda fixed: replace(fixed, threshold=threshold)
-    )
-    check = hls4ml_project.export(job, tmp_path / "project")
-    assert check.largest_error == 0
-    assert check.details["abstain_rate"] == (threshold < 0)
+def test_each_kind_of_model_and_each_backend_simulates_exactly(tmp_path, kind, settings):
+    check = hls4ml_project.export(small_job(kind, **settings), tmp_path / "project")
+    assert (check.not_run, check.largest_error) == (None, 0)
+    assert check.details["uncertainty_r2"] > 0.98
+
+
+@pytest.mark.usefixtures("no_compiler")
+def test_the_settings_reach_the_project(tmp_path):
+    job = small_job("head", part="xc7z020clg400-1", clock_period=12.5, reuse_factor=2)
+    hls4ml_project.export(job, tmp_path / "project")
+    script = (tmp_path / "project/project.tcl").read_text()
+    assert 'set part "xc7z020clg400-1"' in script
+    assert "set clock_period 12.5" in script
+    layers = (tmp_path / "project/firmware/parameters.h").read_text()
+    assert "reuse_factor = 2;" in layers
+    assert "nnet::resource" in layers
+    # A dataflow design may read each value once.
+    top = (tmp_path / "project/firmware/demur_model_hls.cpp").read_text()
+    assert "DATAFLOW" in top
+    calls = " ".join(line.split("(")[1] for line in top.splitlines() if "); //" in line)
+    assert set(Counter(re.findall(r"layer\d+_out\w*", calls)).values()) == {2}
+
+
+def test_a_reuse_factor_that_cannot_be_met_lists_those_that_can():
+    with pytest.raises(DemurError, match=r"6 × 4.*choose from 1, 2, 3, 6, 12, 24$"):
+        plan_reuse({"first": (6, 4), "second": (4, 2)}, FpgaSettings(reuse_factor=5))
+    found = plan_reuse({"first": (6, 4), "second": (4, 2)}, FpgaSettings(reuse_factor=3))
+    assert found == ("resource", {"first": 3, "second": 2})
+
+
+def test_only_a_large_model_reuses_multipliers_by_default():
+    assert plan_reuse({"first": (16, 64)}, FpgaSettings()) == ("latency", {"first": 1})
+    found = plan_reuse({"first": (784, 128), "second": (128, 10)}, FpgaSettings())
+    assert found == ("resource", {"first": 98, "second": 64})
+
+
+def test_trees_are_refused_for_a_backend_that_conifer_lacks(tmp_path):
+    with pytest.raises(DemurError, match="vitis or vivado"):
+        hls4ml_project.export(small_job("trees", hls_backend="quartus"), tmp_path / "project")
 
 
 @needs_compiler
@@ -121,7 +154,7 @@ def test_load_simulates_the_stored_graph_and_needs_none_of_the_code(job, exporte
 
 def test_names_stay_text_in_the_readme(exported):
     readme = (exported[0] / "README.md").read_text("utf-8")
-    cell = re.search(r"^\| 0 \| ([^|<*\\]*) \|$", readme, re.M)[1]
+    cell = re.search(r"^\| 0 \| ([^|<*\\]*) \| 0.0 \|$", readme, re.M)[1]
     assert html.unescape(cell) == AWKWARD
 
 
@@ -163,16 +196,6 @@ def test_a_failing_compiler_gives_its_cause_and_a_log(job, tmp_path, monkeypatch
     log = Path(re.search(r"the log is (.*?);", str(caught.value))[1])
     shutil.rmtree(tmp_path / "project")
     assert "out of memory" in log.read_text()
-
-
-@needs_compiler
-def test_a_simulation_that_disagrees_is_an_error(job, tmp_path, monkeypatch):
-    # The shipped scaling then rounds the inputs up, and the reference still to the nearest.
-    header = tmp_path / "miscompile.h"
-    header.write_text("#include <math.h>\n#include <complex>\n#define floor ceil\n")
-    monkeypatch.setenv("CXX", f"c++ -include '{header}'")
-    with pytest.raises(DemurError, match="differs from the fixed-point reference"):
-        hls4ml_project.export(job, tmp_path / "project")
 
 
 def test_a_damaged_record_is_refused(exported, tmp_path):

@@ -16,7 +16,7 @@ from demur_export.fixed_point.tuning import fine_tune
 from demur_export.fixed_point.units import with_nodes
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import INPUTS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 
 SHORT = 15  # bits that fit an int16, signed or not
 LONG = 24  # and a float32
@@ -24,7 +24,9 @@ LONG = 24  # and a float32
 _FEWEST_BITS = 4
 _WEIGHT_BITS = 16
 _RULE_WEIGHT_BITS = 12
-_LARGEST_INPUT = 2.0**20  # one wild column must not widen every port without end
+_RULE_HEADROOM_BITS = 2
+_RULE_PROBABILITY_BITS = 10
+LARGEST_INPUT = 2.0**20  # one wild column must not widen every port without end
 _HEADROOM = 1.5  # rows that the guard lets through can go beyond the lessons
 # Scores and their offsets cover every uncertainty that matters, whatever the lessons show.
 _SCORE_REACH = 31.0
@@ -51,6 +53,7 @@ class Precision:
         """
         self._graph, self._lessons, self._sample, self._dearness = graph, lessons, sample, dearness
         self._model = graph.nodes_for(PROBABILITY, UNCERTAINTY)
+        self._rules = [node for node in graph.nodes if node not in self._model]
         self._seen = forward(graph.nodes, sample.inputs)
         self._extents = _extents(graph, covered)
         self._own_answers = replace(
@@ -86,12 +89,17 @@ class Precision:
     def _format(self, name: str, price: float, most_bits: int) -> NumberFormat:
         low, high = self._extents[name]
         whole = math.frexp(max(-low, high, 2.0**-LONG))[1] + (low < 0)
-        coarsest = max(_FEWEST_BITS - whole, 0)
+        if any(rule.name == name for rule in self._rules):
+            fraction = max(SHORT - whole, 0)
+            return NumberFormat(whole + _RULE_HEADROOM_BITS + fraction, fraction, signed=low < 0)
+        # The loss knows nothing of what a rule needs.
+        is_ruled = name == PROBABILITY and any(name in rule.sources for rule in self._rules)
+        coarsest = max((_RULE_PROBABILITY_BITS if is_ruled else _FEWEST_BITS) - whole, 0)
         formats = [
             NumberFormat(max(whole + fraction, 2), fraction, signed=low < 0)
             for fraction in range(coarsest, max(most_bits - whole, coarsest) + 1)
         ]
-        if name != INPUTS and all(node.name != name for node in self._model):
+        if not price:
             return formats[-1]
         bit_price = price * self._luts_for_a_bit(name)
         best, least = formats[0], math.inf
@@ -100,7 +108,7 @@ class Precision:
                 break
             if (total := self._loss(name, each) + extra * bit_price) < least:
                 best, least = each, total
-        return best if price else formats[-1]
+        return best
 
     def _loss(self, name: str, target: NumberFormat) -> float:
         """What rounding this value alone adds."""
@@ -145,10 +153,11 @@ def _extents(graph: Graph, inputs: Floats) -> dict[str, tuple[float, float]]:
     """The range that each rounded value must cover."""
     encoding, values = graph.encoding, forward(graph.nodes, inputs)
     limits = encoding.inputs(np.stack([encoding.low, encoding.high]))
-    limits = limits.clip(-_LARGEST_INPUT, _LARGEST_INPUT)
+    limits = limits.clip(-LARGEST_INPUT, LARGEST_INPUT)
     extents = {INPUTS: (float(limits.min()), max(float(limits.max()), 1))}
     read = {source for node in graph.nodes for source in node.sources}
-    offsets = {node.sources[0] for node in graph.nodes if isinstance(node, op.Anchor)}
+    least_reach = {SCORES: 0.49}  # of a student that estimates uncertainty directly
+    least_reach |= {n.sources[0]: _OFFSET_REACH for n in graph.nodes if isinstance(n, op.Anchor)}
     for node in graph.nodes:
         peak = float(np.abs(values[node.name]).max())
         if isinstance(node, op.Softmax) and node.name in read:
@@ -158,7 +167,7 @@ def _extents(graph: Graph, inputs: Floats) -> dict[str, tuple[float, float]]:
         elif isinstance(node, op.Anchor):
             extents[node.name] = (-_SCORE_REACH, _SCORE_REACH)
         elif isinstance(node, op.Dense | op.Trees):
-            reach = max(_HEADROOM * peak, _OFFSET_REACH if node.name in offsets else 0.49)
+            reach = max(_HEADROOM * peak, least_reach.get(node.name, 0))
             extents[node.name] = (-reach, reach)
     return extents
 

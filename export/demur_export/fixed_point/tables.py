@@ -20,7 +20,7 @@ def with_tables(graph: Graph) -> Graph:
     """The graph without members, and with tables wherever a softmax is rounded."""
     graph_has_members = any(len(shape) > 1 for shape in graph.shapes.values())
     built = _Builder(graph.classes)
-    for node in _members_apart(graph, built) if graph_has_members else graph.nodes:
+    for node in _members_apart(graph) if graph_has_members else graph.nodes:
         source = next((each for each in built.nodes if each.name == node.sources[0]), None)
         if isinstance(node, op.Round) and isinstance(source, op.Softmax):
             built.softmax(node.name, source.sources[0], node.fraction)
@@ -29,7 +29,7 @@ def with_tables(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(built.nodes))
 
 
-def _members_apart(graph: Graph, built: "_Builder") -> list[op.Operation]:
+def _members_apart(graph: Graph) -> list[op.Operation]:
     """A copy of the network for each member, and then what joins their probabilities."""
     spread = next(node for node in graph.nodes if isinstance(node, op.Spread))
     network = graph.nodes_for(*spread.sources)
@@ -47,13 +47,14 @@ def _members_apart(graph: Graph, built: "_Builder") -> list[op.Operation]:
         probabilities.append(nodes[-1].name)
     rounded = network[-1]
     assert isinstance(rounded, op.Round)
-    joining = _Builder(built.classes)
-    joining.mean_and_spread(probabilities, rounded.fraction)
+    joining = _Builder(graph.classes)
+    on_chip = {PROBABILITY: joining.mean_and_spread(probabilities, rounded.fraction)}
+    on_chip[UNCERTAINTY] = SCORES
     nodes += joining.nodes
     nodes += [op.Softmax(PROBABILITY, (LOGITS,)), op.HalfClamp(UNCERTAINTY, (SCORES,))]
     for node in graph.nodes:
         if node not in network and node.name not in (PROBABILITY, UNCERTAINTY):
-            sources = tuple(SCORES if each == UNCERTAINTY else each for each in node.sources)
+            sources = tuple(on_chip.get(each, each) for each in node.sources)
             nodes.append(replace(node, sources=sources))
     return nodes
 
@@ -88,8 +89,8 @@ class _Builder:
         )
         self._table(name, surprise, address, power, fraction)
 
-    def mean_and_spread(self, members: list[str], fraction: int) -> None:
-        """Logits as the logarithm of the mean probability, and scores as the spread."""
+    def mean_and_spread(self, members: list[str], fraction: int) -> str:
+        """Logits as the mean probability's logarithm, scores as the spread. Returns the mean."""
         count = len(members)
         share = op.round_to_grid(self._same / count, 13 + count.bit_length())
         exact_mean = self._mix("mean_sum", {self._total("probabilities", members): share})
@@ -107,7 +108,7 @@ class _Builder:
             for member in members
         ]
         total = self._total("squares", squares)
-        # One table for the root would be huge or coarse. Each of these adds the rise over its range.
+        # One table for the root would be huge or coarse. Each of these adds its range's rise.
         roots, start = [], 0.0
         for index in range(_ROOT_RANGES):
             address = _address(0, count / 4 / 16 ** (_ROOT_RANGES - 1 - index), 24, fraction)
@@ -118,6 +119,7 @@ class _Builder:
             roots.append(self._table(f"root{index + 1}", total, address, rise, fraction + 2))
             start = address.high
         self._mix(SCORES, dict.fromkeys(roots, self._same))
+        return mean
 
     def _total(self, name: str, terms: list[str]) -> str:
         """A balanced tree of sums."""

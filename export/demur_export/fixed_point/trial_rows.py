@@ -35,11 +35,15 @@ def lesson_rows(rows: Floats, encoding: Encoding, count: int) -> tuple[Floats, F
     return lessons, np.where(is_shifted[:, 0], _SHIFTED_WEIGHT, 1.0)
 
 
+def far_rows(rows: Floats, encoding: Encoding) -> Floats:
+    """The rows with each number 10 times as far from its column's centre."""
+    with np.errstate(over="ignore"):
+        far = encoding.center + np.float32(10) * (rows - encoding.center)
+    return np.asarray(np.where(encoding.categories > 0, rows, far))
+
+
 def trial_rows(job: ExportJob, count: int) -> Floats:
     """Up to `count` held-out rows, a quarter as many at 10 times the range, and edge cases."""
     encoding = job.graph.encoding
-    near = spaced_rows(job.held_out, max(count // 4, 1))
-    with np.errstate(over="ignore"):
-        far = encoding.center + np.float32(10) * (near - encoding.center)
-    far = np.where(encoding.categories > 0, near, far)
+    far = far_rows(spaced_rows(job.held_out, max(count // 4, 1)), encoding)
     return np.concatenate([spaced_rows(job.held_out, count), far, edge_rows(encoding)])

@@ -95,7 +95,7 @@ class _Descent:
         return np.concatenate(parts, dtype=np.float32)
 
     def step(self, rate: Floats | float, pull: Floats | None = None) -> None:
-        gradient = self._gradient()
+        gradient = self._gradient() / self._sizes
         self._steps += 1
         # A batch with a wild row would undo many steps.
         size = float(np.linalg.norm(gradient)) + 1e-12
@@ -111,7 +111,7 @@ class _Descent:
         self.parameters -= stride * self._mean
         if pull is not None and self._steps > _WARM_UP:
             size = np.abs(self.parameters)
-            shrunk = size - stride * pull / (size + _SMALL_WEIGHT / self._sizes)
+            shrunk = size - stride * pull / (size * self._sizes + _SMALL_WEIGHT)
             np.copysign(np.maximum(shrunk, 0), self.parameters, out=self.parameters)
 
     def graph(self) -> Graph:

@@ -7,7 +7,7 @@ import numpy as np
 from demur_export.fixed_point.gradients import forward
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, Graph
+from demur_runtime.graph import INPUTS, PROBABILITY, UNCERTAINTY, Graph
 
 _PEAK = 7.75  # leaves a little room below a power of two
 _FAINTEST = 1 / 16  # of a layer's largest peak; a unit that the rows hardly wake may yet rise
@@ -88,11 +88,12 @@ def with_nodes(graph: Graph, *changed: op.Operation) -> Graph:
 
 
 def _hidden(graph: Graph) -> list[str]:
-    """The ReLU layers that only dense layers read."""
+    """The ReLU layers of the classifier and student that only dense layers read."""
     dense = [node for node in graph.nodes if isinstance(node, op.Dense)]
     read = {source for node in dense for source in node.sources}
     read -= {source for node in graph.nodes if node not in dense for source in node.sources}
-    return [node.name for node in dense if node.relu and node.name in read]
+    model = graph.nodes_for(PROBABILITY, UNCERTAINTY)
+    return [node.name for node in dense if node.relu and node.name in read and node in model]
 
 
 def _layer(graph: Graph, name: str) -> op.Dense:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.lessons import Lessons, Strain
-from demur_export.fixed_point.precision import LONG, Precision
+from demur_export.fixed_point.precision import LARGEST_INPUT, LONG, Precision
 from demur_export.fixed_point.trial_rows import lesson_rows, spaced_rows
 from demur_export.fixed_point.tuning import prune
 from demur_export.fixed_point.units import (
@@ -25,6 +25,7 @@ from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
 
 _PROMISED_SAME_CLASS = 0.99
 _MADE_UP_LENIENCE = 2.5  # made-up rows lie further from the data, and nearer to class boundaries
+_TELLING_ROWS = 2000  # with fewer held-out rows, made-up ones have more say
 _PRUNING_SHARE = 0.35  # of the allowed error; settling afterwards wins some back for rounding
 _STUDENT_DEARNESS = 3.0  # uncertainty should add little logic to a classifier
 _ATTEMPTS = 4
@@ -44,6 +45,11 @@ def quantise(job: ExportJob) -> Graph:
     """The job's graph in fixed point, with its threshold set anew. Formats share one search."""
     if job not in _quantised:
         job.graph.label_offsets()  # refuses costs that need probabilities
+        if any(isinstance(node, op.Mean) and node.name != PROBABILITY for node in job.graph.nodes):
+            raise DemurError(
+                "a rule that counts the members' votes has no fixed-point form; export the "
+                "distilled model, or the members to a float format"
+            )
         with threadpool_limits(1):
             _quantised[job] = job.with_threshold(_Search(job).cheapest())
     return _quantised[job]
@@ -74,6 +80,11 @@ class _Search:
         self._held_out = Lessons.of(graph, self._held_out_rows)
         near = self._lessons.inputs[self._lessons.weight[:, 0] >= 1][: 4 * size]
         self._covered = np.concatenate([near, self._held_out.inputs])
+        if (largest := np.abs(self._covered).max()) > LARGEST_INPUT:
+            raise DemurError(
+                f"an input reaches {largest:.3g}, which is too much for any bit width; scale the "
+                "columns, as --scaling standard does, or export to a float format"
+            )
         classifier = graph.nodes_for(PROBABILITY)
         self._dearness = {
             node.name: 1.0 if node in classifier else _STUDENT_DEARNESS
@@ -130,13 +141,14 @@ class _Search:
             raise DemurError(
                 f"no bit width keeps this model close to float: the widest gives its class on "
                 f"{reached.same_class:.1%} of rows, and its uncertainty with an R² of "
-                f"{reached.uncertainty_r2:.3f}; rescale extreme columns, or export to a float format"
+                f"{reached.uncertainty_r2:.3f}; rescale extreme columns, or export as float"
             )
         return fixed
 
     def _strain(self, nodes: Sequence[op.Operation]) -> Strain:
         real, made_up = self._held_out.strain(nodes), self._made_up.strain(nodes)
-        return Strain(*np.maximum(real, np.divide(made_up, _MADE_UP_LENIENCE)).tolist())
+        lenience = 1 + (_MADE_UP_LENIENCE - 1) * min(len(self._held_out) / _TELLING_ROWS, 1)
+        return Strain(*np.maximum(real, np.divide(made_up, lenience)).tolist())
 
     def _pruning_strain(self, nodes: Sequence[op.Operation]) -> Strain:
         return Strain(*(each / _PRUNING_SHARE for each in self._strain(nodes)))

@@ -23,6 +23,19 @@ void copy(const value_T values[N], result_T result[N]) {
     }
 }
 
+template <int N, int M, class left_T, class right_T, class result_T>
+void join(const left_T left[N], const right_T right[M], result_T result[N + M]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < N; i++) {
+        result[i] = left[i];
+    }
+    DEMUR_UNROLL
+    for (int i = 0; i < M; i++) {
+        result[N + i] = right[i];
+    }
+}
+
 // In a dataflow design, each value may have only one reader.
 template <int N, class value_T, class first_T, class second_T>
 void branch(const value_T values[N], first_T first[N], second_T second[N]) {
