@@ -22,6 +22,7 @@ from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
+from demur_runtime.records import file_digest
 from demur_runtime.schema import Schema
 
 STANDARD_INPUT = Path("-")
@@ -49,10 +50,12 @@ def predict_files(
         model = model_folder(run)
     if out is not None:
         _require_writable(out, data, run, model)
-    manifest = Manifest.read(model)
+    manifest, seen = Manifest.read(model), file_digest(model / MANIFEST)
     blocks = feature_blocks(data, manifest.schema, sheet)
     first = next(blocks)  # a wrong table is refused before a slow backend starts
     answer = _open(backend, run, model, manifest)
+    if file_digest(model / MANIFEST) != seen:
+        raise DemurError(f"another demur command changed {run} meanwhile; run this one again")
     explain = Reasons(manifest.schema, manifest.graph.encoding)
     quoted = reasons or needs_quotes(pa.array(map(str, manifest.schema.classes)))
     rows = abstaining = 0

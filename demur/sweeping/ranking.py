@@ -69,9 +69,9 @@ def write_ranking(standings: Sequence[Standing], metric: str, path: Path) -> Non
         {
             "rank": each.rank,
             **{name: as_text(value) for name, value in each.varied.items()},
-            metric: each.metrics.get(metric),
-            f"{metric}_spread": each.spread,
-            **{name: each.metrics.get(name) for name in others},
+            metric: _rounded(each.metrics.get(metric)),
+            f"{metric}_spread": _rounded(each.spread),
+            **{name: _rounded(each.metrics.get(name)) for name in others},
             "best_trade_off": int(each.best_trade_off),
             "trials": " ".join(each.trials),
             "error": as_text(each.error or ""),
@@ -88,6 +88,10 @@ def write_config(settings: Settings, path: Path) -> None:
     lines = [f"{name.strip('_')} = {_as_toml(value)}\n" for name, value in values.items()]
     with writing(path) as file:
         file.write("".join(lines).encode())
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 6)
 
 
 def _as_toml(value: Any) -> str:

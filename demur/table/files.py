@@ -40,7 +40,8 @@ def read_table(paths: Paths, expected: Expected) -> Table:
     surveys = _survey(source, source.names, expected.text)
     decimal = expected.decimal or agreed_mark(surveys.values())
     for survey in surveys.values():
-        survey.settle(decimal)
+        # With nothing to go by, 1.234 is taken as it stands, and 1,234 is refused later.
+        survey.settle(decimal or ("." if "." in (survey.ambiguous or "") else ""))
     decimals = {name: survey.decimal for name, survey in surveys.items() if survey.decimal}
     return Table(_whole(source, source.names, surveys), source, decimals, decimal)
 
@@ -48,7 +49,8 @@ def read_table(paths: Paths, expected: Expected) -> Table:
 def read_for_schema(path: Path, schema: Schema, sheet: str | None = None) -> pd.DataFrame:
     """A table for a trained model, whose columns have their names from training."""
     source = _open_for(path, schema, sheet)
-    return _whole(source, source.names, _survey_for(source, schema))
+    surveys = _survey_for(source, schema)
+    return _with_marks(_whole(source, source.names, surveys), schema, surveys)
 
 
 def read_features(path: Path, schema: Schema, sheet: str | None = None) -> Iterator[Floats]:
@@ -56,14 +58,18 @@ def read_features(path: Path, schema: Schema, sheet: str | None = None) -> Itera
     source = _open_for(path, schema, sheet)
     names = schema.find(source.names)
     surveys = _survey_for(source, schema)
-    columns = []
-    for column, name in zip(schema.columns, names, strict=True):
-        shown = surveys[name].decimal if name in surveys else ""
-        columns.append(replace(column, decimal=shown or column.decimal))
-    schema, first_row = replace(schema, columns=tuple(columns)), 1
+    first_row = 1
     for block in _typed_blocks(source, names, surveys):
-        yield schema.encode(_frame(block, first_row))
+        yield schema.encode(_with_marks(_frame(block, first_row), schema, surveys))
         first_row += len(block)
+
+
+def _with_marks(frame: pd.DataFrame, schema: Schema, surveys: dict[str, Survey]) -> pd.DataFrame:
+    """With the numbers that are still text read by the whole file's mark, and not by a block's."""
+    for name, column in zip(schema.find(frame.columns), schema.columns, strict=True):
+        if (survey := surveys.get(name)) and survey.decimal and not survey.plain_with:
+            frame[name] = replace(column, decimal=survey.decimal).encode(frame[name], schema.marks)
+    return frame
 
 
 def _open_for(path: Path, schema: Schema, sheet: str | None) -> Source:
@@ -126,8 +132,8 @@ def _survey_for(source: Source, schema: Schema) -> dict[str, Survey]:
                 f'column "{name}" has both decimal points and decimal commas, so '
                 f'"{survey.ambiguous}" may be either of two numbers; write all with one mark'
             )
-        survey.settle(trained[name])
-        survey.settle(decimal)
+        as_in_training = trained[name] and trained[name] in (survey.ambiguous or "")
+        survey.settle(trained[name] if as_in_training else decimal or trained[name])
     return surveys
 
 

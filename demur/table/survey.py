@@ -53,8 +53,9 @@ class Survey:
 
     def settle(self, mark: str) -> None:
         """Take this decimal mark, if the cells leave it open."""
-        if self.ambiguous and not self.shown and mark in self.plain_with:
+        if mark and self.ambiguous and not self.shown:
             self.shown.add(mark)
+            self.plain_with &= {mark}
 
     def typed(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
         """Numbers, if the column leaves no doubt. The schema reads the others cell by cell."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
+import chardet
 import pyarrow as pa
 import pyarrow.csv
 
@@ -18,18 +18,21 @@ from demur.table.packing import Opener
 from demur.table.source import Source, block_rows
 from demur_runtime.errors import DemurError
 
-_SAMPLE_BYTES = 1 << 22
+# What Windows and spreadsheets save. Among all code pages, a few accents cannot tell which.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+              "cp1252", "cp1251", "cp932", "cp949", "gb18030")  # fmt: skip
+_SAMPLE_BYTES = 1 << 20
 _CHARACTERS_IN_A_CELL = 8
 _ALIGNMENT = re.compile(r"(?m)^[ \t]+|[ \t]+$|(?<= ) +")
 
 
 def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
-    match = charset_normalizer.from_bytes(_sample(opener)).best()
-    if match is None:
+    found = chardet.detect(_sample(opener), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
         raise DemurError(f"{path} is not text; save the table as CSV, Parquet or a workbook")
 
     def open_as_text() -> TextIO:
-        return io.TextIOWrapper(opener(), match.encoding)
+        return io.TextIOWrapper(opener(), found["encoding"])
 
     with open_as_text() as stream:
         head = _lines(path, stream, LONGEST_ROW).lstrip("\ufeff")
@@ -61,14 +64,12 @@ def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
 
 
 def _sample(opener: Opener) -> bytes:
-    """A stretch of whole characters that stands for the file: the first that is more than ASCII."""
+    """The stretch that stands for the file: the first that is more than ASCII, if any is."""
     with opener() as stream:
         first = sample = stream.read(_SAMPLE_BYTES)
         while sample and sample.isascii():
             sample = stream.read(_SAMPLE_BYTES)
-        rest = stream.read(1 << 16)
-    ends = (end for end in range(4, len(rest), 4) if rest[end - 4 : end].isascii())
-    return sample + rest[: next(ends, None)] if sample else first
+    return sample or first
 
 
 def _lines(path: Path, stream: TextIO, size: int) -> str:
