@@ -67,6 +67,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         class_weights: Any = _DEFAULT.class_weights,
         prior_mean: float = _DEFAULT.prior_mean,
         prior_scale: float = _DEFAULT.prior_scale,
+        learned_prior: bool = _DEFAULT.learned_prior,
         kl_weight: float | None = _DEFAULT.kl_weight,
         initial_mean: float = _DEFAULT.initial_mean,
         initial_spread: float | None = _DEFAULT.initial_spread,
@@ -90,6 +91,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.class_weights = class_weights
         self.prior_mean = prior_mean
         self.prior_scale = prior_scale
+        self.learned_prior = learned_prior
         self.kl_weight = kl_weight
         self.initial_mean = initial_mean
         self.initial_spread = initial_spread

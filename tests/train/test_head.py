@@ -9,12 +9,13 @@ from demur_runtime.graph import Graph
 from demur_train.head import head_nodes, untrained_head
 
 
-def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2):
+def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2, categories=()):
     random = np.random.default_rng(0)
-    classifier = tuple(made_up.classifier(random, columns, hidden, classes))
-    head = untrained_head(classifier, budget, random)
-    encoding = made_up.encoding((0,) * columns, optional=[False] * columns)
-    return Graph(encoding, head_nodes(classifier, head))
+    counts = (0,) * columns + categories
+    encoding = made_up.encoding(counts, optional=[False] * len(counts))
+    classifier = tuple(made_up.classifier(random, encoding.width, hidden, classes))
+    head = untrained_head(classifier, encoding, budget, random)
+    return Graph(encoding, head_nodes(classifier, head, 0.75))
 
 
 @pytest.mark.parametrize("budget", [0.1, 0.5, 2])
@@ -41,3 +42,12 @@ def test_too_small_a_budget_is_refused_with_one_that_works():
         graph_within(1e-5)
     budget = float(re.search(r"of ([\d.]+) or more", str(refusal.value))[1])
     assert graph_within(budget).macs.student == 3  # two gaps and the runner-up's
+
+
+def test_one_hot_inputs_do_not_buy_a_slower_head():
+    looked_up = (6 + 8) * 60 + 60 * 40 + 40 * 20 + 20 * 2
+    assert graph_within(0.5, columns=6, categories=(12,) * 8).macs.student < 0.45 * looked_up
+
+
+def test_the_head_of_an_image_classifier_leaves_the_pixels_alone():
+    assert graph_within(0.5, 784, (128,), 10).macs.student < 12_000

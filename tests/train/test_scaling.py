@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.preprocessing import StandardScaler
 
 from demur_runtime.errors import DemurError
@@ -66,3 +66,24 @@ def test_degenerate_columns_give_modest_inputs_whatever_comes(values):
 def test_no_rows_are_refused():
     with pytest.raises(DemurError, match="at least one row"):
         fit_encoding(np.empty((0, 2), np.float32), [0, 0])
+
+
+@pytest.mark.parametrize(("scaling", "divisor"), [("maximum", 8), ("raw", 1)])
+def test_the_papers_scalings_divide_all_numbers_alike(scaling, divisor):
+    features = np.array([[1, -8, 0], [2, 4, 9]], np.float32)
+    inputs = fit_encoding(features, [0, 0, 10], scaling).inputs(features)
+    np.testing.assert_array_equal(inputs[:, :2], features[:, :2] / divisor)
+
+
+def test_a_pixel_that_was_dark_in_training_may_be_as_bright_as_the_others():
+    features = load_digits().data.astype(np.float32)
+    encoding = fit_encoding(features[:300], [0] * 64)
+    assert not encoding.strays(np.full((1, 64), 16, np.float32))[0, [0, 32, 39]].any()
+    assert encoding.strays(features).any(axis=1).mean() < 0.005
+    assert encoding.strays(np.full((1, 64), 100, np.float32)).all()
+
+
+def test_a_column_in_other_units_keeps_its_own_range_among_pixels():
+    features = load_digits().data.astype(np.float32)
+    features[:5, 0] = 1e-3
+    assert fit_encoding(features, [0] * 64).high[0] < 0.01

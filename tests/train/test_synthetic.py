@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 
 from demur_train.scaling import fit_encoding
-from demur_train.synthetic import mixed_rows
+from demur_train.synthetic import synthetic_blocks
+
+
+def rows_from(real, chances, encoding, count):
+    blocks = synthetic_blocks(real, chances, encoding, count, 1024, np.random.default_rng(0))
+    return np.concatenate(list(blocks))
 
 
 @pytest.fixture(scope="module")
@@ -11,7 +16,7 @@ def real_and_mixed():
     real = np.stack([*random.uniform(size=(2, 200)), random.integers(4, size=200)], axis=1)
     real[:20, 1], real[20:25, 0] = np.nan, np.inf
     real = real.astype(np.float32)
-    return real, mixed_rows(real, fit_encoding(real, [0, 0, 4]), 4000, random)
+    return real, rows_from(real, np.full(200, 1 / 200), fit_encoding(real, [0, 0, 4]), 4000)
 
 
 def test_categories_stay_categories(real_and_mixed):
@@ -24,5 +29,18 @@ def test_gaps_appear_only_in_columns_that_have_them(real_and_mixed):
 
 def test_rows_lie_both_on_and_beyond_the_data(real_and_mixed):
     real, mixed = real_and_mixed
-    assert np.isin(mixed[:, 0], real[:, 0]).mean() > 0.3
+    assert np.isin(mixed[:, 0], real[:, 0]).mean() > 0.1
     assert (mixed[:, 0] < 0).mean() > 0.005
+
+
+def test_rows_start_from_those_that_have_the_chances():
+    real = np.arange(1000, dtype=np.float32)[:, None]
+    rows = rows_from(real, np.arange(1000) == 900, fit_encoding(real, [0]), 2000)
+    assert len(rows) == 2000
+    assert np.median(rows) == 900
+
+
+def test_noise_follows_the_spread_of_a_column_whatever_its_scaling():
+    real = np.random.default_rng(0).normal(0, 1e-3, (500, 1)).astype(np.float32)
+    rows = rows_from(real, np.full(500, 1 / 500), fit_encoding(real, [0], "raw"), 4000)
+    assert 1e-3 < rows.std() < 1.3e-3

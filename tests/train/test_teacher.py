@@ -10,11 +10,22 @@ from demur_runtime.errors import DemurError
 from demur_runtime.operations import Dense
 from demur_runtime.records import read_record, write_record
 from demur_train.network import flatten, with_parameters
-from demur_train.teacher import TEACHER_KINDS, VariationalTeacher, members_graph
+from demur_train.teacher import (
+    TEACHER_KINDS,
+    DropoutTeacher,
+    EnsembleTeacher,
+    VariationalTeacher,
+    members_graph,
+)
 
 ENCODING = made_up.encoding()
 FEATURES = ordinary_rows(ENCODING, 1500, seed=1)
 INPUTS = ENCODING.inputs(FEATURES)
+
+
+def logit(weight):
+    weights = np.array([[0, weight]], np.float32)
+    return (Dense("logits", ("inputs",), weights, np.zeros(2, np.float32), False),)
 
 
 @pytest.fixture(scope="module")
@@ -24,17 +35,13 @@ def teacher():
 
 
 def test_moments_match_the_integral_over_a_normal_logit():
-    def layer(weight):
-        weights = np.array([[0, weight]], np.float32)
-        return (Dense("logits", ("inputs",), weights, np.zeros(2, np.float32), False),)
-
     def moment(power):
-        def weighted(logit):
-            return special.expit(logit) ** power * stats.norm.pdf(logit, 1.0, 0.6)
+        def weighted(value):
+            return special.expit(value) ** power * stats.norm.pdf(value, 1.0, 0.6)
 
         return integrate.quad(weighted, -10, 10)[0]
 
-    teacher = VariationalTeacher(layer(0.5), layer(0.3))
+    teacher = VariationalTeacher(logit(0.5), logit(0.3))
     mean, spread = teacher.moments(np.array([[2]], np.float32), 3000, seed=0)
     assert mean[0, 1] == pytest.approx(moment(1), abs=0.007)
     assert spread[0, 1] == pytest.approx((moment(2) - moment(1) ** 2) ** 0.5, rel=0.05)
@@ -79,7 +86,16 @@ def test_moments_never_hold_all_samples(teacher):
     assert peak < 300 * 1500 * 3 * 4 / 5
 
 
-def test_a_stored_teacher_draws_the_same_members(teacher, tmp_path):
+@pytest.mark.parametrize(
+    "kind",
+    [
+        lambda teacher: teacher,
+        lambda teacher: DropoutTeacher(teacher.means, (0.5, 0.0, 0.1)),
+        lambda teacher: EnsembleTeacher((teacher.means, teacher.scales)),
+    ],
+)
+def test_a_stored_teacher_draws_the_same_members(teacher, kind, tmp_path):
+    teacher = kind(teacher)
     paths = tmp_path / "teacher.json", tmp_path / "teacher.npz"
     write_record(*paths, {"teacher": teacher})
     stored = read_record(*paths, TEACHER_KINDS)["teacher"]
@@ -97,3 +113,32 @@ def test_rows_of_another_width_are_refused(teacher):
 def test_an_impossible_draw_is_refused(teacher, n, seed):
     with pytest.raises(DemurError, match="cannot draw"):
         teacher.members(n, seed)
+
+
+ONE = np.ones((1, 1), np.float32)
+THREE = EnsembleTeacher((logit(-1), logit(0.5), logit(2)))
+THREE_ANSWERS = special.expit([-1, 0.5, 2])
+
+
+def test_dropout_loses_an_input_at_its_rate_and_scales_it_up_otherwise():
+    samples = DropoutTeacher(logit(1.5), (0.25,)).sample_proba(ONE, 1000, seed=0)[:, 0, 1]
+    np.testing.assert_allclose(np.unique(samples), special.expit([0, 2]), rtol=1e-6)
+    assert np.mean(samples == 0.5) == pytest.approx(0.25, abs=0.04)
+
+
+@pytest.mark.parametrize("n", [1, 4, 1000])
+def test_an_ensembles_moments_are_exact_for_any_number_of_members(n):
+    mean, spread = THREE.moments(ONE, n, seed=n)
+    assert [mean[0, 1], spread[0, 1]] == pytest.approx([THREE_ANSWERS.mean(), THREE_ANSWERS.std()])
+
+
+def test_an_ensemble_repeats_no_member_before_it_has_used_all():
+    samples = THREE.sample_proba(ONE, 7, seed=1)[:, 0, 1]
+    assert len(samples) == 7
+    np.testing.assert_allclose(np.sort(samples[:3]), THREE_ANSWERS, rtol=1e-6)
+
+
+def test_entropy_splits_into_that_within_members_and_that_between_them():
+    within = stats.bernoulli(THREE_ANSWERS).entropy().mean()
+    between = stats.bernoulli(THREE_ANSWERS.mean()).entropy() - within
+    np.testing.assert_allclose(THREE.entropy_parts(ONE, 9, seed=0), [[within], [between]], 1e-5)

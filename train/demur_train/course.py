@@ -14,9 +14,6 @@ from demur_train.settings import TeacherSettings
 # From the parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
 Forward = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
-# The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
-_KL_WEIGHT = 0.25
-_ROWS_FOR_FULL_WEIGHT = 2000
 _POOL_PLACES = 1 << 20
 
 
@@ -28,6 +25,7 @@ class Course:
     settings: TeacherSettings
     epochs: int
     batch_size: int
+    kl_weight: float
     random: np.random.Generator
 
     @property
@@ -61,9 +59,6 @@ class Course:
     def run(self, forward: Forward, start: Floats) -> Iterator[tuple[Floats, float]]:
         """Yield the parameters and the mean loss of a row after each epoch."""
         settings, rows = self.settings, len(self.inputs)
-        kl_weight = settings.kl_weight
-        if kl_weight is None:
-            kl_weight = _KL_WEIGHT * min(1, rows / _ROWS_FOR_FULL_WEIGHT)
 
         def loss(parameters: Tensor, batch: list[Tensor], seed: Tensor) -> Tensor:
             inputs, labels = batch
@@ -71,7 +66,7 @@ class Course:
             truth = tf.one_hot(labels, len(self.class_weights)) * self.class_weights
             likelihood = tf.reduce_sum(truth * tf.nn.log_softmax(logits), axis=-1)
             # A batch's mean stands for one row, which bears its share of the prior.
-            return kl_weight / rows * penalty - tf.reduce_mean(likelihood)
+            return self.kl_weight / rows * penalty - tf.reduce_mean(likelihood)
 
         return descend(
             loss,

@@ -3,14 +3,15 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
-from demur_train.network import Network
+from demur_train.network import Network, flatten
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 from demur_train.teacher import Teacher
@@ -25,6 +26,21 @@ _PLAIN_STAGE = "Training a plain network"
 _VALIDATION_MEMBERS = 8
 _MOST_VALIDATION_ROWS = 8192
 _FEWEST_ROWS_TO_STOP_ON = 30
+# The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
+_KL_WEIGHT = 0.25
+_ROWS_FOR_FULL_WEIGHT = 2000
+_STRONGER_PRIORS = (4, 16)  # factors on that weight, tried in turn while the teacher overfits
+_LARGEST_WEIGHT = 1e3
+
+
+class _Fit(NamedTuple):
+    teacher: Teacher
+    history: History
+    epoch: int  # the one that was kept
+
+    @property
+    def validation_loss(self) -> float:
+        return self.history["validation_loss"][self.epoch - 1]
 
 
 def fit_teacher(
@@ -60,7 +76,19 @@ def fit_teacher(
             trained = point_estimates.dropout_epochs(course, settings.dropout)
         case "ensemble":
             trained = point_estimates.ensemble_epochs(course)
-    return _follow(trained, course, validation, seed, partial(progress, _STAGE))
+    best = _follow(trained, course, validation, seed, partial(progress, _STAGE))
+    if settings.teacher == "vi" and settings.kl_weight is None:
+        for factor in _STRONGER_PRIORS:
+            if best.epoch == course.epochs:
+                break
+            stronger = replace(course, kl_weight=factor * course.kl_weight)
+            trained = variational.variational_epochs(stronger)
+            stage = f"{_STAGE} with a prior {factor} times as strong"
+            fit = _follow(trained, stronger, validation, seed, partial(progress, stage))
+            if fit.validation_loss >= best.validation_loss:
+                break
+            best = fit
+    return best.teacher, best.history
 
 
 def fit_plain(
@@ -81,8 +109,8 @@ def fit_plain(
     from demur_train.point_estimates import dropout_epochs
 
     trained = dropout_epochs(course, 0.0)
-    kept, _ = _follow(trained, course, validation, seed, partial(progress, _PLAIN_STAGE))
-    return kept.central_network
+    fit = _follow(trained, course, validation, seed, partial(progress, _PLAIN_STAGE))
+    return fit.teacher.central_network
 
 
 def _plan(
@@ -104,11 +132,14 @@ def _plan(
     weights = _class_weights(np.bincount(labels, minlength=classes), settings)
     batch_size = min(settings.batch_size or _adapted_batch_size(len(inputs)), len(inputs))
     epochs = settings.epochs or _adapted_epochs(len(inputs), batch_size)
+    kl_weight = settings.kl_weight
+    if kl_weight is None:
+        kl_weight = _KL_WEIGHT * min(1, len(inputs) / _ROWS_FOR_FULL_WEIGHT)
 
     from demur_train.course import Course  # imports TensorFlow
 
     random = np.random.default_rng(seed)
-    return Course(inputs, labels, weights, settings, epochs, batch_size, random)
+    return Course(inputs, labels, weights, settings, epochs, batch_size, kl_weight, random)
 
 
 def _follow(
@@ -117,7 +148,7 @@ def _follow(
     validation: tuple[Floats, Integers],
     seed: int,
     progress: Callable[[int, int], None],
-) -> tuple[Teacher, History]:
+) -> _Fit:
     """Early stopping keeps the last epoch whose validation loss is within noise of the lowest.
 
     The lowest itself comes too soon, since the weights' scales settle later than their means.
@@ -144,7 +175,11 @@ def _follow(
             progress(course.epochs, course.epochs)
             break
         progress(epoch, course.epochs)
-    return kept, history
+    if np.abs(flatten(kept.central_network)).max() > _LARGEST_WEIGHT:
+        raise DemurError(
+            f"training diverged; pass a --learning-rate below {course.settings.learning_rate:g}"
+        )
+    return _Fit(kept, history, kept_epoch)
 
 
 def _class_weights(counts: Integers, settings: TeacherSettings) -> Floats:

@@ -5,7 +5,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.encoding import Encoding
 from demur_runtime.operations import Operation
-from demur_train.head import head_nodes, untrained_head
+from demur_train.head import anchor_slope, head_nodes, untrained_head
 from demur_train.lessons import Lessons, draw_lessons
 from demur_train.network import Network
 from demur_train.progress import Progress
@@ -23,32 +23,22 @@ def distill_head(
 ) -> tuple[Operation, ...]:
     """The operations of a model with a head, for float32 training features of rows × columns."""
     classifier = teacher.central_network
-    untrained_head(classifier, settings.student_budget, random)  # refuse a budget before sampling
+    head = untrained_head(classifier, encoding, settings.student_budget, random)
     lessons = draw_lessons(teacher, encoding, features, settings.student_rows, random, progress)
-    return fit_head(classifier, lessons, settings, random, progress)
-
-
-def fit_head(
-    classifier: Network,
-    lessons: Lessons,
-    settings: StudentSettings,
-    random: np.random.Generator,
-    progress: Progress,
-) -> tuple[Operation, ...]:
-    """The operations of a model that learns `lessons`, with a classifier that starts as given."""
-    head = untrained_head(classifier, settings.student_budget, random)
+    slope = anchor_slope(teacher)
 
     from demur_train.head_training import train_head  # imports TensorFlow
 
     classifier, head = train_head(
         classifier,
         head,
+        slope,
         lessons,
-        epochs=settings.student_epochs or 30,
+        epochs=settings.student_epochs,
         random=random,
         progress=progress,
     )
-    return head_nodes(classifier, head)
+    return head_nodes(classifier, head, slope)
 
 
 def fit_classifier(
@@ -62,5 +52,5 @@ def fit_classifier(
     from demur_train.head_training import train_classifier  # imports TensorFlow
 
     return train_classifier(
-        classifier, lessons, epochs=settings.student_epochs or 30, random=random, progress=progress
+        classifier, lessons, epochs=settings.student_epochs, random=random, progress=progress
     )

@@ -1,5 +1,6 @@
 """Trains the classifier on the teacher's mean and the head on its spread, in one descent."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_runtime.operations import GAP_FLOOR
 from demur_train.descent import Loss, descend, traced_activations
-from demur_train.head import GAPS, anchor_slope
+from demur_train.head import GAPS
 from demur_train.lessons import Lessons
 from demur_train.network import Network, flatten, with_parameters
 from demur_train.progress import Progress
@@ -16,27 +17,29 @@ from demur_train.quiet_tensorflow import Tensor, tf
 
 _STAGE = "Distilling"
 _BATCH_SIZE = 256
-_CLASSIFIER_RATE = 2e-3
+_STEPS = 12_000
+_MOST_EPOCHS = 100
+_CLASSIFIER_RATE = 4e-3
 _HEAD_RATE = 8e-3
 _MEAN_WEIGHT = 30.0
 _LOG_WEIGHT = 0.02
-_LOG_FLOOR = 1e-3  # uncertainties below this are all alike to a user
+_LOG_FLOOR = 3e-4  # the order of smaller uncertainties is mostly sampling noise
 _GAP_GAIN = 0.25  # brings gaps to the scale of activations while the head learns
 
 
 def train_head(
     classifier: Network,
     head: Network,
+    slope: float,
     lessons: Lessons,
     *,
-    epochs: int,
+    epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
 ) -> tuple[Network, Network]:
     """The classifier and the head after training."""
     starts = [flatten(classifier), flatten(head)]
     sizes = [len(start) for start in starts]
-    slope = anchor_slope(classifier)
     variance = max(float(lessons.uncertainty.var()), _LOG_FLOOR**2)
 
     def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
@@ -73,7 +76,7 @@ def train_classifier(
     classifier: Network,
     lessons: Lessons,
     *,
-    epochs: int,
+    epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
 ) -> Network:
@@ -92,10 +95,11 @@ def _learn(
     parameters: Floats,
     rates: float | Floats,
     lessons: Lessons,
-    epochs: int,
+    epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
 ) -> Floats:
+    epochs = epochs or min(math.ceil(_STEPS * _BATCH_SIZE / len(lessons.inputs)), _MOST_EPOCHS)
     progress(_STAGE, 0, epochs)
     trained = descend(
         loss,

@@ -11,6 +11,7 @@ from demur_train.quiet_tensorflow import Tensor, tf, tfp
 from demur_train.teacher import Teacher, VariationalTeacher
 
 _LEAST_SCALE = 1e-5
+_NARROWEST_PRIOR = 0.1  # share of the prior's scale
 
 
 def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
@@ -27,7 +28,8 @@ def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
         scales = _LEAST_SCALE + settings.softplus_scale * tf.nn.softplus(raw_scales)
         member = tf.concat([means + scales * noise(seed), points], axis=0)
         posterior = tfp.distributions.Normal(means, scales)
-        divergence = tf.reduce_sum(posterior.kl_divergence(course.prior))
+        prior = _learned_prior(course, posterior) if settings.learned_prior else course.prior
+        divergence = tf.reduce_sum(posterior.kl_divergence(prior))
         logits = traced_activations(network, member, inputs)[-1]
         return logits, divergence + course.weight_decay(points)
 
@@ -39,3 +41,15 @@ def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
         scales = _LEAST_SCALE + settings.softplus_scale * np.logaddexp(raw_scales, 0)
         spread = with_parameters(network, np.pad(scales, (0, fixed)))
         yield VariationalTeacher(with_parameters(network, means), spread), loss
+
+
+def _learned_prior(course: Course, posterior: Tensor) -> Tensor:
+    """Automatic relevance determination: each input's weights get the scale that suits them."""
+    settings = course.settings
+    shape = course.inputs.shape[1], settings.hidden[0]
+    squares = (posterior.mean() - settings.prior_mean) ** 2 + posterior.variance()
+    first, later = tf.split(tf.stop_gradient(squares), [shape[0] * shape[1], -1])
+    fitted = tf.sqrt(tf.reduce_mean(tf.reshape(first, shape), axis=1, keepdims=True))
+    floored = tf.broadcast_to(tf.maximum(fitted, _NARROWEST_PRIOR * settings.prior_scale), shape)
+    scales = tf.concat([tf.reshape(floored, [-1]), tf.fill(later.shape, settings.prior_scale)], 0)
+    return tfp.distributions.Normal(settings.prior_mean, scales)

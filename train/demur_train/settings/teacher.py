@@ -50,11 +50,15 @@ class TeacherSettings(SettingsGroup):
     prior_scale: float = Field(
         default=0.3, gt=0, description="Standard deviation of each weight's normal prior."
     )
+    learned_prior: bool = Field(
+        default=False,
+        description="For vi, learn a prior scale for each input, which silences useless ones.",
+    )
     kl_weight: float | None = Field(
         default=None,
         ge=0,
-        description="Weight of the prior, where 1 is the exact ELBO; 0.25 or less if unset. "
-        "On weights with no distribution it acts as weight decay.",
+        description="Weight of the prior, where 1 is the exact ELBO; adapts to the table if unset."
+        " On weights with no distribution it acts as weight decay.",
     )
     initial_mean: float = Field(default=0.0, description="The value that weights start around.")
     initial_spread: float | None = Field(
@@ -98,6 +102,7 @@ class TeacherSettings(SettingsGroup):
 
 
 _READ_ONLY_BY = {
+    "learned_prior": "vi",
     "initial_scale": "vi",
     "softplus_scale": "vi",
     "stochastic_layers": "vi",
