@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from demur.settings import Settings, flag
 
@@ -16,26 +17,15 @@ run_argument = click.argument("run", type=PATH)
 data_argument = click.argument("data", type=PATH)
 force_option = click.option("--force", is_flag=True, help="Replace an existing run.")
 
+_PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
+
 
 def settings_options(group: type[BaseModel]) -> Callable[[Command], Command]:
     """A flag for each setting. Values stay text, since the settings validate them."""
 
     def decorate(command: Command) -> Command:
         for name, field in reversed(group.model_fields.items()):
-            default, metavar = field.default, "VALUE"
-            if isinstance(default, tuple):
-                default, metavar = ",".join(map(str, default)), "A,B,..."
-            elif get_origin(field.annotation) is Literal:
-                metavar = "|".join(get_args(field.annotation))
-            text = f"{field.description}" + (
-                "" if default in (None, "") else f" [default: {default}]"
-            )
-            flags = flag(name)
-            kind: dict[str, Any] = {"metavar": metavar}
-            if field.annotation is bool:
-                kind, text = {}, f"{field.description} [default: {'on' if default else 'off'}]"
-                flags += f"/{flag('no_' + name)}"
-            command = click.option(flags, name, help=text, multiple=True, **kind)(command)
+            command = _option(name, field)(command)
         return command
 
     return decorate
@@ -43,7 +33,7 @@ def settings_options(group: type[BaseModel]) -> Callable[[Command], Command]:
 
 def given(options: dict[str, tuple[str, ...]], group: type[BaseModel] = Settings) -> dict[str, Any]:
     """The flags that were passed. A repeated list grows, and of other repeats the last counts."""
-    lists = {n for n, field in group.model_fields.items() if isinstance(field.default, tuple)}
+    lists = {name for name, field in group.model_fields.items() if isinstance(field.default, tuple)}
     return {
         name: ",".join(values) if name in lists else values[-1]
         for name, values in options.items()
@@ -56,3 +46,23 @@ def working(step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
 
     with terminal.progress_bars() as progress:
         return step(*arguments, progress=progress, **keywords)
+
+
+def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
+    flags, default, placeholder = flag(name), field.default, None
+    if field.annotation is bool:
+        flags, default = f"{flags}/{flag(f'no_{name}')}", "on" if default else "off"
+    elif isinstance(default, tuple):
+        default, placeholder = ",".join(map(str, default)), "A,B,..."
+    else:
+        placeholder = _placeholder(field.annotation)
+    text = f"{field.description}" + ("" if default in (None, "") else f" [default: {default}]")
+    return click.option(flags, name, help=text, metavar=placeholder, multiple=True)
+
+
+def _placeholder(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return "|".join(map(str, get_args(annotation)))
+    if optional := get_args(annotation):
+        return _placeholder(optional[0])
+    return _PLACEHOLDERS.get(annotation, "TEXT")
