@@ -167,6 +167,7 @@ def _calls(model: Any, training: bool) -> Iterator[tuple[Any, bool]]:
 
     Every supported layer has one input, so a model of those with one output is a chain.
     """
+    calls: list[tuple[Any, dict[str, Any]]]
     if _kind(model) == "Sequential":
         calls = [(layer, {}) for layer in model.layers]
     else:

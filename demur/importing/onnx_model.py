@@ -87,7 +87,7 @@ class _OnnxReading(Reading):
 
     def _path(self) -> list[tuple[onnx.NodeProto, str]]:
         """The nodes between the input and the output, each with the value that it carries on."""
-        makers = {}
+        makers: dict[str, onnx.NodeProto] = {}
         carried = {self._input.name}
         for node in self._model.graph.node:
             # What follows from the batch's shape alone can only say how to reshape.

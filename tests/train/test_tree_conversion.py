@@ -47,6 +47,12 @@ def test_cart_answers_as_scikit_learn_at_each_threshold_and_beside_it(table, joi
     np.testing.assert_array_equal(trees.apply(edges), expected)
 
 
+def test_a_split_at_0_sends_0_left_with_no_subnormal_threshold():
+    trees = from_scikit_learn([DecisionTreeRegressor().fit([[-1], [1]], [3, 5])])
+    assert trees.apply(np.float32([[0], [2e-38]])).ravel().tolist() == [3, 5]
+    assert trees.threshold[0] >= 2.0**-126
+
+
 def boosted(rows, targets, strategy, **parameters):
     parameters |= {"multi_strategy": strategy, "max_depth": 5, "nthread": 1}
     return xgboost.train(parameters, xgboost.DMatrix(rows, targets), 8)

@@ -52,7 +52,7 @@ def real_lessons(
     teacher: Teacher, inputs: Floats, random: np.random.Generator, progress: Progress
 ) -> Lessons:
     """Each row once, with the teacher's answers."""
-    answers = []
+    answers: list[tuple[Floats, Floats]] = []
     for block in _blocks(inputs):
         progress("Sampling the teacher", len(answers) * _ROWS_IN_A_BLOCK, len(inputs))
         answers.append(teacher.moments(block, _MEMBERS_FOR_A_REAL_ROW, int(random.integers(2**63))))

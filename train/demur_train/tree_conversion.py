@@ -65,7 +65,9 @@ def from_xgboost(booster: Any) -> Trees:
 def _first_float_above(thresholds: Floats) -> Floats:
     """scikit-learn sends a float32 left if it is at most a float64, and `Trees` if it is below."""
     nearest = thresholds.astype(np.float32)
-    return np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+    above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+    # The float after 0 is subnormal, and a runtime that flushes it would send 0 to the right.
+    return np.where(thresholds == 0, np.finfo(np.float32).smallest_normal, above)
 
 
 def _joined(trees: Sequence[_Tree], bias: Floats) -> Trees:
