@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import UnionType
 
+import numpy as np
+
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph
 from demur_runtime.operations import OPERATIONS
-from demur_runtime.records import damaged, read_record, verify_file, write_record
+from demur_runtime.records import as_damage, damaged, read_record, verify_file, write_record
 from demur_runtime.schema import Column, Schema
 
 MANIFEST = "manifest.json"
@@ -40,9 +42,12 @@ class Manifest:
             isinstance(schema, Schema)
             and isinstance(graph, Graph)
             and isinstance(files, dict)
-            and _describes(schema, graph)
+            and describes(schema, graph.encoding, graph.classes)
         ):
             raise damaged(path, "its schema and its graph do not match")
+        with as_damage(path), np.errstate(all="ignore"):
+            if not all(np.isfinite(each).all() for each in graph.run(graph.encoding.center[None])):
+                raise ValueError("its graph gives no numbers")
         return cls(schema, graph, files)
 
     def exported_file(self, folder: Path, name: str) -> Path:
@@ -53,7 +58,8 @@ class Manifest:
         return folder / name
 
 
-def _describes(schema: Schema, graph: Graph) -> bool:
+def describes(schema: Schema, encoding: Encoding, classes: int) -> bool:
+    """Whether a schema that was read from a file is well formed, and is that of a network."""
     columns = schema.columns
     if not (_all_are(columns, Column) and all(_all_are(c.categories, str) for c in columns)):
         return False
@@ -61,9 +67,9 @@ def _describes(schema: Schema, graph: Graph) -> bool:
     return (
         all(_all_are(each, str) for each in (texts, schema.missing, schema.positions))
         and _all_are(schema.classes, str | int | float)
-        and len(schema.classes) == graph.classes
+        and len(schema.classes) == classes
         and len(set(schema.names)) == len(columns)
-        and [len(column.categories) for column in columns] == graph.encoding.categories.tolist()
+        and [len(column.categories) for column in columns] == encoding.categories.tolist()
     )
 
 

@@ -8,7 +8,8 @@ import hashlib
 import json
 import tokenize
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -116,17 +117,28 @@ def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> di
         if not isinstance(value, dict):
             return value
         if value.get("kind") == "array":
-            return np.asarray(arrays[value["key"]])
+            array = np.asarray(arrays[value["key"]])
+            if array.dtype.kind not in "biuf":
+                raise TypeError(f"an array holds {array.dtype}")
+            return array
         items = {key: unpack(item) for key, item in value.items()}
         return classes[items.pop("kind")](**items) if "kind" in items else items
 
+    with as_damage(path), np.load(arrays_path, allow_pickle=False) as arrays:
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in arrays.zip.infolist()):
+            raise ValueError("its arrays are compressed, and could unpack to any size")
+        return _Record(path, unpack(record))
+
+
+@contextmanager
+def as_damage(path: Path) -> Iterator[None]:
+    """Within this block, what goes wrong is the fault of a file's content."""
     try:
-        with np.load(arrays_path, allow_pickle=False) as arrays:
-            if any(entry.compress_type != zipfile.ZIP_STORED for entry in arrays.zip.infolist()):
-                raise ValueError("its arrays are compressed, and could unpack to any size")
-            return _Record(path, unpack(record))
+        yield
     except _MALFORMED as error:
-        raise damaged(path, str(error)) from error
+        if isinstance(error, DemurError) and str(path) in str(error):
+            raise
+        raise damaged(path, str(error) or type(error).__name__) from error
 
 
 def _digest(record: Mapping[str, Any]) -> str:
