@@ -257,6 +257,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _is_named(X: Any) -> bool:
     """Whether X is a data frame, one of its rows, a dict or dicts."""
+    if hasattr(X, "toarray"):  # one kind of sparse matrix is a dict
+        return False
     first = X[0] if isinstance(X, Sequence) and X else X
     return isinstance(first, Mapping) or hasattr(X, "columns") or hasattr(X, "to_dict")
 

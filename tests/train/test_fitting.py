@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from demur_runtime.errors import DemurError
-from demur_train.fitting import fit_teacher
+from demur_runtime.operations import softmax
+from demur_train.fitting import fit_plain, fit_teacher
+from demur_train.network import activations, flatten
 from demur_train.progress import silent
 from demur_train.settings import TeacherSettings
 
@@ -66,11 +68,20 @@ def test_a_seed_gives_the_same_bits_in_another_process(new_process, capsys):
     assert capsys.readouterr().out.split()[1] == new_process.stdout.split()[1]
 
 
-def test_probabilities_approach_the_true_ones():
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"batch_size": 1000, "learning_rate": 0.05},
+        {"teacher": "dropout", "dropout": 0.02, "optimizer": "rmsprop"},
+        {"teacher": "ensemble", "ensemble_size": 2, "optimizer": "sgd", "learning_rate": 0.05},
+    ],
+)
+def test_probabilities_approach_the_true_ones(settings):
     inputs, _ = noise(4000, 2)
     truth = 1 / (1 + np.exp(-2 * inputs[:, 0]))
     labels = (np.random.default_rng(1).random(4000) < truth).astype(int)
-    teacher, _ = fit(inputs, labels, 500, hidden=(16,), epochs=30)
+    teacher, _ = fit(inputs, labels, 500, hidden=(16,), epochs=30, **settings)
     mean, _ = teacher.moments(inputs[:500], 100, seed=0)
     assert np.abs(mean[:, 1] - truth[:500]).mean() < 0.03
 
@@ -89,7 +100,13 @@ def test_memorising_noise_stops_early_with_a_teacher_from_before():
     inputs, labels = noise(600, 20)
     calls = []
     teacher, history = fit(
-        inputs, labels, 300, lambda *call: calls.append(call[1:]), epochs=200, patience=20
+        inputs,
+        labels,
+        300,
+        lambda *call: calls.append(call[1:]),
+        epochs=200,
+        patience=20,
+        kl_weight=0.04,
     )
     mean, _ = teacher.moments(inputs[:300], 50, seed=0)
     coin_toss = np.log(2)
@@ -99,9 +116,67 @@ def test_memorising_noise_stops_early_with_a_teacher_from_before():
     assert (calls[0], calls[-1]) == ((0, 200), (200, 200))
 
 
-def test_divergence_names_the_learning_rate():
+def test_without_early_stopping_every_epoch_runs():
+    _, history = fit(*noise(600, 20), 300, epochs=30, patience=1, early_stopping=False)
+    assert len(history["loss"]) == 30
+    assert history["validation_loss"][-1] > history["validation_loss"][0] + 0.05
+
+
+def test_a_teacher_that_overfits_is_trained_again_with_a_stronger_prior():
+    stages = set()
+    fit(*noise(600, 20), 300, lambda stage, *_: stages.add(stage), epochs=30)
+    assert "Training the teacher with a prior 4 times as strong" in stages
+
+
+def test_the_thesis_starts_from_its_distributions_in_the_first_layer_alone():
+    start = {
+        "initial_mean": 1,
+        "initial_spread": 0.1,
+        "initial_scale": 0.002,
+        "softplus_scale": 0.5,
+    }
+    teacher, _ = fit(
+        *noise(50, 40), 0, epochs=1, learning_rate=1e-9, stochastic_layers="first", **start
+    )
+    means, scales = flatten(teacher.means), teacher.scales[0].weights
+    assert [means.mean(), means.std()] == pytest.approx([1, 0.1], rel=0.05)
+    assert [scales.mean(), scales.std()] == pytest.approx([0.002, 0.0002], rel=0.06)
+    assert not flatten(teacher.scales[1:]).any()
+
+
+def test_a_learned_prior_silences_inputs_that_say_nothing():
+    inputs, _ = noise(1000, 6)
+    teacher, _ = fit(
+        inputs, (inputs[:, 0] > 0) * 1, 0, hidden=(8,), kl_weight=1, learned_prior=True
+    )
+    sizes = np.hypot(teacher.means[0].weights, teacher.scales[0].weights).mean(axis=1)
+    assert sizes[1:].max() < 0.1 < sizes[0]
+
+
+@pytest.mark.parametrize(("weights", "share"), [((), 0.1), ("balanced", 0.5), ((1, 3), 0.25)])
+def test_class_weights_shift_probabilities_only_when_asked_for(weights, share):
+    inputs, labels = np.zeros((1000, 1), np.float32), (np.arange(1000) < 100) * 1
+    settings = TeacherSettings(hidden=(2,), class_weights=weights, kl_weight=0)
+    network = fit_plain(
+        inputs, labels, inputs[:0], labels[:0], classes=2, settings=settings, seed=0
+    )
+    assert softmax(activations(network, inputs)[-1])[0, 1] == pytest.approx(share, abs=0.01)
+
+
+def test_class_weights_for_other_classes_are_refused():
+    with pytest.raises(DemurError, match="3 values for 2 classes"):
+        fit(*noise(20, 3), 5, class_weights=(1, 2, 3))
+
+
+def test_a_setting_of_another_teacher_is_pointed_out():
+    with pytest.warns(UserWarning, match='"dropout" has no effect'):
+        fit(*noise(20, 3), 5, dropout=0.5, hidden=(2,), epochs=1)
+
+
+@pytest.mark.parametrize("rate", [1e5, 1e20])
+def test_divergence_names_the_learning_rate(rate):
     with pytest.raises(DemurError, match=r"diverged.*--learning-rate"):
-        fit(*noise(100, 3), 10, learning_rate=1e20)
+        fit(*noise(100, 3), 10, hidden=(2,), epochs=3, learning_rate=rate)
 
 
 def test_labels_beyond_the_classes_are_refused():

@@ -1,0 +1,62 @@
+"""Trains on the first three batches of the gas sensors, and follows them as they drift.
+
+python benchmarks/drift.py DATA_FOLDER
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+import demur
+from measuring import print_table
+
+TRAINING_BATCHES = (1, 2, 3)
+LATER_BATCHES = (4, 5, 6, 8, 9)
+ABSTAIN_RATE = 0.05
+MEMBERS = 1000
+
+
+def read(data, *batches):
+    """Sensor readings and gases. The second column is the concentration, which no sensor gives."""
+    files = [data / "gas_drift" / f"batch{number}.dat" for number in batches]
+    table = pd.concat([pd.read_csv(file, header=None) for file in files])
+    return table.iloc[:, 2:].to_numpy(), table[0].to_numpy(dtype=str)
+
+
+def cells(right, uncertainty, abstain):
+    answered = f"{right[~abstain].mean():.1%}" if not abstain.all() else "none"
+    doubt = uncertainty.max(axis=1).mean()
+    return [f"{right.mean():.1%}", f"{doubt:.3f}", f"{abstain.mean():.1%}", answered]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    X, y = read(data, *TRAINING_BATCHES)
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.15, stratify=y, random_state=0)
+    teacher = demur.BayesianClassifier().fit(X, y)
+    model = demur.distill(teacher, X, y, abstain_rate=ABSTAIN_RATE)
+    # The teacher abstains by the same rule, set on the same rows.
+    _, usual = teacher.moments(model.rule.evidence.held_out, MEMBERS)
+    threshold = np.quantile(usual.max(axis=1), 1 - ABSTAIN_RATE)
+
+    batches = {"1 to 3, held out": (X_test, y_test)} | {n: read(data, n) for n in LATER_BATCHES}
+    rows = []
+    for name, (readings, gases) in batches.items():
+        mean, spread = teacher.moments(readings, MEMBERS)
+        strays = teacher.encoding_.strays(teacher.features(readings)).any(axis=1)
+        taught = teacher.classes_[mean.argmax(axis=1)] == gases
+        answer = model.predict(readings)
+        sampled = cells(taught, spread, strays | (spread.max(axis=1) > threshold))
+        distilled = cells(answer.label == gases, answer.uncertainty, answer.abstain)
+        rows.append([name, len(gases), *map("; ".join, zip(sampled, distilled, strict=True))])
+    figures = ("Accuracy", "Uncertainty", "Abstains", "Accuracy where it answers")
+    print_table(["Batch", "Rows", *(f"{name}: teacher; model" for name in figures)], rows)
+
+
+if __name__ == "__main__":
+    main()
