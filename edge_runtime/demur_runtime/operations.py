@@ -187,7 +187,7 @@ class Lookup(Operation):
 
     def apply(self, *values: Floats) -> Floats:
         (value,) = values
-        return self.table[np.ldexp(value - self.low, self.fraction).astype(int)]
+        return np.asarray(self.table[np.ldexp(value - self.low, self.fraction).astype(int)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,8 @@ def export(job: ExportJob, path: Path) -> Check:
     made_up = design.made_up_rows
     write_test_data(path, made_up, reference_decisions(design.graph, made_up))
 
-    details = design.details(job) | {
+    details = design.details(job)
+    details |= {
         "number_formats": network.precisions,
         "strategy": network.reuse.strategy,
         "reuse_factors": network.reuse.factors,

@@ -20,10 +20,7 @@ _MOST_LUTS = 2_000_000  # about what the largest FPGAs hold
 
 def require_tools(settings: FpgaSettings) -> None:
     """Fail early if this machine lacks what an export with these settings cannot do without."""
-    if find_spec("alkaid") is None:
-        raise UnavailableError(
-            'the verilog format needs alkaid, which is optional; pip install "demur[verilog]"'
-        )
+    _require_alkaid()
     if settings.synthesize:
         open_synthesis.require_tools(settings)
 
@@ -59,13 +56,20 @@ def load(path: Path) -> Callable[[Floats], Outputs]:
 
     The project is written again from its stored graph, so no code in `path` is run.
     """
-    require_tools(FpgaSettings())
+    _require_alkaid()
     from demur_fpga.rtl_files import write_rtl
 
     design = Design.read(path)
     with tempfile.TemporaryDirectory(prefix="demur-fpga-") as folder:
         write_rtl(design, _top(design), Path(folder))
         return design.backend(Simulation(design, Path(folder), _top(design)))
+
+
+def _require_alkaid() -> None:
+    if find_spec("alkaid") is None:
+        raise UnavailableError(
+            'the verilog format needs alkaid, which is optional; pip install "demur[verilog]"'
+        )
 
 
 def _top(design: Design) -> str:

@@ -57,7 +57,8 @@ def _at_sources(
 ) -> list[Floats]:
     match node:
         case op.Dense():
-            parts, start = [], 0
+            parts: list[Floats] = []
+            start = 0
             for source in sources:
                 weights = node.weights[..., start : (start := start + source.shape[-1]), :]
                 parts.append(gradient @ weights.swapaxes(-1, -2))

@@ -15,8 +15,6 @@ from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
 _OTHER_CLASS = 0.005
 _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
 _UNEXPLAINED = 0.004  # 1 - R² of the uncertainty
-# A row that crosses a split lands on a leaf that suits it as well, so this costs little fidelity.
-_UNEXPLAINED_BY_TREES = 0.01
 
 LEAST_SPREAD = 1e-4  # keeps R² finite, and within reach, where the uncertainty hardly varies
 _TINY = 1e-12
@@ -48,7 +46,6 @@ class Lessons:
         # Noise of this size on the lead of the top logit changes the allowed share of classes.
         noise = min(_OTHER_CLASS * widest / (0.4 * close.mean()), 0.15)
         undecided = float(np.mean(1 - np.square(probability).sum(axis=1))) / 2
-        has_trees = any(isinstance(node, op.Trees) for node in graph.nodes)
         spread = max(float(uncertainty.std()), LEAST_SPREAD)
         return cls(
             graph.encoding.inputs(features),
@@ -56,7 +53,7 @@ class Lessons:
             uncertainty,
             (weight / weight.mean()).astype(np.float32)[:, None],
             max(noise**2 * max(undecided, 1e-3), _TINY),
-            (_UNEXPLAINED_BY_TREES if has_trees else _UNEXPLAINED) * spread**2 * graph.classes,
+            _UNEXPLAINED * spread**2 * graph.classes,
         )
 
     def __len__(self) -> int:

@@ -65,7 +65,7 @@ def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
     encoded[:, : len(numeric)] += beyond[:, numeric] * input_format(graph).step
     strays = encoding.strays(features)
     strays[:, numeric] &= beyond[:, numeric] == 0
-    return encoded, strays.any(axis=1)
+    return encoded, np.asarray(strays.any(axis=1))
 
 
 def grid_threshold(graph: Graph) -> float:

@@ -19,9 +19,10 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 
 SHORT = 15  # bits that fit an int16, signed or not
-LONG = 24  # and a float32
+LONG = 20
 
 _FEWEST_BITS = 4
+_LEAST_REACH = 2.0**-7
 _WEIGHT_BITS = 16
 _RULE_WEIGHT_BITS = 12
 _RULE_HEADROOM_BITS = 2
@@ -88,7 +89,7 @@ class Precision:
 
     def _format(self, name: str, price: float, most_bits: int) -> NumberFormat:
         low, high = self._extents[name]
-        whole = math.frexp(max(-low, high, 2.0**-LONG))[1] + (low < 0)
+        whole = math.frexp(max(-low, high, _LEAST_REACH))[1] + (low < 0)
         if any(rule.name == name for rule in self._rules):
             fraction = max(SHORT - whole, 0)
             return NumberFormat(whole + _RULE_HEADROOM_BITS + fraction, fraction, signed=low < 0)
@@ -175,9 +176,11 @@ def _extents(graph: Graph, inputs: Floats) -> dict[str, tuple[float, float]]:
 def _adder_bits(graph: Graph, layer: op.Dense, formats: Mapping[str, NumberFormat]) -> Floats:
     """For each input of a layer, about how many LUTs a digit takes. Half the adders are shared."""
     known = {**formats, ROUNDED_INPUTS: formats[INPUTS]}
-    typical = np.mean([each.bits for each in formats.values()])
+    typical = float(np.mean([each.bits for each in formats.values()]))
     bits = [known[source].bits if source in known else typical for source in layer.sources]
-    widths = np.repeat(np.add(bits, 3.0), [graph.shapes[each][-1] for each in layer.sources]) / 2
+    widths: Floats = (
+        np.repeat(np.add(bits, 3.0), [graph.shapes[each][-1] for each in layer.sources]) / 2
+    )
     if layer.sources[0] == ROUNDED_INPUTS:
         widths[len(graph.encoding.numeric) : graph.encoding.width] = 1  # flags share tables
     return widths

@@ -114,7 +114,7 @@ class _Builder:
             address = _address(0, count / 4 / 16 ** (_ROOT_RANGES - 1 - index), 24, fraction)
 
             def rise(sums: Floats, start: float = start) -> Floats:
-                return np.sqrt(sums.clip(start) / count) - math.sqrt(start / count)
+                return np.asarray(np.sqrt(sums.clip(start) / count) - math.sqrt(start / count))
 
             roots.append(self._table(f"root{index + 1}", total, address, rise, fraction + 2))
             start = address.high

@@ -17,7 +17,7 @@ def tree_nodes(trees: Trees) -> list[Integers]:
         level = np.concatenate([trees.left[parents], trees.left[parents] + 1])
         owner[level] = np.tile(owner[parents], 2)
     order = np.argsort(owner, kind="stable")
-    return np.split(order, np.searchsorted(owner[order], np.arange(len(trees.roots))))[1:]
+    return [*np.split(order, np.searchsorted(owner[order], np.arange(len(trees.roots))))[1:]]
 
 
 def with_grid_thresholds(trees: Trees, seen: Floats, steps: Floats) -> Trees:

@@ -98,9 +98,9 @@ class _Descent:
         gradient = self._gradient() / self._sizes
         self._steps += 1
         # A batch with a wild row would undo many steps.
-        size = float(np.linalg.norm(gradient)) + 1e-12
-        self._usual_size += max(0.05, 1 / self._steps) * (size - self._usual_size)
-        gradient *= min(_WILDEST * self._usual_size / size, 1)
+        norm = float(np.linalg.norm(gradient)) + 1e-12
+        self._usual_size += max(0.05, 1 / self._steps) * (norm - self._usual_size)
+        gradient *= min(_WILDEST * self._usual_size / norm, 1)
         self._mean += 0.1 * (gradient - self._mean)
         self._square += 0.01 * (np.square(gradient) - self._square)
         # The floor also keeps idle parameters' averages clear of slow subnormal numbers.

@@ -32,7 +32,7 @@ def with_exact_counts(graph: Graph) -> Graph:
     """Scale the numeric columns by one power of two, so that few bits hold whole numbers."""
     old, numeric = graph.encoding, graph.encoding.numeric
     gain, center = old.gain.copy(), np.round(old.center)
-    gain[numeric] = 2.0 ** min(np.round(np.log2(np.median(gain[numeric]))), 0)
+    gain[numeric] = 2.0 ** min(round(float(np.log2(np.median(gain[numeric])))), 0)
     changed = []
     for reader, rows in _readers(graph, INPUTS):
         weights, rows = reader.weights.copy(), slice(rows.start, rows.start + len(numeric))

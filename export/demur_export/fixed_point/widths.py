@@ -28,7 +28,7 @@ _MADE_UP_LENIENCE = 2.5  # made-up rows lie further from the data, and nearer to
 _TELLING_ROWS = 2000  # with fewer held-out rows, made-up ones have more say
 _PRUNING_SHARE = 0.35  # of the allowed error; settling afterwards wins some back for rounding
 _STUDENT_DEARNESS = 3.0  # uncertainty should add little logic to a classifier
-_ATTEMPTS = 4
+_ATTEMPTS, _TUNED_ATTEMPTS = 6, 4
 _TUNING_PART = 15  # of the steps of pruning, after each layer is rounded
 
 # Effort follows from sizes and never from a clock, so that one job always gives one graph.
@@ -69,14 +69,14 @@ class _Search:
         # No gradient passes through trees, and members should stay the networks that were drawn.
         if any(isinstance(node, op.Trees | op.Spread) for node in graph.nodes):
             self._steps = 0
-        size = min(max(_WEIGHT_ROWS // work, 512), 4096)
+        size = min(max(_WEIGHT_ROWS // work, 1024), 4096)
         count = max(min(8 * self._steps, _MOST_INPUT_VALUES // graph.encoding.width), 4 * size)
         rows, weight = lesson_rows(job.training, graph.encoding, count + size)
         rows = np.round(rows) if counts else rows
         self._lessons = Lessons.of(graph, rows[size:], weight[size:])
         self._sample = self._lessons[:size]
         self._made_up = Lessons.of(graph, rows[: size // 2][weight[: size // 2] == 1])
-        self._held_out_rows = spaced_rows(job.held_out, size)
+        self._held_out_rows = spaced_rows(job.held_out, min(4 * size, 4096))
         self._held_out = Lessons.of(graph, self._held_out_rows)
         near = self._lessons.inputs[self._lessons.weight[:, 0] >= 1][: 4 * size]
         self._covered = np.concatenate([near, self._held_out.inputs])
@@ -118,7 +118,7 @@ class _Search:
         )
         # The loss that rounding adds is roughly the price times the logic.
         price, best = 0.4 * (1 - spent) / (weights + 100), None
-        for _ in range(_ATTEMPTS):
+        for _ in range(_TUNED_ATTEMPTS if steps else _ATTEMPTS):
             fixed = precision.fixed(price, steps)
             strain = max(self._strain(fixed.nodes))
             passed = strain <= 1 and self._keeps_classes(fixed)
@@ -135,7 +135,7 @@ class _Search:
         precision = Precision(graph, self._lessons, self._sample, self._covered, self._dearness)
         fixed = precision.fixed(price=0)
         if max(self._strain(fixed.nodes)) > 2:
-            fixed = precision.fixed(price=0, most_bits=LONG - 4)
+            fixed = precision.fixed(price=0, most_bits=LONG)
         reached = distance(fixed.run(self._held_out_rows), self._graph.run(self._held_out_rows))
         if max(reached.probability_rms_error, reached.uncertainty_rms_error) > 0.02:
             raise DemurError(
