@@ -20,7 +20,8 @@ def open_workbook(path: Path, expected: Expected) -> Source:
     if expected.sheet is None:
         sheet = _likeliest_sheet(path, book, expected)
     else:
-        sheet = book.get_sheet_by_name(_named_sheet(path, book.sheet_names, expected.sheet))
+        name = _named_sheet(path, book.sheet_names, expected.sheet)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     require_few_columns(path, sheet.width)
     rows = sheet.to_python()
     layout = find_layout(path, [[*map(_text, row)] for row in rows[:HEAD_ROWS]], expected)
@@ -45,7 +46,7 @@ def _likeliest_sheet(path: Path, book: CalamineWorkbook, expected: Expected) -> 
     merits = {}
     for each in book.sheets_metadata:
         if each.typ == SheetTypeEnum.WorkSheet:
-            sheet = book.get_sheet_by_name(each.name)
+            sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
             head = sheet.to_python(nrows=30)
             named = max((len(wanted & {*map(cells.fold_name, row)}) for row in head), default=0)
             is_table = sheet.height > 1 and sheet.width > 1

@@ -168,9 +168,9 @@ def test_a_sweep_outlives_a_worker_a_failed_trial_and_an_interruption(tmp_path, 
 
     def kill_a_busy_worker_and_later_stop(stage, done, total):
         if done == 1:
-            pids = client.run(os.getpid)
-            (busy, *_) = [pids[worker] for worker, tasks in client.processing().items() if tasks]
-            next(worker for worker in workers if worker.pid == busy).kill()
+            tasks = client.processing()
+            pid = client.run(os.getpid)[max(tasks, key=lambda worker: len(tasks[worker]))]
+            next(worker for worker in workers if worker.pid == pid).kill()
         if done == 5:
             raise KeyboardInterrupt
 
