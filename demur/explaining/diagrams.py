@@ -140,7 +140,7 @@ def _draw_categories(axes: Axes, tables: list[_Named], categories: tuple[str, ..
     for (label, table), style, offset in zip(tables, SERIES, offsets, strict=False):
         found, places = table.reindex(shown), np.arange(len(shown)) + offset
         axes.hlines(places, found["lower"], found["upper"], style["color"], linewidth=1.5)
-        axes.plot(found["median"], places, label=label, ms=4, **style | {"linestyle": "none"})
+        axes.plot(found["median"], places, style["marker"], color=style["color"], label=label, ms=4)
     plotting.name_rows(axes, [names.get(value, "(unknown)") for value in shown])
 
 

@@ -70,7 +70,8 @@ class FileExplainer:
             file.flush()
         if len(why.output) < done:
             why = explain_features(self._propagation, some)
-        printing.show_ranking(why, stderr=out is None)
+        if done:
+            printing.show_ranking(why, stderr=out is None)
         if plots:
             from demur.explaining.diagrams import write_overview
 
@@ -107,7 +108,7 @@ class FileExplainer:
             ("label", labels.take(why.explained)),
         ]
         for name in ("probability", "uncertainty", "output", "remainder"):
-            columns.append((name, getattr(why, name)))
+            columns.append((name, getattr(why, name).astype(np.float32)))
         for column, (_, values) in zip(why.schema.columns, why.values.items(), strict=True):
             if column.categories:
                 values = values.map(as_text, na_action="ignore")

@@ -10,7 +10,7 @@ from demur_runtime.arrays import Floats
 from demur_train.rules import has_rules
 
 _COLUMNS_SHOWN = 8
-_STRIP = 31  # letters
+_STRIP = 25  # letters
 _UNSTEADY = 10  # times the most that a member sends back
 
 
@@ -26,21 +26,24 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
         f"{why.remainder[0]:.3f} absorbed by biases and epsilon",
     }
     if model is not None:
-        answer = model.predict(why.features[0])
-        lines["Model"] = f"abstains: {answer.reason}" if answer.abstain else f'"{answer.label}"'
+        said = model.predict(why.features[0])
+        lines["Model"] = f"abstains: {said.reason}" if said.abstain else f'answers "{said.label}"'
     show_lines(lines)
 
-    reach, share = float(np.abs(members.relevance).max()), why.doubt_share[0]
-    for title, order in (("answer", why.behind_answer(0)), ("doubt", why.behind_doubt(0))):
-        table = plain_table(f"Behind the {title}", "Value", "Relevance", "Variance", "Of doubt")
+    reach = float(np.abs(members.relevance).max())
+    answer = {"Relevance": (why.relevance[0], "+.3f")}
+    doubt = {"Variance": (why.variance[0], ".3g"), "Share": (why.doubt_share[0], ".0%")}
+    for title, order, figures in (
+        ("Behind the answer", why.behind_answer(0), answer),
+        ("Behind the doubt", why.behind_doubt(0), doubt),
+    ):
+        table = plain_table(title, "Value", *figures)
         table.add_column(f"{-reach:<+10.3g}{'0':^{_STRIP - 20}}{reach:>+10.3g}", no_wrap=True)
         for column in order[:_COLUMNS_SHOWN]:
             table.add_row(
                 printable(why.columns[column]),
                 printable(why.value_text(0, column)),
-                f"{why.relevance[0, column]:+.3f}",
-                f"{why.variance[0, column]:.3g}",
-                f"{share[column]:.0%}",
+                *(format(numbers[column], spec) for numbers, spec in figures.values()),
                 _strip(members.relevance[:, column], reach),
             )
         plain_console().print("", table)

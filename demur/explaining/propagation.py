@@ -18,7 +18,7 @@ from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema
 from demur_train.network import Network, with_parameters
 
 _ROWS_IN_A_BLOCK = 256  # one member's activations stay in the cache
-_VALUES_IN_A_BLOCK = 1 << 22
+_VALUES_IN_A_BLOCK = 1 << 21
 
 
 class Pass(NamedTuple):

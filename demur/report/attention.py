@@ -10,8 +10,9 @@ from demur_runtime.schema import Schema
 Metrics = Mapping[str, Any]
 
 WEAK_FIDELITY = 0.9
+FEW_TEST_ROWS = 100
 
-_FEW_TEST_ROWS = 100
+_ROWS_TO_JUDGE_ABSTAINING = 10  # wrong ones, and declined ones
 _POOR_CALIBRATION = 0.05
 _ROWS_TO_JUDGE_CALIBRATION = 500  # on fewer, a perfect model shows as large an error
 _LOST_ACCURACY = 0.02
@@ -76,7 +77,7 @@ def _quality(evaluation: Metrics, has_costs: bool) -> Iterator[Finding]:
             f"{model['accuracy']:.1%} against {teacher['accuracy']:.1%}. Distill again with more "
             "--student-rows or --student-epochs.",
         )
-    if rows < _FEW_TEST_ROWS:
+    if rows < FEW_TEST_ROWS:
         yield Finding(
             "quality",
             f"Only {rows} test rows",
@@ -107,9 +108,10 @@ def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
             f"They are off by {model['ece']:.1%} on average, so do not read them as chances.",
         )
     answered = model["answered_accuracy"]
+    telling = evaluation["rows"] * min(model["abstain_rate"], 1 - model["accuracy"])
     if answered is None:
         yield Finding("uncertainty", "The model abstains on every test row", "Loosen the rule.")
-    elif model["abstain_rate"] > 0 and answered <= model["accuracy"] < 1:
+    elif telling >= _ROWS_TO_JUDGE_ABSTAINING and answered <= model["accuracy"]:
         yield Finding(
             "uncertainty",
             "Abstaining does not lower the error",
@@ -135,7 +137,8 @@ def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
 def _exports(exports: Metrics) -> Iterator[Finding]:
     for name, export in exports.items():
         if export["not_run"]:
-            yield Finding("exports", f"The {name} export was not checked", f"{export['not_run']}.")
+            reason = f"The reason: {export['not_run']}."
+            yield Finding("exports", f"The {name} export was not checked", reason)
         same, r2 = (export["details"].get(key, 1) for key in ("same_class", "uncertainty_r2"))
         if same < _SAME_CLASS or r2 < WEAK_FIDELITY:
             yield Finding(

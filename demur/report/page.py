@@ -13,7 +13,7 @@ from rich.filesize import decimal
 
 from demur import terminal
 from demur.plotting import to_bytes
-from demur.report.attention import WEAK_FIDELITY
+from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import figures_of
 from demur.report.quality_plots import JUDGES
 from demur.report.settings import ReportSettings
@@ -75,6 +75,7 @@ def _templates() -> jinja2.Environment:
         COMPARED=terminal.COMPARED,
         RUNTIME_NAMES=terminal.RUNTIME_NAMES,
         JUDGES=JUDGES,
+        FEW_TEST_ROWS=FEW_TEST_ROWS,
         WEAK_FIDELITY=WEAK_FIDELITY,
     )
     return environment

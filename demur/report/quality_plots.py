@@ -92,9 +92,15 @@ def reliability(evaluation: Mapping[str, Any], judge: str, two_classes: bool) ->
         axes.scatter(confidence, frequency, sizes, style["color"], marker=style["marker"], lw=0)
         if name == "teacher":
             spread = evaluation[name]["members_reliability"]
-            ends = (np.array(spread[key], float)[filled] for key in ("lowest", "highest"))
+            low, high = (np.array(spread[key], float)[filled] for key in ("lowest", "highest"))
             axes.fill_between(
-                confidence[filled], *ends, color=style["color"], alpha=0.18, lw=0, label="Members"
+                confidence[filled],
+                low,
+                high,
+                color=style["color"],
+                alpha=0.18,
+                lw=0,
+                label="Members",
             )
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     add_legend(figure)

@@ -33,9 +33,9 @@ def student_against_teacher(teacher: Floats, student: Floats) -> Figure:
         extent=(0, top, 0, top),
         aspect="auto",
         interpolation="none",
-        zorder=2,
+        zorder=0.8,  # above the grid, and below the diagonal
     )
-    axes.plot([0, top], [0, top], **GUIDE | {"zorder": 3})
+    axes.plot([0, top], [0, top], **GUIDE)
     bar = figure.colorbar(image, format="{x:,.0f}", aspect=30, pad=0.02)
     bar.set_label("Rows", fontsize=9, color=INK)
     bar.minorticks_off()
