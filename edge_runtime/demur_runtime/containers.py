@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.c.bridge import load_bridge
 from demur_runtime.errors import DemurError
 
-_LONG_COLUMN = 100_000  # cells; shorter ones would not repay compiling the bridge
 # A tile stays in the cache while it is turned. A power of two of rows would crowd a few sets.
 _TILE_ROWS, _TILE_COLUMNS = 2000, 64
 _PLAIN_TYPES = {float, int, type(None)}
@@ -59,10 +57,6 @@ def factorize(values: Any) -> tuple[Integers, list[Any]]:
     """
     places: dict[Any, int] = {}
     try:
-        if len(values) >= _LONG_COLUMN and _holds_objects(values) and (bridge := load_bridge()):
-            objects = np.asarray(values, dtype=object)
-            if objects.ndim == 1:
-                return bridge.demur_factorize(objects, places), list(places)
         if hasattr(values, "factorize"):
             codes, distinct = values.factorize()
             return codes, distinct.tolist()
@@ -85,10 +79,3 @@ def side_by_side(columns: Sequence[Floats]) -> Floats:
             rows, some = slice(start, start + _TILE_ROWS), slice(first, first + _TILE_COLUMNS)
             table[rows, some] = np.array([each[rows] for each in columns[some]], np.float32).T
     return table
-
-
-def _holds_objects(values: Any) -> bool:
-    dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype):
-        return dtype.kind == "O"
-    return getattr(dtype, "storage", None) == "python"  # pandas' text without Arrow

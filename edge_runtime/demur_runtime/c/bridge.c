@@ -1,4 +1,4 @@
-/* What is too slow in Python: the call for one row, and grouping a long column of objects.
+/* The call from Python for one row, which through ctypes takes ten times as long as the model.
  * The same library serves every model. bridge.py loads it, and holds the GIL throughout. */
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -11,7 +11,6 @@ enum { FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, 
 enum { LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, ITS_REASONS, FEATURES, REASON, SLOT_COUNT };
 
 #define BOUND(item) PyTuple_GET_ITEM(bound, item)
-#define RECENT_CELLS 512
 
 static int is_one_row(PyArrayObject *array, npy_intp columns)
 {
@@ -94,45 +93,6 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
     };
     PyMem_Free(words);
     return answer_of(bound, values);
-}
-
-/* A cell's number in `places`, to which it is added if new; -1 with an exception set. */
-static npy_intp place_of(PyObject *places, PyObject *cell)
-{
-    /* No two NaNs are equal, so all stand for None. */
-    const int gap = !cell || (PyFloat_Check(cell) && isnan(PyFloat_AS_DOUBLE(cell)));
-    PyObject *key = gap ? Py_None : cell;
-    PyObject *known = PyDict_GetItemWithError(places, key);
-    if (known || PyErr_Occurred()) {
-        return known ? PyLong_AsSsize_t(known) : -1;
-    }
-    const npy_intp place = PyDict_Size(places);
-    PyObject *number = PyLong_FromSsize_t(place);
-    const int failed = !number || PyDict_SetItem(places, key, number) < 0;
-    Py_XDECREF(number);
-    return failed ? -1 : place;
-}
-
-/* For an array of objects with one axis, each cell's number in the dict `places`. */
-PyObject *demur_factorize(PyArrayObject *cells, PyObject *places)
-{
-    /* Cells are mostly the same few objects, which their addresses tell apart without hashing. */
-    struct { PyObject *cell; npy_intp place; } recent[RECENT_CELLS] = {{0}};
-    npy_intp count = PyArray_DIM(cells, 0);
-    PyArrayObject *codes = (PyArrayObject *)PyArray_SimpleNew(1, &count, NPY_INTP);
-    for (npy_intp i = 0; codes && i < count; i++) {
-        PyObject *cell = *(PyObject **)PyArray_GETPTR1(cells, i);
-        const size_t line = ((uintptr_t)cell >> 4 ^ (uintptr_t)cell >> 13) % RECENT_CELLS;
-        if (!cell || recent[line].cell != cell) {
-            recent[line].cell = cell;
-            recent[line].place = place_of(places, cell);
-        }
-        *(npy_intp *)PyArray_GETPTR1(codes, i) = recent[line].place;
-        if (recent[line].place < 0) {
-            Py_CLEAR(codes);
-        }
-    }
-    return (PyObject *)codes;
 }
 
 PyObject *demur_bind(PyObject *bound)

@@ -1,4 +1,4 @@
-"""Loads bridge.c, which needs Python's header files; its callers manage without, more slowly."""
+"""Loads bridge.c, which needs Python's header files; without them ctypes serves."""
 
 import ctypes
 import sys
@@ -31,6 +31,5 @@ def load_bridge() -> ctypes.PyDLL | None:
     except (UnavailableError, ImportError, RuntimeError):
         return None
     bridge.demur_bind.argtypes = [ctypes.py_object]
-    bridge.demur_factorize.argtypes = [ctypes.py_object] * 2
-    bridge.demur_bind.restype = bridge.demur_factorize.restype = ctypes.py_object
+    bridge.demur_bind.restype = ctypes.py_object
     return bridge
