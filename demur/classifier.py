@@ -1,12 +1,9 @@
 """The teacher as a scikit-learn estimator."""
 
-import math
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
@@ -16,6 +13,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from demur.run_layout import TEACHER_RECORD
 from demur.settings import validated
 from demur.table import columns
+from demur.table.in_memory import as_array, as_frame, is_named, not_rows
 from demur.table.layout import positional_names
 from demur.table.rows import Rows, early_stopping_half, stratified_parts
 from demur_runtime.arrays import Floats
@@ -67,7 +65,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         class_weights: Any = _DEFAULT.class_weights,
         prior_mean: float = _DEFAULT.prior_mean,
         prior_scale: float = _DEFAULT.prior_scale,
-        learned_prior: bool = _DEFAULT.learned_prior,
+        learned_prior: bool | None = _DEFAULT.learned_prior,
         kl_weight: float | None = _DEFAULT.kl_weight,
         initial_mean: float = _DEFAULT.initial_mean,
         initial_spread: float | None = _DEFAULT.initial_spread,
@@ -127,7 +125,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return validated(TeacherSettings, values)
 
     def fit(self, X: Any, y: Any) -> Self:
-        frame = _as_frame(X)
+        frame = as_frame(X)
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y)
         check_classification_targets(y)
@@ -192,8 +190,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The mean probability over 200 members, the same ones on each call."""
-        if not _is_named(X) and _as_array(X).ndim < 2:
-            raise _not_rows(X)
+        if not is_named(X) and as_array(X).ndim < 2:
+            raise not_rows(X)
         return self.moments(X, _PREDICTING_MEMBERS)[0]
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -203,8 +201,8 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def features(self, X: Any) -> Floats:
         """Rows as float32 features of rows × columns."""
         check_is_fitted(self)
-        if not _is_named(X):
-            X = _as_array(X)
+        if not is_named(X):
+            X = as_array(X)
             if X.ndim == 2 and X.shape[1] != self.n_features_in_:
                 raise DemurError(
                     f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
@@ -245,7 +243,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
         self.classes_ = schema.labels
         self.n_features_in_ = len(schema.columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.names != tuple(positional_names(len(schema.columns))):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
@@ -253,50 +251,6 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _inputs(self, X: Any) -> Floats:
         features = self.features(X)
         return self.encoding_.inputs(features)
-
-
-def _is_named(X: Any) -> bool:
-    """Whether X is a data frame, one of its rows, a dict or dicts."""
-    if hasattr(X, "toarray"):  # one kind of sparse matrix is a dict
-        return False
-    first = X[0] if isinstance(X, Sequence) and X else X
-    return isinstance(first, Mapping) or hasattr(X, "columns") or hasattr(X, "to_dict")
-
-
-def _as_array(X: Any) -> NDArray[Any]:
-    """Rows with several axes, such as images, come out flattened."""
-    if hasattr(X, "toarray"):
-        raise DemurError("sparse input is not supported; pass X.toarray()")
-    try:
-        array = np.asarray(X)
-    except ValueError:
-        raise DemurError("the rows of X differ in length; give each the same columns") from None
-    if array.dtype.kind == "c":
-        raise DemurError("Complex data not supported; give real and imaginary parts a column each")
-    if array.dtype.kind in "US":  # NumPy would turn the numbers beside a text into texts
-        array = np.asarray(X, dtype=object)
-    return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    if _is_named(X) and not isinstance(X, pd.Series):
-        frame = pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X).rename(columns=str)
-    elif (array := _as_array(X)).ndim == 2:
-        frame = pd.DataFrame(array, columns=list(positional_names(array.shape[1])))
-    else:
-        raise _not_rows(X)
-    if frame.empty:
-        raise DemurError(
-            f"X has {len(frame)} rows of {frame.shape[1]} feature(s) (shape={frame.shape}) while "
-            "a minimum of 1 is required. Give it rows and columns"
-        )
-    if not frame.columns.is_unique:
-        raise DemurError("X repeats a column's name; give each column its own")
-    return frame.infer_objects()
-
-
-def _not_rows(X: Any) -> DemurError:
-    return DemurError(f"X has the shape {_as_array(X).shape}. Reshape your data to rows × columns")
 
 
 def _seed(random_state: Any) -> int:

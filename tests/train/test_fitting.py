@@ -122,10 +122,10 @@ def test_without_early_stopping_every_epoch_runs():
     assert history["validation_loss"][-1] > history["validation_loss"][0] + 0.05
 
 
-def test_a_teacher_that_overfits_is_trained_again_with_a_stronger_prior():
+def test_a_teacher_that_overfits_is_trained_again_with_another_prior():
     stages = set()
     fit(*noise(600, 20), 300, lambda stage, *_: stages.add(stage), epochs=30)
-    assert "Training the teacher with a prior 4 times as strong" in stages
+    assert "Training the teacher with a learned prior" in stages
 
 
 def test_the_thesis_starts_from_its_distributions_in_the_first_layer_alone():

@@ -29,7 +29,7 @@ _FEWEST_ROWS_TO_STOP_ON = 30
 # The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
 _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
-_STRONGER_PRIORS = (4, 16)  # factors on that weight, tried in turn while the teacher overfits
+_STRONGER_PRIOR = 4  # the factor on that weight for a teacher that overfits
 _LARGEST_WEIGHT = 1e3
 
 
@@ -77,17 +77,14 @@ def fit_teacher(
         case "ensemble":
             trained = point_estimates.ensemble_epochs(course)
     best = _follow(trained, course, validation, seed, partial(progress, _STAGE))
-    if settings.teacher == "vi" and settings.kl_weight is None:
-        for factor in _STRONGER_PRIORS:
-            if best.epoch == course.epochs:
-                break
-            stronger = replace(course, kl_weight=factor * course.kl_weight)
-            trained = variational.variational_epochs(stronger)
-            stage = f"{_STAGE} with a prior {factor} times as strong"
-            fit = _follow(trained, stronger, validation, seed, partial(progress, stage))
-            if fit.validation_loss >= best.validation_loss:
-                break
-            best = fit
+    for remedy, change in _remedies(course).items():
+        if best.epoch == course.epochs:
+            break
+        changed = change(course)
+        trained = variational.variational_epochs(changed)
+        fit = _follow(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
+        if fit.validation_loss < best.validation_loss:
+            best, course = fit, changed
     return best.teacher, best.history
 
 
@@ -142,6 +139,19 @@ def _plan(
     return Course(inputs, labels, weights, settings, epochs, batch_size, kl_weight, random)
 
 
+def _remedies(course: "Course") -> dict[str, Callable[["Course"], "Course"]]:
+    """What to try in turn while the last epoch overfits, unless the user has weighed the prior."""
+    settings = course.settings
+    if settings.teacher != "vi" or settings.kl_weight is not None:
+        return {}
+    remedies: dict[str, Callable[[Course], Course]] = {}
+    if settings.learned_prior is None:
+        learning = settings.model_copy(update={"learned_prior": True})
+        remedies["with a learned prior"] = partial(replace, settings=learning)
+    stronger = _STRONGER_PRIOR * course.kl_weight
+    return remedies | {"with a stronger prior": partial(replace, kl_weight=stronger)}
+
+
 def _follow(
     trained: Iterator[tuple[Teacher, float]],
     course: "Course",
@@ -154,7 +164,7 @@ def _follow(
     The lowest itself comes too soon, since the weights' scales settle later than their means.
     """
     watched = np.random.default_rng(seed).permutation(len(validation[0]))[:_MOST_VALIDATION_ROWS]
-    inputs, labels = (each[watched] for each in validation)
+    inputs, labels = validation[0][watched], validation[1][watched]
     stopping = course.settings.early_stopping and len(watched) >= _FEWEST_ROWS_TO_STOP_ON
     patience = course.settings.patience or math.ceil(course.epochs / 3)
     history: History = {}

@@ -50,9 +50,10 @@ class TeacherSettings(SettingsGroup):
     prior_scale: float = Field(
         default=0.3, gt=0, description="Standard deviation of each weight's normal prior."
     )
-    learned_prior: bool = Field(
-        default=False,
-        description="For vi, learn a prior scale for each input, which silences useless ones.",
+    learned_prior: bool | None = Field(
+        default=None,
+        description="For vi, learn a prior scale for each input, which silences useless ones; "
+        "true or false, and if unset tried where the teacher overfits.",
     )
     kl_weight: float | None = Field(
         default=None,
