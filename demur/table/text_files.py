@@ -27,6 +27,12 @@ _ALIGNMENT = re.compile(r"(?m)^[ \t]+|[ \t]+$|(?<= ) +")
 
 
 def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
+    with opener() as packed:
+        if packed.read(262)[257:] == b"ustar":
+            raise DemurError(
+                f"{path} is a tar archive; unpack it and name its files, "
+                "or give hourly patient records to demur frame"
+            )
     found = chardet.detect(_sample(opener), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise DemurError(f"{path} is not text; save the table as CSV, Parquet or a workbook")
@@ -37,6 +43,8 @@ def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
     with open_as_text() as stream:
         head = _lines(path, stream, LONGEST_ROW).lstrip("\ufeff")
     lines = list(itertools.islice(filter(str.strip, io.StringIO(head)), HEAD_ROWS))
+    # Tried with a wrong separator, a whole line is one cell.
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     separator = find_separator([line.strip("\n ") for line in lines])
     reader = csv.reader(
         io.StringIO(_unpadded(head, separator)), delimiter=separator, skipinitialspace=True

@@ -203,7 +203,7 @@ def with_categories(count, columns=1, rows_each=8):
 
 
 PAST_A_LIMIT = {
-    "20,001 columns": lambda: "1," * 20_000 + "1\n",
+    "20,001 columns": lambda: "1.234567," * 20_000 + "1\n",
     "line above the limit": lambda: "1," * 2_000_001,
     "1001 categories": lambda: with_categories(1001, rows_each=12),
     "6000 categories": lambda: with_categories(6000, rows_each=12),
