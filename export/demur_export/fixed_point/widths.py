@@ -26,6 +26,7 @@ from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
 _PROMISED_SAME_CLASS = 0.99
 _MADE_UP_LENIENCE = 2.5  # made-up rows lie further from the data, and nearer to class boundaries
 _TELLING_ROWS = 2000  # with fewer held-out rows, made-up ones have more say
+_LARGE_MODEL_CAUTION = 2
 _PRUNING_SHARE = 0.35  # of the allowed error; settling afterwards wins some back for rounding
 _STUDENT_DEARNESS = 3.0  # uncertainty should add little logic to a classifier
 _ATTEMPTS, _TUNED_ATTEMPTS = 6, 4
@@ -148,7 +149,10 @@ class _Search:
     def _strain(self, nodes: Sequence[op.Operation]) -> Strain:
         real, made_up = self._held_out.strain(nodes), self._made_up.strain(nodes)
         lenience = 1 + (_MADE_UP_LENIENCE - 1) * min(len(self._held_out) / _TELLING_ROWS, 1)
-        return Strain(*np.maximum(real, np.divide(made_up, lenience)).tolist())
+        classes, uncertainty = np.maximum(real, np.divide(made_up, lenience)).tolist()
+        # A large model is tuned briefly and on few rows, so its errors on new rows run higher.
+        caution = _LARGE_MODEL_CAUTION if len(self._sample) < _TELLING_ROWS else 1
+        return Strain(classes, caution * uncertainty)
 
     def _pruning_strain(self, nodes: Sequence[op.Operation]) -> Strain:
         return Strain(*(each / _PRUNING_SHARE for each in self._strain(nodes)))
