@@ -20,7 +20,6 @@ from sepsis_utility import across_hospitals
 
 SEEDS = range(5)
 THRESHOLD, MEMBERS = 0.1, 150
-SETTINGS = {}
 PUBLISHED = {  # Tables 10.1 and 10.2, with 1,760 positive stays
     "Thesis, Bayesian network": (0.873, 0.730, 0.026, 0.024),
     "Thesis, plain network": (0.833, 0.638, 0.040, 0.035),
@@ -69,7 +68,7 @@ def seeded_runs(data, folder):
     runs = []
     for out, seed in ((folder / f"seed{seed}", seed) for seed in SEEDS):
         if not (out / "model/model.onnx").exists():
-            run = demur.train(table, "label", out, seed=seed, force=True, **SETTINGS)
+            run = demur.train(table, "label", out, seed=seed, force=True)
             run.distill(decision_threshold=THRESHOLD, max_dissent=0).export("onnx").evaluate()
         runs.append(demur.open_run(out))
     return runs

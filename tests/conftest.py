@@ -49,4 +49,5 @@ def built(table, tmp_path_factory):
 
 @pytest.fixture
 def run(built, tmp_path):
-    return shutil.copytree(built.path, tmp_path / "run")
+    """It has no report, which each step would spend seconds drawing again."""
+    return shutil.copytree(built.path, tmp_path / "run", ignore=shutil.ignore_patterns("report.*"))

@@ -50,8 +50,8 @@ def working(step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
 
 def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
     flags, default, placeholder = flag(name), field.default, None
-    if field.annotation is bool:
-        flags, default = f"{flags}/{flag(f'no_{name}')}", "on" if default else "off"
+    if field.annotation in (bool, bool | None):
+        flags, default = f"{flags}/{flag(f'no_{name}')}", {True: "on", False: "off"}.get(default)
     elif isinstance(default, tuple):
         default, placeholder = ",".join(map(str, default)), "A,B,..."
     else:

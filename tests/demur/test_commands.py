@@ -132,6 +132,14 @@ def test_distilling_again_leaves_nothing_of_the_older_model(run):
     assert json.loads((run / "config.json").read_text())["settings"]["abstain_rate"] == 0.2
 
 
+def test_a_report_follows_the_run_and_goes_with_its_model(run):
+    (run / "report.html").write_text("stale")
+    demur("export", run, "--to", "onnx")
+    assert "fidelity" in (run / "report.html").read_text(encoding="utf-8")
+    demur("distill", run, *QUICK_STUDENT)
+    assert not (run / "report.html").exists()
+
+
 def test_exporting_one_format_keeps_the_others(run, table):
     demur("export", run, "--to", "c", "--name", "pump")
     assert (run / "model/c/pump.h").exists() and not (run / "model/c/demur_model.h").exists()
