@@ -51,7 +51,8 @@ def outcomes(
 
     Only as many jobs are out as there are workers, so few copies of the rows exist at once.
     """
-    waiting, running = iter(jobs), {}
+    waiting = iter(jobs)
+    running: dict[distributed.Future, str] = {}
     try:
         while True:
             if not (workers := len(client.nthreads())):
@@ -87,7 +88,7 @@ def _room() -> int:
 @contextmanager
 def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
     # With no dashboard Dask still serves HTTP, by default on a fixed port.
-    no_http = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+    no_http = {f"distributed.{node}.http.routes": () for node in ("scheduler", "worker")}
     with (
         tempfile.TemporaryDirectory(prefix="demur-sweep-") as scratch,
         dask.config.set(no_http, temporary_directory=scratch),

@@ -35,8 +35,8 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     """
     rows = _together(split.training, split.validation)
     if count is None:
-        training, validation = np.split(np.arange(len(rows)), [len(split.training)])
-        return Folds(rows, [(training, validation, validation)])
+        first, second = np.split(np.arange(len(rows)), [len(split.training)])
+        return Folds(rows, [(first, second, second)])
     kind = StratifiedKFold if rows.groups is None else StratifiedGroupKFold
     units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
     if min(units, np.bincount(rows.labels).max()) < count:

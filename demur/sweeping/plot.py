@@ -28,7 +28,8 @@ def write_plot(standings: Sequence[Standing], metric: str, path: Path) -> None:
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.legend()
-    same_each_time = {"svg.hashsalt": "demur", "svg.fonttype": "none"}
-    with writing(path) as file, matplotlib.rc_context(same_each_time):
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    # The salt makes the file the same each time.
+    style = matplotlib.rc_context({"svg.hashsalt": "demur", "svg.fonttype": "none"})
+    with style, writing(path) as file:
         figure.savefig(file, format="svg", metadata={"Date": None})

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from demur.folder import is_vacant, locked, remove
-from demur.importing import OwnTeacher, load_network
+from demur.importing import load_network
+from demur.importing.network import OwnNetwork
 from demur.provenance import provenance
 from demur.settings import DataSettings, ExportStep, Settings
 from demur.sweeping.folds import Folds, make_folds
@@ -97,13 +98,13 @@ class _Tables:
         self.plan = plan
         self._read = functools.lru_cache(maxsize=1)(self._read_afresh)
 
-    def of(self, settings: Settings) -> tuple[Schema, Folds, OwnTeacher | None]:
+    def of(self, settings: Settings) -> tuple[Schema, Folds, OwnNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
         return self._read(reading, settings.from_)
 
     def _read_afresh(
         self, settings: DataSettings, networks: tuple[Path, ...]
-    ) -> tuple[Schema, Folds, OwnTeacher | None]:
+    ) -> tuple[Schema, Folds, OwnNetwork | None]:
         network = load_network(networks) if networks else None
         dataset = load_dataset(self.plan.data, settings, keep_constant=network is not None)
         folds = make_folds(dataset.split, self.plan.sweep.folds, settings.seed)

@@ -11,7 +11,7 @@ import numpy as np
 from demur import metrics
 from demur.classifier import BayesianClassifier
 from demur.fidelity import REFERENCE_SEED
-from demur.importing import OwnTeacher
+from demur.importing.network import OwnNetwork
 from demur.model import distill_by_rule
 from demur.run_files import RunFiles
 from demur.scores import scores
@@ -41,7 +41,7 @@ class Job:
     schema: Schema
     fold: Fold
     distill: bool
-    network: OwnTeacher | None
+    network: OwnNetwork | None
     version: str
 
 

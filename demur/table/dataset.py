@@ -83,7 +83,8 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
             f"give at least {_FEWEST_ROWS}, with four or more of one class"
         )
 
-    used, left_out = [], {}
+    used: list[Column] = []
+    left_out = {}
     by_column = np.empty((frame.shape[1], len(labels)), np.float32)
     for name in frame.columns.drop(target):
         if name in dropped or name == group:

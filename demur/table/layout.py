@@ -14,6 +14,7 @@ from demur_runtime.errors import DemurError
 Row = Sequence[str]
 
 HEAD_ROWS = 200
+_HEAD_CELLS = 10_000
 _MOST_TITLE_ROWS = 30
 
 
@@ -58,6 +59,8 @@ def find_separator(lines: Sequence[str]) -> str:
 
 def find_layout(path: Path, rows: Sequence[Row], expected: Expected) -> Layout:
     """The layout of a file that starts with these rows."""
+    # Wide rows say much, so fewer of them are looked at.
+    rows = rows[: _MOST_TITLE_ROWS + max(10, _HEAD_CELLS // max([1, *map(len, rows)]))]
     widths = Counter(len(row) for row in rows if _filled(row))
     if not widths:
         raise DemurError(f"{path} is empty; name a file that holds a table")

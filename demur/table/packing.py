@@ -34,7 +34,7 @@ def unpacking(path: Path, start: bytes) -> Opener:
                 while chunk := stream.read(1 << 20):
                     require_small_unpacked(path, size := size + len(chunk))
             return partial(unpack, path)
-    return partial(path.open, "rb")
+    return lambda: path.open("rb")
 
 
 def zip_members(path: Path) -> list[str]:
