@@ -19,7 +19,8 @@ from demur.table.rows import Rows, early_stopping_half, stratified_parts
 from demur_runtime.arrays import Floats
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
-from demur_runtime.records import read_record, write_record
+from demur_runtime.manifest import describes
+from demur_runtime.records import as_damage, read_record, write_record
 from demur_runtime.schema import Column, Schema
 from demur_train.fitting import fit_teacher
 from demur_train.imported import IMPORTED_KINDS
@@ -226,10 +227,20 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def load(cls, folder: Path) -> Self:
         kinds = (Column, Schema, Encoding, *TEACHER_KINDS, *IMPORTED_KINDS)
         saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, kinds)
-        blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
-        return blank._become(
-            saved["schema"], saved["encoding"], saved["teacher"], saved["seed"], saved.get("seen")
-        )
+        with as_damage(folder / TEACHER_RECORD), np.errstate(all="ignore"):
+            blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
+            loaded = blank._become(
+                saved["schema"],
+                saved["encoding"],
+                saved["teacher"],
+                saved["seed"],
+                saved.get("seen"),
+            )
+            tried = np.array(loaded.moments(loaded.encoding_.center[None], 2))
+            fits = describes(loaded.schema_, loaded.encoding_, tried.shape[-1])
+            if not fits or not np.isfinite(tried).all():
+                raise ValueError("its schema and its network do not match")
+        return loaded
 
     def _become(
         self,

@@ -1,19 +1,22 @@
 """What a run folder holds: read when first needed, and written by the steps."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from demur.classifier import BayesianClassifier
 from demur.model import Model
-from demur.run_layout import CONFIG, METRICS, ROWS, TEACHER, model_folder
+from demur.run_layout import CONFIG, METRICS, ROWS, TEACHER, TEACHER_RECORD, model_folder
 from demur.settings import Settings, validated
 from demur.table.rows import Rows, Split, early_stopping_half, unseen_half
 from demur_runtime.errors import DemurError
 from demur_runtime.manifest import Manifest
 from demur_runtime.operations import Dense
 from demur_runtime.records import (
+    as_damage,
     damaged,
+    file_digest,
     read_record,
     read_versioned_json,
     write_record,
@@ -23,17 +26,37 @@ from demur_runtime.schema import Schema
 from demur_train.abstention import Evidence, Rule, rule_for
 from demur_train.network import Network
 
+Part = TypeVar("Part")
+
+
+def _of_one_run(read: Callable[["RunFiles"], Part]) -> Callable[["RunFiles"], Part]:
+    """Parts are read at different times, and another command may replace the run in between."""
+
+    @wraps(read)
+    def guarded(run: "RunFiles") -> Part:
+        part, record = read(run), run.path / TEACHER / TEACHER_RECORD
+        if record.is_file():
+            run.teacher_digests.add(file_digest(record))
+        if len(run.teacher_digests) > 1:
+            raise DemurError(f"{run.path} was replaced while it was open; open it again")
+        return part
+
+    return guarded
+
 
 class RunFiles:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.teacher_digests: set[str] = set()
 
     @cached_property
+    @_of_one_run
     def config(self) -> dict[str, Any]:
         """Every setting, the versions, the data's hash and the user's git commit."""
-        return read_versioned_json(self.path / CONFIG)
+        return read_versioned_json(self.path / CONFIG, checksummed=True)
 
     @cached_property
+    @_of_one_run
     def settings(self) -> Settings:
         values = self.config.get("settings")
         if not isinstance(values, dict):
@@ -44,21 +67,27 @@ class RunFiles:
             raise damaged(self.path / CONFIG, str(error)) from error
 
     @cached_property
+    @_of_one_run
     def metrics(self) -> dict[str, Any]:
-        return read_versioned_json(self.path / METRICS)
+        return read_versioned_json(self.path / METRICS, checksummed=True)
 
     @cached_property
+    @_of_one_run
     def teacher(self) -> BayesianClassifier:
         return BayesianClassifier.load(self.path / TEACHER)
 
     @cached_property
+    @_of_one_run
     def split(self) -> Split:
         """The encoded rows, as they were split."""
         record = read_record(*_rows_paths(self.path), (Rows, Split))
         split: Split = record["split"]
+        with as_damage(_rows_paths(self.path)[0]):
+            split.require_sound()
         return split
 
     @cached_property
+    @_of_one_run
     def model(self) -> Model:
         manifest = Manifest.read(model_folder(self.path))
         return Model(manifest.schema, manifest.graph, self.rule(manifest.schema))
@@ -82,6 +111,7 @@ class RunFiles:
         return rule_for(evidence)
 
     @cached_property
+    @_of_one_run
     def plain(self) -> Network | None:
         """A network of the teacher's shape with no uncertainty, unless the teacher was imported."""
         network: Network | None = read_record(*_plain_paths(self.path), (Dense,))["network"]

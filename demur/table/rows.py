@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.table.limits import MOST_CLASSES
 from demur_runtime.arrays import Floats, Integers
 
 HELD_OUT_SHARE = 0.15
@@ -42,6 +43,18 @@ class Split:
     training: Rows
     validation: Rows  # for thresholds; half for early stopping, and half that training never sees
     test: Rows  # for reported figures, and nothing else
+
+    def require_sound(self) -> None:
+        """For a split that was read from a file."""
+        width = self.training.features.shape[1]
+        for rows in (self.training, self.validation, self.test):
+            indexes = [rows.labels] if rows.groups is None else [rows.labels, rows.groups]
+            if (
+                (rows.features.shape, rows.features.dtype) != ((len(rows), width), np.float32)
+                or any(each.shape != (len(rows),) or each.dtype.kind != "i" for each in indexes)
+                or not 0 <= rows.labels.min() <= rows.labels.max() < MOST_CLASSES
+            ):
+                raise ValueError("its features, labels and groups do not match")
 
 
 def stratified_parts(
