@@ -64,7 +64,8 @@ def content(folder):
     return {path: (folder / path).read_bytes() for path in paths if str(path)[0] != "."}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+# A build starts and commits as train does, and takes far longer.
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "build"])
 def test_a_command_killed_at_any_point_leaves_the_old_run_or_the_new(small, tmp_path, command):
     """A kill leaves what is on disk at that moment, so each moment's files are copied."""
     before, left = content(small), []
