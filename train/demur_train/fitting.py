@@ -30,6 +30,7 @@ _FEWEST_ROWS_TO_STOP_ON = 30
 _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
 _STRONGER_PRIOR = 4  # the factor on that weight for a teacher that overfits
+_SLOW_RISE = 1.015
 _LARGEST_WEIGHT = 1e3
 
 
@@ -41,6 +42,12 @@ class _Fit(NamedTuple):
     @property
     def validation_loss(self) -> float:
         return self.history["validation_loss"][self.epoch - 1]
+
+    def overfits(self, epochs: int) -> bool:
+        """A rare class makes the loss so noisy that early stopping misses a long, slow rise."""
+        losses = self.history["validation_loss"]
+        rose = np.argmin(losses) < epochs / 2 and losses[-1] > _SLOW_RISE * min(losses)
+        return self.epoch < epochs or bool(rose)
 
 
 def fit_teacher(
@@ -78,7 +85,7 @@ def fit_teacher(
             trained = point_estimates.ensemble_epochs(course)
     best = _follow(trained, course, validation, seed, partial(progress, _STAGE))
     for remedy, change in _remedies(course).items():
-        if best.epoch == course.epochs:
+        if not (_stops_early(settings, len(validation_inputs)) and best.overfits(course.epochs)):
             break
         changed = change(course)
         trained = variational.variational_epochs(changed)
@@ -152,6 +159,10 @@ def _remedies(course: "Course") -> dict[str, Callable[["Course"], "Course"]]:
     return remedies | {"with a stronger prior": partial(replace, kl_weight=stronger)}
 
 
+def _stops_early(settings: TeacherSettings, validation_rows: int) -> bool:
+    return settings.early_stopping and validation_rows >= _FEWEST_ROWS_TO_STOP_ON
+
+
 def _follow(
     trained: Iterator[tuple[Teacher, float]],
     course: "Course",
@@ -165,7 +176,7 @@ def _follow(
     """
     watched = np.random.default_rng(seed).permutation(len(validation[0]))[:_MOST_VALIDATION_ROWS]
     inputs, labels = validation[0][watched], validation[1][watched]
-    stopping = course.settings.early_stopping and len(watched) >= _FEWEST_ROWS_TO_STOP_ON
+    stopping = _stops_early(course.settings, len(watched))
     patience = course.settings.patience or math.ceil(course.epochs / 3)
     history: History = {}
     acceptable_loss, kept_epoch = math.inf, 0
