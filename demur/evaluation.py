@@ -79,7 +79,7 @@ def evaluate(
             **{f"{kind}_abstain_rate": _mean(probed.get(kind, abstain[:0])) for kind in moved},
         }
     progress("Evaluating", len(judges), len(judges) + 1)
-    figures["model"]["guard_rate"] = _mean(graph.encoding.strays(rows.features).any(axis=1))
+    figures["model"]["guard_rate"] = float(graph.encoding.strays(rows.features).any(axis=1).mean())
     figures["teacher"] |= _members_figures(teacher, rows)
     figures |= fidelity_figures(teacher, model, some)
     progress("Evaluating", len(judges) + 1, len(judges) + 1)

@@ -88,7 +88,7 @@ def _prediction_times(
     if settings.framing == "fixed-onset":
         return random.permutation(at)[:1]
     if settings.framing == "on-demand":
-        return at
+        return np.asarray(at)
     return np.asarray(at[np.unique((at - at[:1]) // ticks(settings.step), return_index=True)[1]])
 
 

@@ -83,7 +83,8 @@ def _parse(header: bytes, stays: list[tuple[str, list[bytes]]]) -> pd.DataFrame:
         raise DemurError(f"{stays[0][0]} repeats a column's name; rename one")
     lengths = [len(lines) for _, lines in stays]
     patients = pd.Categorical([name for name, _ in stays]).repeat(lengths)
-    return frame.assign(**{PATIENT: patients, HOUR: np.concatenate([*map(np.arange, lengths)])})
+    frame[PATIENT], frame[HOUR] = patients, np.concatenate([*map(np.arange, lengths)])
+    return frame
 
 
 def _numbers(header: bytes, lines: list[bytes]) -> pd.DataFrame:

@@ -50,7 +50,8 @@ class Split:
         for rows in (self.training, self.validation, self.test):
             indexes = [rows.labels] if rows.groups is None else [rows.labels, rows.groups]
             if (
-                (rows.features.shape, rows.features.dtype) != ((len(rows), width), np.float32)
+                rows.features.shape != (len(rows), width)
+                or rows.features.dtype != np.float32
                 or any(each.shape != (len(rows),) or each.dtype.kind != "i" for each in indexes)
                 or not 0 <= rows.labels.min() <= rows.labels.max() < MOST_CLASSES
             ):
