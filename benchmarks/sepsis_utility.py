@@ -46,7 +46,7 @@ def hourly(model, windows, stays):
 def across_hospitals(data, folder):
     table, out = folder / "sliding.csv", folder / "sliding"
     if not out.exists():
-        demur.frame(data / "training_setA.tar.xz", table, **SETTINGS.model_dump())
+        timed_demur("frame", data / "training_setA.tar.xz", "--drop", "ICULOS", "--out", table)
         seconds, gigabytes = timed_demur("build", table, "--target", "label", "--out", out)
         print(f"The sliding-window build took {seconds:.0f} s and {gigabytes:.1f} GB.\n")
     run = demur.open_run(out)
