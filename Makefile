@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/demur demo --force
 
 test: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

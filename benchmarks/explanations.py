@@ -28,7 +28,9 @@ def built(name, data, runs):
     if name != "Sepsis":
         return host_speed.built(name, data, runs)
     if not (runs / "sepsis").exists():
-        demur.frame(data / "sepsis2019/training_setA.tar.xz", runs / "sepsis.csv")
+        demur.frame(
+            data / "sepsis2019/training_setA.tar.xz", runs / "sepsis.csv", framing="fixed-onset"
+        )
         demur.build(runs / "sepsis.csv", "label", runs / "sepsis")
     return demur.open_run(runs / "sepsis")
 

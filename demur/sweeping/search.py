@@ -117,7 +117,9 @@ def _require_extras(plan: Plan) -> None:
         extras["tensorboard"] = "tensorboard"
     for module, extra in extras.items():
         if find_spec(module) is None:
-            raise UnavailableError(f'this sweep needs {module}; pip install "demur[{extra}]"')
+            raise UnavailableError(
+                f'this sweep needs {module}; in the source folder of demur, pip install ".[{extra}]"'
+            )
 
 
 def _require_usable(out: Path, config: Path) -> None:

@@ -68,7 +68,8 @@ def load(path: Path) -> Callable[[Floats], Outputs]:
 def _require_alkaid() -> None:
     if find_spec("alkaid") is None:
         raise UnavailableError(
-            'the verilog format needs alkaid, which is optional; pip install "demur[verilog]"'
+            "the verilog format needs alkaid, which is optional; "
+            'in the source folder of demur, pip install ".[verilog]"'
         )
 
 

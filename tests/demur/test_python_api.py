@@ -1,3 +1,5 @@
+from operator import attrgetter
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_wine
@@ -43,6 +45,7 @@ def test_a_model_folder_gathers_the_formats_of_one_model_only(wine, built, tmp_p
         "graph.npz",
         "manifest.json",
         "model.tflite",
+        "model_micro",
     }
 
 
@@ -55,7 +58,8 @@ def test_export_refuses_a_folder_that_holds_something_else(wine, tmp_path):
 def test_an_opened_run_has_the_teacher_and_the_model_that_were_built(built):
     opened, rows = demur.open_run(built.path), made_up.machines(20, seed=2)
     np.testing.assert_equal(opened.teacher.sample_proba(rows), built.teacher.sample_proba(rows))
-    np.testing.assert_equal(opened.model.predict(rows), built.model.predict(rows))
+    fields = attrgetter("label", "probability", "uncertainty", "abstain")
+    np.testing.assert_equal(fields(opened.model.predict(rows)), fields(built.model.predict(rows)))
 
 
 def test_a_step_refuses_the_settings_of_another(run):

@@ -101,5 +101,5 @@ def test_a_failing_simulator_gives_its_cause_and_a_log(tmp_path, monkeypatch):
 
 def test_without_alkaid_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "alkaid", None)
-    with pytest.raises(UnavailableError, match=r"demur\[verilog\]"):
+    with pytest.raises(UnavailableError, match=r"pip install .*\[verilog\]"):
         verilog_project.export(small_job("head"), tmp_path / "project")
