@@ -60,11 +60,13 @@ def benchmark(
     """
     batch = np.resize(features, (BATCH_ROWS, features.shape[1]))
     singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
+    counts = sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
     graphs = {"model": graph} | {
-        f"members_{n}": members_graph(teacher.teacher_, graph.encoding, n, seed=0) for n in MEMBERS
+        f"members_{n}": members_graph(teacher.teacher_, graph.encoding, n, seed=0) for n in counts
     }
     result: dict[str, Any] = {
         "machine": platform.machine(),
+        "members": counts,
         "batch_rows": BATCH_ROWS,
         "predictor_backend": predictor.backend,
         "runtimes": {},

@@ -175,9 +175,8 @@ def show_latency(figures: Figures, in_full: bool) -> None:
         )
 
     for size, title in sizes.items():
-        table = plain_table(
-            title, "Model", "10 members", "30 members", "100 members", "Against 100"
-        )
+        sampled = (f"{count} members" for count in figures["members"])
+        table = plain_table(title, "Model", *sampled, f"Against {figures['members'][-1]}")
         for runtime, graphs in figures["runtimes"].items():
             times = [graph[size] for graph in graphs.values()]
             gain = times[-1]["median_us"] / times[0]["median_us"]

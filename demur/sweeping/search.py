@@ -118,7 +118,8 @@ def _require_extras(plan: Plan) -> None:
     for module, extra in extras.items():
         if find_spec(module) is None:
             raise UnavailableError(
-                f'this sweep needs {module}; in the source folder of demur, pip install ".[{extra}]"'
+                f"this sweep needs {module}; "
+                f'in the source folder of demur, pip install ".[{extra}]"'
             )
 
 

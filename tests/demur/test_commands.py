@@ -164,6 +164,15 @@ def test_with_no_compiler_all_is_written_and_the_unchecked_are_named(run, no_com
     assert "C was not timed: no C compiler" in demur("bench", run)
 
 
+def test_an_ensemble_is_timed_as_the_few_members_that_it_has(table, tmp_path):
+    ensemble = ["--teacher", "ensemble", "--ensemble-size", "3", *QUICK, *QUICK_STUDENT]
+    printed = demur(
+        "build", table, "--target", "state", "--out", tmp_path, "--to", "onnx", *ensemble
+    )
+    for text in (printed, (tmp_path / "report.html").read_text(encoding="utf-8")):
+        assert "3 members" in text and "100 members" not in text
+
+
 def test_a_run_is_replaced_only_with_force(run, table):
     before = snapshot(run)
     arguments = ("train", table, "--target", "state", "--out", run, *QUICK)
