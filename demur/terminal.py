@@ -37,7 +37,7 @@ def plain_console(stderr: bool = False) -> Console:
     # Users' names are text, never markup.
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 100
+        console.width = 10_000  # a log wraps nothing, so its paths can be copied
     return console
 
 

@@ -69,7 +69,7 @@ def test_two_rules_at_once_are_refused(run):
 
 def test_exported_members_are_the_teachers_seeded_members(built, run):
     result = CliRunner().invoke(main, ["export", str(run), "--members", "5", "--to", "onnx,tflite"])
-    assert "members/model.tflite" in result.stdout.replace("\n", "")
+    assert "members/model.tflite" in result.stdout
     samples = built.teacher.sample_proba(FRESH[:50], n=5, seed=0)
     for backend in ("onnx", "tflite"):
         predictor = Predictor(run / "members", backend)
