@@ -107,10 +107,8 @@ def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
 
 def show_macs(macs: Figures) -> None:
     share = macs["student"] / macs["classifier"]
-    cost = (
-        f"{macs['classifier']:,} multiply-adds in the classifier, {share:.0%} more in the student"
-    )
-    show_lines({"Cost": cost})
+    student = f"{share:.0%} more in the student" if share else "and trees in the student"
+    show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
 
 
 def show_evaluation(figures: Figures) -> None:

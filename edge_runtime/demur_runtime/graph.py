@@ -80,7 +80,8 @@ class Graph:
     @property
     def macs(self) -> Macs:
         classifier = sum(node.macs for node in self.nodes_for(PROBABILITY))
-        return Macs(classifier, sum(node.macs for node in self.nodes) - classifier)
+        both = sum(node.macs for node in self.nodes_for(PROBABILITY, UNCERTAINTY))
+        return Macs(classifier, both - classifier)
 
     def choose(self, probability: Floats) -> Integers:
         """The index of each row's label: the likeliest class, or the cheapest under `costs`."""

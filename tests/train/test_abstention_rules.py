@@ -47,6 +47,10 @@ def test_costs_take_the_cheapest_action(kind, stated, costs):
     assert 0 < abstain.mean() < 1
 
 
+def test_a_rule_does_not_count_against_the_students_budget():
+    assert made_up.with_rule(TWO, abstain_cost=0.3)[0].macs == TWO.macs
+
+
 def test_abstaining_that_costs_more_than_any_mistake_never_happens():
     assert not made_up.with_rule(TWO, abstain_cost=2)[0].run(ROWS).abstain.any()
 
