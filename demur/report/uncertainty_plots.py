@@ -55,9 +55,9 @@ def fidelity_against_latency(evaluation: Metrics, runtimes: Metrics) -> Figure:
         for count, value in evaluation["monte_carlo_fidelity"].items()
         if f"members_{count}" in times
     ]
-    size, timed = evaluation["reference_members"], [int(name[8:]) for name in times if name[8:]]
-    if not points and size <= max(timed):  # an ensemble is its own reference
-        points = [(size, times[f"members_{max(timed)}"], 1.0)]
+    size = evaluation["reference_members"]
+    if not points and f"members_{size}" in times:  # an ensemble is its own reference
+        points = [(size, times[f"members_{size}"], 1.0)]
     if points:
         _, *line = zip(*points, strict=True)
         axes.plot(*line, label="Sampling, by members", markersize=5, **SERIES[1])

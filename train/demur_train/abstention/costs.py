@@ -7,7 +7,8 @@ import numpy as np
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_runtime.members import member_count
 from demur_runtime.operations import Largest, Operation
-from demur_train.abstention.rule import GAPS, Rule, gaps_if_absent, layer
+from demur_train.abstention.rule import Rule, gaps_if_absent, layer
+from demur_train.head import GAPS
 
 
 class CheapestAction(Rule):

@@ -13,7 +13,6 @@ from demur_runtime.graph import DOUBT, LOGITS, Graph
 from demur_runtime.members import member_count
 from demur_runtime.operations import Dense, Largest, Mean, Operation
 from demur_train.abstention.rule import (
-    GAPS,
     Evidence,
     Rule,
     bends,
@@ -24,6 +23,7 @@ from demur_train.abstention.rule import (
     values_with,
 )
 from demur_train.abstention.uncertainty import has_log_scores
+from demur_train.head import GAPS
 
 _DISTANCES = np.array([0.02, 0.1, 0.3, 0.7, 1.4, 2.5, 4, 6, 9])  # from the threshold, in log-odds
 _LEVELS = np.geomspace(1e-3, 0.5, 8)  # of uncertainty

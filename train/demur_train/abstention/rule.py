@@ -12,10 +12,9 @@ from demur_runtime.graph import DOUBT, LOGITS, NEVER, PROBABILITY, SCORES, UNCER
 from demur_runtime.operations import Dense, Gaps, Largest, Operation
 from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
+from demur_train.head import GAPS
 from demur_train.settings import AbstentionSettings
 from demur_train.teacher import Teacher
-
-GAPS = "gaps"
 
 
 @dataclass(frozen=True, eq=False)
