@@ -6,12 +6,14 @@ finds a `.commit` moves its entries into place. Entries that demur does not own 
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
+from demur.user_files import WRITTEN, set_aside
 from demur_runtime.errors import DemurError
 
 _LOCK, _STAGING, _COMMIT = ".demur-lock", ".demur-staging", ".demur-commit"
@@ -21,7 +23,8 @@ def is_vacant(folder: Path) -> bool:
     """Whether a path is absent, or a folder with nothing in it but unfinished work."""
     if not folder.exists():
         return True
-    return folder.is_dir() and {entry.name for entry in folder.iterdir()} <= {_LOCK, _STAGING}
+    hidden = {_LOCK, _STAGING, WRITTEN}
+    return folder.is_dir() and {entry.name for entry in folder.iterdir()} <= hidden
 
 
 def settle(folder: Path) -> None:
@@ -32,10 +35,11 @@ def settle(folder: Path) -> None:
 
 
 @contextmanager
-def changing(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
+def changing(folder: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
     """Yield an empty folder, whose entries go into `folder` if the block ends well.
 
-    Entries named in `replaces` are then removed, unless the block wrote new ones.
+    Entries named in `replaces` are then removed, unless the block wrote new ones. Files that
+    the user added to an entry, or changed in it, outlive it in an entry of their own.
     """
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -48,6 +52,7 @@ def changing(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
                 for part in ("new", "old", "remove"):
                     (staging / part).mkdir(parents=True)
                 yield staging / "new"
+                kept = set_aside(folder, staging / "new", replaces)
                 for name in replaces:
                     if not (staging / "new" / name).exists():
                         (staging / "remove" / name).touch()
@@ -61,6 +66,8 @@ def changing(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
             with suppress(OSError):
                 folder.rmdir()
         raise
+    if kept:
+        warnings.warn(f"files that you had added or changed are now in {kept}", stacklevel=3)
 
 
 def remove(path: Path) -> None:
@@ -106,6 +113,6 @@ def _move_into_place(folder: Path) -> None:
 
 def _flush(staging: Path) -> None:
     for path in staging.rglob("*"):
-        if path.is_file():
+        if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -181,6 +181,7 @@ def test_a_run_is_replaced_only_with_force(run, table):
     assert snapshot(run) == before
     demur(*arguments, "--force")
     assert {path.name for path in run.iterdir()} == {
+        ".demur-written",
         "config.json",
         "metrics.json",
         "rows",

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from demur import DemurError
-from demur.folder import changing, settle
+from demur.folder import changing, is_vacant, settle
 
 BEFORE = {"a": "old", "b/inner": "old", "stale": "old", "mine": "kept"}
 AFTER = {"a": "new", "b/inner": "new", "mine": "kept"}
@@ -67,3 +67,46 @@ def test_a_second_writer_is_told_to_wait(tmp_path):
         with pytest.raises(DemurError, match="another demur command"), changing(tmp_path):
             pass
     assert content(tmp_path) == {"a": "first"}
+
+
+def write(folder, files, replaces=()):
+    with changing(folder, replaces) as new:
+        for name, text in files.items():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            (new / name).write_text(text)
+
+
+def test_files_that_the_user_added_or_changed_outlive_their_entry(tmp_path):
+    write(tmp_path, {"c/model.c": "first", "c/model.h": "first", "fpga/top.v": "first"})
+    (tmp_path / "c/model.c").write_text("edited")
+    (tmp_path / "fpga/timing.log").write_text("hours of work")
+    with pytest.warns(UserWarning, match="kept-1"):
+        write(tmp_path, {"c/model.c": "second", "c/model.h": "second"}, replaces=["fpga"])
+    assert content(tmp_path) == {
+        "c/model.c": "second",
+        "c/model.h": "second",
+        "kept-1/c/model.c": "edited",
+        "kept-1/fpga/timing.log": "hours of work",
+    }
+    (tmp_path / "c/model.c").write_text("edited again")
+    with pytest.warns(UserWarning, match="kept-2"):
+        write(tmp_path, {}, replaces=["c"])
+    assert content(tmp_path)["kept-1/c/model.c"] == "edited"
+    assert content(tmp_path)["kept-2/c/model.c"] == "edited again"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_that_is_carried_over_stays_the_users(tmp_path):
+    write(tmp_path, {"c/model.c": "first"})
+    (tmp_path / "c/main.c").write_text("mine")
+    write(tmp_path, {"c/model.c": "second", "c/main.c": "mine"})
+    with pytest.warns(UserWarning, match="kept-1"):
+        write(tmp_path, {"c/model.c": "third"})
+    assert content(tmp_path) == {"c/model.c": "third", "kept-1/c/main.c": "mine"}
+
+
+def test_a_folder_emptied_of_all_but_hidden_files_is_vacant(tmp_path):
+    write(tmp_path, {"a": "first"})
+    assert not is_vacant(tmp_path)
+    (tmp_path / "a").unlink()
+    assert is_vacant(tmp_path)

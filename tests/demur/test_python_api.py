@@ -42,6 +42,7 @@ def test_a_model_folder_gathers_the_formats_of_one_model_only(wine, built, tmp_p
     assert (Predictor(tmp_path, "onnx").predict(X).label == model.predict(X).label).all()
     built.model.export(tmp_path, to=["tflite"])
     assert {path.name for path in tmp_path.iterdir()} == {
+        ".demur-written",
         "graph.npz",
         "manifest.json",
         "model.tflite",
