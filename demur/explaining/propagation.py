@@ -14,7 +14,7 @@ from demur_runtime.arrays import Floats, Integers
 from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.operations import softmax
-from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema
+from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_train.network import Network, with_parameters
 
 _ROWS_IN_A_BLOCK = 256  # one member's activations stay in the cache
@@ -104,7 +104,7 @@ def _forwards(member: Network, inputs: Floats) -> list[Floats]:
 
 
 def _class_index(schema: Schema, label: str) -> int:
-    known = Column("class", tuple(map(str, schema.classes)))
+    known = class_column(schema.classes)
     if (index := known.index(label)) == UNKNOWN_CATEGORY:
         raise DemurError(
             f'--label: there is no class "{label}"; {suggest(label, known.categories)}'

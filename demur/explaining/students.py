@@ -113,8 +113,6 @@ def _for_output(trees: Trees, output: int) -> tuple[Integers, Floats]:
 def _descend(trees: Trees, roots: Integers, read: Floats) -> Iterator[tuple[Integers, Integers]]:
     """Each level's nodes and the children that rows go to, as rows × trees. A leaf is its own."""
     nodes = np.broadcast_to(roots, (len(read), len(roots)))
-    while (inner := trees.left[nodes] != nodes).any():
-        below = np.take_along_axis(read, trees.feature[nodes], axis=1) < trees.threshold[nodes]
-        children = trees.left[nodes] + (inner & ~below)
+    while ((children := trees.children(nodes, read)) != nodes).any():
         yield nodes, children
         nodes = children

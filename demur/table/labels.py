@@ -11,8 +11,8 @@ from demur.table.columns import count_cells, spellings
 from demur.table.limits import MOST_CLASSES
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
-from demur_runtime.errors import DemurError
-from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label
+from demur_runtime.errors import DemurError, listed
+from demur_runtime.schema import UNKNOWN_CATEGORY, Label, class_column
 
 NO_LABEL = -1
 
@@ -51,7 +51,7 @@ def class_indexes(
     target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
 ) -> Integers:
     """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
-    known = Column(str(target.name), tuple(map(str, classes)))
+    known = class_column(classes)
     codes, distinct = target.factorize()
     indexes = []
     for cell in distinct.tolist():
@@ -59,10 +59,9 @@ def class_indexes(
         if cells.is_gap(cell, marks):
             index = NO_LABEL
         elif index == UNKNOWN_CATEGORY:
-            shown = ", ".join(f'"{label}"' for label in classes[:10])
             raise DemurError(
                 f'the target "{target.name}" holds "{cell}", which is none of the trained classes '
-                f"({shown}); spell it as in training, or remove those rows"
+                f"({listed(classes)}); spell it as in training, or remove those rows"
             )
         indexes.append(index)
     return np.take([*indexes, NO_LABEL], codes)

@@ -17,7 +17,8 @@ _SPELLINGS_KEPT = 256  # in each column, beyond its categories
 class DictReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._marked = frozenset(cells.marked_numbers(schema.marks))
+        marked = cells.marked_numbers(schema.marks)
+        self._marked = frozenset([*marked, *array("f", marked)])
         # Each column's name, the types that need no reading, and the reader of other cells.
         self._columns = [
             (

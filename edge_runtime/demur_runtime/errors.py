@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 10
+
 
 class DemurError(ValueError):
     """Bad input or a missing tool. The message names the cause and the remedy."""
@@ -17,5 +19,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = {each.casefold(): each for each in known}
     if nearest := difflib.get_close_matches(name.casefold(), names, n=1):
         return f'did you mean "{names[nearest[0]]}"?'
-    shown = ", ".join(f'"{each}"' for each in list(names.values())[:12])
-    return f"choose from {shown}{', ...' if len(names) > 12 else ''}"
+    return f"choose from {listed(names.values())}"
+
+
+def listed(names: Iterable[object]) -> str:
+    """Names in quotes, as many as suit a message."""
+    quoted = [f'"{name}"' for name in names]
+    rest = len(quoted) - _MOST_LISTED
+    return ", ".join(quoted[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -39,6 +39,13 @@ class Macs(NamedTuple):
     student: int
 
 
+def costs_need_probabilities(costs: Floats | None) -> bool:
+    """Whether the cost of missing some class depends on which wrong answer is given."""
+    if costs is None:
+        return False
+    return not np.array_equal(costs, costs.max(axis=1)[:, None] * (1 - np.eye(len(costs))))
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """An encoding, operations in the order that they run, and the threshold on doubt."""
@@ -93,12 +100,12 @@ class Graph:
         """For formats with no softmax: the label is the first largest of logits plus these."""
         if self.costs is None:
             return np.zeros(self.classes)
-        missing = self.costs.max(axis=1)
-        if not np.array_equal(self.costs, missing[:, None] * (1 - np.eye(self.classes))):
+        if costs_need_probabilities(self.costs):
             raise DemurError(
                 "costs that depend on the wrong answer need probabilities, which fixed-point "
                 "formats lack; give one cost for missing each class, or export float formats only"
             )
+        missing = self.costs.max(axis=1)
         return np.asarray(np.log(missing / missing.max()), dtype=np.float64)
 
     def nodes_for(self, *names: str) -> tuple[Operation, ...]:

@@ -104,10 +104,15 @@ class Trees(Operation):
             raise ValueError(f"{self.name}: the trees read an input that is not there")
         nodes = np.broadcast_to(self.roots, (len(inputs), len(self.roots)))
         for _ in range(self.depth):
-            below = np.take_along_axis(inputs, self.feature[nodes], axis=1) < self.threshold[nodes]
-            left = self.left[nodes]
-            nodes = left + (~below & (left != nodes))
+            nodes = self.children(nodes, inputs)
         return nodes
+
+    def children(self, nodes: Integers, inputs: Floats) -> Integers:
+        """Where rows go from these nodes, as rows × trees, given their float32 inputs."""
+        below = np.take_along_axis(inputs, self.feature[nodes], axis=1) < self.threshold[nodes]
+        left = self.left[nodes]
+        children: Integers = left + (~below & (left != nodes))
+        return children
 
     def apply(self, *values: Floats) -> Floats:
         leaves = self.leaves(*values)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.containers import as_array, as_numbers, column_names, factorize, side_by_side
-from demur_runtime.errors import DemurError
+from demur_runtime.errors import DemurError, listed
 
 Label = str | int | float | bool
 
@@ -30,8 +30,10 @@ class Column:
         if not hasattr(values, "iloc") and hasattr(values, "__array__"):
             values = as_array(values)
         if not self.categories and (numbers := as_numbers(values)) is not None:
-            marked = cells.marked_numbers(marks)
-            return np.where(np.isin(numbers, marked), np.nan, numbers) if marked else numbers
+            for mark in cells.marked_numbers(marks):
+                # As a Python float, a mark is compared in the column's own precision.
+                numbers = np.where(numbers == mark, np.nan, numbers)
+            return numbers
         codes, distinct = factorize(values)
         if self.categories:
             read: list[Any] = [
@@ -66,6 +68,11 @@ class Column:
         return DemurError(
             f'{place}, which is not a number; fix the cell, or train with --missing "{text}"'
         )
+
+
+def class_column(classes: Iterable[Label]) -> Column:
+    """Classes as categories, so that `index` finds one however it is spelt."""
+    return Column("class", tuple(map(str, classes)))
 
 
 @dataclass(frozen=True)
@@ -121,10 +128,9 @@ class Schema:
             [spelt[name]] if name in spelt else folded.get(cells.fold_name(name), [])
             for name in self.names
         ]
-        if absent := [f'"{n}"' for n, match in zip(self.names, matches, strict=True) if not match]:
-            listed = ", ".join(absent[:8]) + (f" and {len(absent) - 8} more" if absent[8:] else "")
+        if absent := [name for name, match in zip(self.names, matches, strict=True) if not match]:
             raise DemurError(
-                f"the rows lack the model's column{'s' if absent[1:] else ''} {listed}; "
+                f"the rows lack the model's column{'s' if absent[1:] else ''} {listed(absent)}; "
                 "add or rename columns to match those that it was trained on"
             )
         for name, match in zip(self.names, matches, strict=True):

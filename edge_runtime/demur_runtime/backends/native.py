@@ -33,7 +33,7 @@ class NativeBackend:
         self._graph = graph
         self._words = 2 * graph.classes - _LABEL
         self._address = self.constants.ctypes.data
-        self._library = library = cached_library(self.source)
+        self.library = library = cached_library(self.source)
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         library.demur_predict_rows.argtypes = [pointer, pointer, pointer, size]
         library.demur_predict_members.argtypes = [pointer, pointer, size, pointer, size, size]
@@ -48,7 +48,7 @@ class NativeBackend:
         """Each row's class index, and the outputs. Other threads run meanwhile."""
         features = self._as_c_array(features)
         answers = np.empty((len(features), self._words), _FLOAT32)
-        self._library.demur_predict_rows(
+        self.library.demur_predict_rows(
             self._address, features.ctypes.data, answers.ctypes.data, len(features)
         )
         return answers.view(np.int32)[:, _LABEL], split_answers(answers)
@@ -58,7 +58,7 @@ class NativeBackend:
         rows, columns = features.shape
         members = np.empty((rows, member_count(self._graph), self._graph.classes), _FLOAT32)
         stride = members.shape[1] * members.shape[2]
-        self._library.demur_predict_members(
+        self.library.demur_predict_members(
             self._address, features.ctypes.data, columns, members.ctypes.data, stride, rows
         )
         return members.swapaxes(0, 1)
@@ -70,7 +70,7 @@ class NativeBackend:
             return self._ctypes_row_call(reasons)
         schema = reasons.schema
         bound = (  # in the order that bridge.c lists
-            ctypes.cast(self._library.demur_predict_row, ctypes.c_void_p).value,
+            ctypes.cast(self.library.demur_predict_row, ctypes.c_void_p).value,
             self._address,
             self._graph.encoding.columns,
             tuple(schema.classes),
@@ -84,7 +84,7 @@ class NativeBackend:
         return call
 
     def _ctypes_row_call(self, reasons: Reasons) -> RowCall:
-        predict = ctypes.PyDLL("", handle=self._library._handle).demur_predict_row
+        predict = ctypes.PyDLL("", handle=self.library._handle).demur_predict_row
         predict.restype = None
         constants = self.constants.ctypes.data_as(ctypes.c_void_p)
         struct = ctypes.c_int32 * self._words

@@ -6,13 +6,13 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, suggest
-from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, class_column
 from demur_train.settings import AbstentionSettings
 
 
 def mistake_costs(settings: AbstentionSettings, classes: tuple[Label, ...]) -> Floats | None:
     """True classes × answers, or None where all mistakes are alike."""
-    known = Column("class", tuple(map(str, classes)))
+    known = class_column(classes)
     costs = 1 - np.eye(len(classes))
     if settings.decision_threshold is not None:
         # Answering "positive" above a threshold t is cheapest when a miss costs 1 - t, and a
