@@ -1,16 +1,15 @@
 """Patients' stays, from PhysioNet files or a hospital's long table."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from demur.patients import psv
 from demur.patients.settings import FrameSettings
+from demur.patients.times import read_hours
 from demur.table import columns
 from demur.table.files import read_table
 from demur.table.layout import Expected
@@ -46,7 +45,9 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
     if psv.holds_psv(path):
         frame, patient, time, decimal = psv.read_psv(path), psv.PATIENT, psv.HOUR, "."
     else:
-        table = read_table(path, Expected([settings.patient, settings.time]))
+        table = read_table(
+            path, Expected([settings.patient, settings.time], text=[settings.patient])
+        )
         frame, decimal = table.frame, table.decimal
         patient = columns.find_column(settings.patient, frame.columns, "--patient")
         time = columns.find_column(settings.time, frame.columns, "--time")
@@ -58,7 +59,7 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
         lead = _PHYSIONET_LEAD if cells.fold_name(label) == _PHYSIONET_LABEL else 0
 
     patients, names = columns.identify(frame[patient], "give each row its patient")
-    times = ticks(_hours(frame[time]))
+    times = ticks(read_hours(frame[time]))
     labels = _yes_or_no(frame[label])
     if labels is None:
         raise DemurError(f'the label "{label}" holds more than 0 and 1; name another with --label')
@@ -122,48 +123,6 @@ def _never_changes(values: Floats, patients: Integers) -> bool:
     """Whether a column repeats within stays, and always with one value."""
     by_patient = pd.Series(values).groupby(patients)
     return bool(by_patient.nunique().max() <= 1 < by_patient.count().median())
-
-
-def _hours(values: "pd.Series[Any]") -> Floats:
-    if values.dtype.kind == "M":
-        stamps = pd.to_datetime(values, utc=True)
-    elif (column := columns.infer_column(values.head(1000))).categories:
-        stamps = _time_stamps(values.astype(str))
-    else:
-        return _require_times(column.encode(values, frozenset()), values)
-    hours = (stamps - stamps.min()) / pd.Timedelta(hours=1)
-    return _require_times(hours.to_numpy(float, na_value=np.nan), values)
-
-
-def _time_stamps(text: "pd.Series[str]") -> "pd.Series[pd.Timestamp]":
-    """Read all cells in one format, and refuse where day and month could be either way round."""
-    first = str(text.iloc[0])
-    with warnings.catch_warnings(action="ignore"):
-        formats = {guess_datetime_format(first, dayfirst=each) for each in (False, True)}
-    if first[:4].isdigit():
-        formats = {"ISO8601"}
-    readings = [pd.to_datetime(text, format=f, utc=True, errors="coerce") for f in formats if f]
-    whole = [each for each in readings if each.notna().all()]
-    if len(whole) > 1 and not whole[0].equals(whole[1]):
-        raise DemurError(
-            f'column "{text.name}": "{first}" may start with the day or the month; '
-            "write times as 2024-01-31 13:00"
-        )
-    return max(
-        readings, key=pd.Series.count, default=pd.to_datetime(text.where(text == ""), utc=True)
-    )
-
-
-def _require_times(read: Floats, values: "pd.Series[Any]") -> Floats:
-    if len(values) == 0:
-        raise DemurError("the records have no rows; name a table that has some")
-    if not np.isfinite(read).all():
-        place = int(np.argmin(np.isfinite(read)))
-        raise DemurError(
-            f'column "{values.name}": row {values.index[place]} holds "{values.iloc[place]}"; give '
-            "each row a time in hours or as 2024-01-31 13:00"
-        )
-    return read
 
 
 def _yes_or_no(values: "pd.Series[Any]") -> Flags | None:

@@ -1,6 +1,5 @@
 """Turns the user's table into a schema and split rows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,16 @@ from demur.settings import DataSettings
 from demur.table import columns
 from demur.table.array_files import LABEL_NAMES, without_part
 from demur.table.files import Paths, Table, as_paths, read_for_schema, read_table
+from demur.table.groups import USUAL_GROUP, find_group, group_indexes, require_new_groups
 from demur.table.labels import NO_LABEL, class_indexes, find_classes
 from demur.table.layout import Expected
 from demur.table.limits import MOST_INPUTS
 from demur.table.rows import Rows, Split, stratified_parts
 from demur_runtime import cells
-from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Column, Schema
 
 _FEWEST_ROWS = 20
-_USUAL_GROUP = "patient"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +50,7 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
     """`keep_constant` is for a network that already has an input for each column."""
     paths = as_paths(paths)
     named = [settings.target] if settings.target else []
-    text = [*named, settings.group or _USUAL_GROUP, *settings.categorical]
+    text = [*named, settings.group or USUAL_GROUP, *settings.categorical]
     expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=text)
     table, path = read_table(paths, expected), paths[0]
     frame, target = _find_target(table, settings.target)
@@ -69,9 +67,9 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
     places, labels = np.flatnonzero(labelled), labels[labelled]
-    group = _find_group(frame.columns.drop(target), settings.group)
+    group = find_group(frame, target, settings.group, kept | categorical)
     trained = None if group is None else frame[group].iloc[places]
-    groups = None if trained is None else _group_indexes(trained)
+    groups = None if trained is None else group_indexes(trained)
     parts = stratified_parts(labels, 1 if test_file else 2, settings.seed, groups)
     if group is not None and len(labels) >= _FEWEST_ROWS and not all(map(len, parts)):
         raise DemurError(
@@ -143,12 +141,9 @@ def load_labelled(
     has_groups = cells.fold_name(group) in map(cells.fold_name, frame.columns)
     if group is not None and (has_groups or trained is not None):
         values = frame[columns.find_column(group, frame.columns, str(path))]
-        groups = _group_indexes(values)
-        if trained is not None and (shared := _group_keys(values) & _group_keys(trained)):
-            raise DemurError(
-                f'{len(shared):,} of the "{group}" values in {path}, such as "{min(shared)}", are '
-                "in the training file too; remove them from one file, or pass --group none"
-            )
+        groups = group_indexes(values)
+        if trained is not None:
+            require_new_groups(path, values, trained)
     return Rows(schema.encode(frame), labels[labelled], groups)
 
 
@@ -159,20 +154,6 @@ def _require_few_inputs(used: list[Column]) -> None:
             f"the columns and their categories make {inputs:,} inputs, and the limit is "
             f'{MOST_INPUTS:,}; leave out some with --drop, such as "{widest.name}"'
         )
-
-
-def _find_group(names: Iterable[str], chosen: str | None) -> str | None:
-    if chosen is None:
-        return next((name for name in names if cells.fold_name(name) == _USUAL_GROUP), None)
-    return None if chosen.lower() == "none" else columns.find_column(chosen, names, "--group")
-
-
-def _group_keys(values: "pd.Series[Any]") -> set[str]:
-    return set(columns.spellings(columns.count_cells(values, ())))
-
-
-def _group_indexes(values: "pd.Series[Any]") -> Integers:
-    return columns.identify(values, "give each row its group, or pass --group none")[0]
 
 
 def _find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:

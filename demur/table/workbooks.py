@@ -1,6 +1,5 @@
 """Reads one sheet of an Excel or OpenDocument workbook."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from demur.table.layout import HEAD_ROWS, Expected, find_layout, positional_name
 from demur.table.limits import require_few_columns
 from demur.table.source import Source
 from demur_runtime import cells
-from demur_runtime.errors import DemurError, suggest
+from demur_runtime.errors import DemurError, listed, suggest
 
 
 def open_workbook(path: Path, expected: Expected) -> Source:
@@ -41,7 +40,7 @@ def _named_sheet(path: Path, names: list[str], chosen: str) -> str:
 
 
 def _likeliest_sheet(path: Path, book: CalamineWorkbook, expected: Expected) -> CalamineSheet:
-    """The first visible sheet among those that name the most expected columns."""
+    """The one sheet that is visible, names the most expected columns and holds a table."""
     wanted = set(map(cells.fold_name, expected.names))
     merits = {}
     for each in book.sheets_metadata:
@@ -55,10 +54,9 @@ def _likeliest_sheet(path: Path, book: CalamineWorkbook, expected: Expected) -> 
         raise DemurError(f"{path} has no worksheet; name a file that holds a table")
     best, *rivals = (sheet for sheet, merit in merits.items() if merit == max(merits.values()))
     if rivals and best.height:
-        warnings.warn(
-            f'{path}: reading the sheet "{best.name}", though "{rivals[0].name}" may hold the '
-            "table too; --sheet chooses",
-            stacklevel=2,
+        raise DemurError(
+            f"{path}: each of the sheets {listed(each.name for each in (best, *rivals))} may hold "
+            "the table; choose one with --sheet, or save it as a file of its own"
         )
     return best
 

@@ -1,6 +1,7 @@
 """Writes result files whole or not at all, with users' text kept as text."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,8 +36,12 @@ def writing(out: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def replacing(out: Path) -> Iterator[Path]:
     """A path to write to, which becomes `out` if the block ends well."""
+    out = out.resolve()  # a link stays one
     unfinished = out.with_name(f".{out.name}.{os.getpid()}")
     try:
+        if out.exists():  # a private file stays private
+            unfinished.touch()
+            shutil.copymode(out, unfinished)
         yield unfinished
         unfinished.replace(out)
     finally:

@@ -17,6 +17,8 @@ from demur.settings import DataSettings
 from demur.table import limits
 from demur.table.dataset import load_dataset, load_labelled
 from demur.table.files import read_features
+from demur.table.writing import writing
+from demur_runtime.dict_reader import DictReader
 
 FRAME = made_up.machines(200)
 CLEAN = FRAME.to_csv(index=False).encode()
@@ -119,8 +121,9 @@ def test_a_sheet_is_chosen_by_name_by_place_or_by_its_columns(tmp_path, assert_c
     path = workbook(tmp_path / f"book.{suffix}", Notes=notes, May=FRAME, June=FRAME.head(100))
     assert len(load(path, sheet="june").split.test) == 15
     assert_clean(load(path, sheet=2))
-    with pytest.warns(UserWarning, match='reading the sheet "May", though "June"'):
-        assert_clean(load(path))
+    with pytest.raises(DemurError, match='sheets "May", "June" may hold the table'):
+        load(path)
+    assert_clean(load(workbook(tmp_path / f"one.{suffix}", Notes=notes, May=FRAME)))
     with pytest.raises(DemurError, match='no sheet "Jun"; did you mean "June"'):
         load(path, sheet="Jun")
 
@@ -243,3 +246,39 @@ def test_long_identifiers_stay_apart(tmp_path):
     frame = FRAME.assign(patient=10**18 + np.arange(200) // 2)
     split = load(saved(tmp_path / "table.csv", frame.to_csv(index=False))).split
     assert len({group for part in vars(split).values() for group in part.groups}) == 100
+
+
+@pytest.mark.parametrize("name", ["patient_id", "Subject ID", "ParticipantId"])
+@pytest.mark.parametrize("spelling", ["{}", "P{:03}"])
+def test_a_persons_repeated_rows_stay_on_one_side_of_the_split(tmp_path, name, spelling):
+    people = np.arange(200) // 8
+    frame = FRAME.assign(**{name: [*map(spelling.format, people)], "height": 150 + people})
+    path = saved(tmp_path / "table.csv", frame.to_csv(index=False))
+    dataset = load(path)
+    assert dataset.schema.names == ("heat", "speed", "maker", "oil", "height")
+    assert sum(len(set(part.features[:, 4])) for part in vars(dataset.split).values()) == 25
+    assert name in load(path, keep=(name,)).schema.names
+
+
+def test_identifiers_that_never_repeat_make_no_groups(tmp_path, assert_clean):
+    frame = FRAME.assign(patient_id=np.arange(200))
+    assert_clean(load(saved(tmp_path / "table.csv", frame.to_csv(index=False))))
+
+
+def test_a_mark_for_a_gap_is_found_in_float32_too(tmp_path):
+    oil = FRAME.oil.fillna(-999.9).astype(np.float32)
+    FRAME.assign(oil=oil).to_parquet(tmp_path / "table.parquet")
+    dataset = load(tmp_path / "table.parquet", missing=("-999.9",))
+    gaps = sum(np.isnan(part.features[:, 3]).sum() for part in vars(dataset.split).values())
+    assert gaps == FRAME.oil.isna().sum() > 0
+    row = {"heat": 60, "speed": 3000, "maker": "Cog", "oil": np.float32(-999.9)}
+    assert np.isnan(DictReader(dataset.schema).encode(row)[3])
+
+
+def test_a_result_is_written_through_a_link_and_stays_private(tmp_path):
+    saved(private := tmp_path / "private.csv", "old").chmod(0o600)
+    (link := tmp_path / "link.csv").symlink_to(private)
+    with writing(link) as file:
+        file.write(b"new")
+    assert link.is_symlink() and private.read_text() == "new"
+    assert private.stat().st_mode & 0o777 == 0o600

@@ -191,3 +191,8 @@ def test_a_test_file_that_shares_a_patient_is_refused(frame, tmp_path):
         load_dataset(
             tmp_path / "framed.csv", DataSettings(target="label", test=tmp_path / "test.csv")
         )
+
+
+def test_patients_keep_their_identifiers_as_written(frame):
+    numbered = RECORDS.assign(patient=RECORDS.patient.str[1:])
+    assert "004" in set(frame(numbered).patient)
