@@ -13,12 +13,13 @@ from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, suggest
 from demur_train.settings import AbstentionSettings, StudentSettings, TeacherSettings
 from demur_train.settings.abstention import DECISIONS, RULES
+from demur_train.settings.group import SettingsGroup
 
 Group = TypeVar("Group", bound=BaseModel)
 
 
-class SeedSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+class SeedSettings(SettingsGroup):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     seed: int = Field(
         default=0, ge=0, lt=2**31, description="Seed of all randomness; it fixes the model."
@@ -38,7 +39,7 @@ class DataSettings(SeedSettings):
     group: str | None = Field(
         default=None,
         description="Rows that share this column stay on one side of the split; "
-        "patient if the table has that column, unless this is none.",
+        "if unset, patient, or a patient_id, subject_id or participant_id that repeats; or none.",
     )
     drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     keep: tuple[str, ...] = Field(
@@ -61,9 +62,14 @@ class TrainStep(TeacherSettings, DataSettings):
         description="Your own trained network (.keras, .h5 or .onnx) as the teacher; "
         "several are an ensemble.",
     )
+    classes: tuple[str, ...] = Field(
+        default=(), description="The classes in the order of that network's outputs, if not sorted."
+    )
 
     @model_validator(mode="after")
     def _trained_or_imported(self) -> Self:
+        if self.classes and not self.from_:
+            raise ValueError("--classes orders the outputs of the network in --from; add that")
         for name, field in TeacherSettings.model_fields.items():
             if self.from_ and getattr(self, name) != field.default:
                 raise ValueError(f"{flag(name)} is for training, which --from replaces; drop one")

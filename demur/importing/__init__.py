@@ -60,7 +60,7 @@ def from_sampler(
     return OwnSampler(function, shape, classes, columns)
 
 
-def load_network(paths: Place | Sequence[Place]) -> OwnNetwork:
+def load_network(paths: Place | Sequence[Place], classes: Sequence[Label] = ()) -> OwnNetwork:
     """The network in a `.keras`, `.h5` or `.onnx` file, or the ensemble of several files."""
     readings = []
     for path in map(Path, _listed(paths)):
@@ -70,7 +70,7 @@ def load_network(paths: Place | Sequence[Place]) -> OwnNetwork:
                 "(torch.onnx.export writes one from PyTorch)"
             )
         readings.append(_READERS[path.suffix.lower()](path))
-    return OwnNetwork(readings, None, None)
+    return OwnNetwork(readings, classes or None, None)
 
 
 def _listed(given: Any) -> list[Any]:

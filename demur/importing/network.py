@@ -6,21 +6,31 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from demur.classifier import BayesianClassifier
+from demur.importing.label_check import require_fit
 from demur.importing.own_teacher import OwnTeacher
 from demur.importing.reading import Reading
 from demur_runtime import cells
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.encoding import Encoding
-from demur_runtime.errors import DemurError
+from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import NEVER
-from demur_runtime.schema import Column, Label, Schema
-from demur_train.imported import Decoding, ImportedTeacher, balanced, imported_teacher, is_noisy
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
+from demur_train.imported import (
+    Decoding,
+    ImportedTeacher,
+    Linear,
+    balanced,
+    imported_teacher,
+    is_noisy,
+)
 from demur_train.network import flatten
 from demur_train.scaling import fit_encoding
 
 _ROWS_TO_BALANCE_ON = 2000
+_MEMBERS_TO_CHECK_WITH = 16
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -63,12 +73,19 @@ class OwnNetwork(OwnTeacher):
     def with_rows(self, X: Any, y: Any = None) -> BayesianClassifier:
         frame = self._frame(X)
         schema = self._schema(frame, y, self.outputs)
-        return self.with_schema(schema, schema.encode(frame))
+        labels = None
+        if y is not None and np.size(y) == len(frame):
+            places = class_column(schema.classes).encode(pd.Series(np.ravel(y)), frozenset())
+            labels = np.nan_to_num(places, nan=UNKNOWN_CATEGORY).astype(int)
+        return self.with_schema(schema, schema.encode(frame), labels=labels)
 
-    def with_schema(self, schema: Schema, features: Floats, seed: int = 0) -> BayesianClassifier:
+    def with_schema(
+        self, schema: Schema, features: Floats, seed: int = 0, labels: Integers | None = None
+    ) -> BayesianClassifier:
         """The same teacher for a table that is read already, given its training features.
 
-        The columns are the network's inputs in order, and the classes its outputs.
+        The columns are the network's inputs in order, and the classes its outputs unless those
+        have names. `labels` serve only to check that.
         """
         self._require_columns(schema.names)
         if len(schema.classes) != self.outputs:
@@ -76,11 +93,10 @@ class OwnNetwork(OwnTeacher):
                 f"the network answers with {self.outputs} classes, and the table has "
                 f"{len(schema.classes)}; give a table with rows of each class that it knows"
             )
-        if self.classes is not None and self.classes != schema.classes:
-            raise DemurError(
-                f"the network's classes are {self.classes}, and the table's {schema.classes}; "
-                "give the same ones in the same order"
-            )
+        chains, order_of_classes = self._chains, self._places_of_outputs(schema)
+        if order_of_classes != sorted(order_of_classes):
+            shuffle = Linear(np.eye(self.outputs)[order_of_classes], np.zeros(self.outputs))
+            chains = tuple((*chain, shuffle) for chain in chains)
         _require_complete(schema.names, features)
         encoding = fit_encoding(features, [len(column.categories) for column in schema.columns])
         decoding = _decoding(schema, encoding)
@@ -89,8 +105,17 @@ class OwnNetwork(OwnTeacher):
             order = np.array([schema.names.index(name) for name in places])
             columns = np.argsort(order)[decoding.columns]
             decoding = replace(decoding, columns=columns, offset=decoding.offset[order])
-        some = encoding.inputs(features[:: 1 + len(features) // _ROWS_TO_BALANCE_ON])
-        teacher = imported_teacher([balanced(c, decoding, some) for c in self._chains], decoding)
+        step = 1 + len(features) // _ROWS_TO_BALANCE_ON
+        some = encoding.inputs(features[::step])
+        teacher = imported_teacher([balanced(c, decoding, some) for c in chains], decoding)
+        if labels is not None:
+            known = labels[::step] != UNKNOWN_CATEGORY
+            probability, _ = teacher.moments(some, _MEMBERS_TO_CHECK_WITH, seed)
+            require_fit(
+                probability[known][:, order_of_classes],
+                np.argsort(order_of_classes)[labels[::step][known]],
+                [schema.classes[place] for place in order_of_classes],
+            )
         return BayesianClassifier.from_teacher(schema, encoding, teacher, seed)
 
     def in_own_units(self, X: Any) -> BayesianClassifier:
@@ -107,6 +132,18 @@ class OwnNetwork(OwnTeacher):
             f"OwnNetwork({len(self._chains)} networks, {self.width} inputs, {self.outputs} classes)"
         )
 
+    def _places_of_outputs(self, schema: Schema) -> list[int]:
+        """For each output, the index of its class in the table."""
+        if self.classes is None or self.classes == schema.classes:
+            return list(range(self.outputs))
+        places = list(map(class_column(schema.classes).index, self.classes))
+        if sorted(places) != list(range(self.outputs)):
+            raise DemurError(
+                f"the network's classes are {listed(self.classes)}, and the table's "
+                f"{listed(schema.classes)}; name the table's, in the order of the outputs"
+            )
+        return places
+
     def _inputs(self, X: Any) -> Floats:
         frame = self._frame(np.atleast_2d(X) if np.ndim(X) == 1 else X)
         self._require_columns(tuple(frame.columns))
@@ -116,11 +153,10 @@ class OwnNetwork(OwnTeacher):
 
     def _require_columns(self, names: tuple[str, ...]) -> None:
         if len(names) != self.width:
-            shown = ", ".join(f'"{name}"' for name in names[:8]) + (", ..." if names[8:] else "")
             raise DemurError(
                 f"the network takes {self.width} inputs, and the table gives {len(names)} columns "
-                f"({shown}); give the columns that it was trained on, in that order and encoded "
-                "alike (--drop leaves a column out, and --keep keeps one)"
+                f"({listed(names)}); give the columns that it was trained on, in that order and "
+                "encoded alike (--drop leaves a column out, and --keep keeps one)"
             )
 
     def _require_stochastic(self, name: str) -> None:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from demur.classifier import BayesianClassifier
 from demur.table.columns import infer_column, require_usable
-from demur.table.layout import positional_names
+from demur.table.in_memory import as_frame, is_named
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError
+from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import Column, Label, Schema
 
 _PREDICTING_MEMBERS = 200
@@ -50,23 +50,16 @@ class OwnTeacher(ABC):
 
     def _frame(self, X: Any) -> pd.DataFrame:
         """Rows with a name for each column: the teacher's own, if it has names."""
-        if isinstance(X, pd.DataFrame):
-            frame = X.rename(columns=str)
-        elif np.ndim(X) >= 2 and len(X):
-            flat = np.reshape(np.asarray(X), (len(X), -1))
-            names = self.columns or positional_names(flat.shape[1])
-            if len(names) != flat.shape[1]:
-                raise DemurError(
-                    f"X has {flat.shape[1]} columns, and {len(names)} are named; give those"
-                )
-            frame = pd.DataFrame(flat, columns=list(names))
-        else:
-            raise DemurError(f"X has the shape {np.shape(X)}; reshape it to rows × columns")
-        if not frame.columns.is_unique or frame.empty:
-            raise DemurError("X is empty or repeats a column's name; give rows of distinct columns")
-        if self.columns is not None:
-            frame = frame[Schema(tuple(map(Column, self.columns)), ()).find(frame.columns)]
-        return frame.infer_objects()
+        frame = as_frame(X)
+        if self.columns is None:
+            return frame
+        if is_named(X):
+            return frame[Schema(tuple(map(Column, self.columns)), ()).find(frame.columns)]
+        if len(self.columns) != frame.shape[1]:
+            raise DemurError(
+                f"X has {frame.shape[1]} columns, and {len(self.columns)} are named; give those"
+            )
+        return frame.set_axis(list(self.columns), axis=1)
 
     def _schema(self, frame: pd.DataFrame, y: Any, outputs: int) -> Schema:
         columns = tuple(infer_column(values) for _, values in frame.items())
@@ -86,10 +79,9 @@ class OwnTeacher(ABC):
             return tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
         if set(seen) <= set(range(outputs)):
             return tuple(range(outputs))
-        shown = ", ".join(f'"{label}"' for label in seen[:8]) + (", ..." if seen[8:] else "")
         raise DemurError(
             f"the teacher answers with {outputs} classes, and the labels hold {len(seen)} "
-            f"({shown}); give rows of each class, or number the classes from 0 in its order"
+            f"({listed(seen)}); give rows of each class, or number the classes from 0 in its order"
         )
 
     def _require_named_outputs(self, outputs: int) -> None:

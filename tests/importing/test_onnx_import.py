@@ -206,3 +206,41 @@ def test_a_network_with_no_hidden_layer_distills():
     answer = model.predict(ROWS)
     assert np.abs(answer.probability - mean).mean() < 0.06
     assert np.abs(answer.uncertainty - spread).mean() < 0.03
+
+
+LEVELS = np.array(["low", "medium", "high"])
+STANDARD = (ROWS - CENTER) / SCALE
+LEVEL = LEVELS[STANDARD[:, :3].argmax(axis=1)]
+PICKING = [dropout(0.05), linear(5 * np.eye(3, 4, dtype="f4"), 0 * B2)]  # the largest of three
+
+
+def test_outputs_in_another_order_than_the_sorted_classes_need_names():
+    sure = network(*NORMALISING, *PICKING)
+    with pytest.raises(DemurError, match=r"classes=\['low', 'medium', 'high'\]"):
+        from_onnx(sure).with_rows(ROWS, LEVEL)
+    teacher = from_onnx(sure, classes=LEVELS).with_rows(ROWS, LEVEL)
+    assert np.mean(teacher.predict(ROWS) == LEVEL) > 0.9
+
+
+def test_a_run_takes_the_order_of_classes_that_its_refusal_names(tmp_path):
+    onnx.save(network(*NORMALISING, *PICKING), path := tmp_path / "network.onnx")
+    frame = pd.DataFrame(ROWS, columns=[*"abcd"])
+    frame.assign(level=LEVEL).to_csv(table := tmp_path / "table.csv", index=False)
+    for wrong in ("", "medium,low,high"):
+        with pytest.raises(DemurError, match="pass --classes low,medium,high,"):
+            demur.train(table, "level", tmp_path / "run", from_=path, classes=wrong)
+    demur.train(table, "level", tmp_path / "run", from_=path, classes="low,medium,high")
+    assert np.mean(demur.open_run(tmp_path / "run").teacher.predict(frame) == LEVEL) > 0.9
+
+
+def test_a_table_that_lacks_the_scaling_of_the_networks_training_is_refused():
+    imported = from_onnx(network(*PICKING), classes=LEVELS)
+    with pytest.raises(DemurError, match="scale the table alike"):
+        imported.with_rows(ROWS, LEVEL)
+    assert np.mean(imported.with_rows(STANDARD, LEVEL).predict(STANDARD) == LEVEL) > 0.9
+
+
+def test_a_network_that_favours_a_rare_class_is_not_refused():
+    rare = (STANDARD[:, 0] > 1.9).astype(int)
+    eager = network(*NORMALISING, dropout(0.05), linear(np.float32([[3, 0, 0, 0]]), 0 * B2[:1]))
+    assert from_onnx(eager).with_rows(ROWS, rare).predict(ROWS)[rare == 1].all()
