@@ -1,7 +1,7 @@
 """A distilled model in memory: it predicts, and exports itself."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from demur.formats import DEFAULT_FORMATS
 from demur.importing import OwnTeacher
 from demur.settings import DistillStep, ExportStep, validated
 from demur.table.labels import NO_LABEL, class_indexes
-from demur.table.rows import Rows, stratified_parts
+from demur.table.rows import Rows, Split, early_stopping_half, stratified_parts, unseen_half
 from demur_export.job import ExportJob
 from demur_runtime.arrays import Integers
 from demur_runtime.backends import Backend
@@ -134,6 +134,27 @@ def distill(
         None if y is None else unseen.labels,
     )
     return distill_by_rule(teacher, rule_for(evidence), step, seed, progress)
+
+
+def rule_on_split(
+    settings: DistillStep, schema: Schema, split: Split, teacher: Callable[[], BayesianClassifier]
+) -> Rule:
+    """The abstention rule of the settings, on the rows of a table."""
+    held_out, unseen = split.validation, unseen_half(split.validation).one_for_each_group()
+    if settings.max_error is not None:
+        held_out = early_stopping_half(held_out).one_for_each_group()
+    evidence = Evidence(
+        settings,
+        schema.classes,
+        lambda: teacher().teacher_,
+        split.training.features,
+        held_out.features,
+        held_out.labels,
+        unseen.features,
+        unseen.labels,
+        grouped=unseen.groups is not None,
+    )
+    return rule_for(evidence)
 
 
 def distill_by_rule(

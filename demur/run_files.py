@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from demur.classifier import BayesianClassifier
-from demur.model import Model
+from demur.model import Model, rule_on_split
 from demur.run_layout import CONFIG, METRICS, ROWS, TEACHER, TEACHER_RECORD, model_folder
 from demur.settings import Settings, validated
-from demur.table.rows import Rows, Split, early_stopping_half, unseen_half
+from demur.table.rows import Rows, Split
 from demur_runtime.errors import DemurError
 from demur_runtime.manifest import Manifest
 from demur_runtime.operations import Dense
@@ -23,7 +23,7 @@ from demur_runtime.records import (
     write_versioned_json,
 )
 from demur_runtime.schema import Schema
-from demur_train.abstention import Evidence, Rule, rule_for
+from demur_train.abstention import Rule
 from demur_train.network import Network
 
 Part = TypeVar("Part")
@@ -94,21 +94,7 @@ class RunFiles:
 
     def rule(self, schema: Schema) -> Rule:
         """The abstention rule of the settings, on this run's rows."""
-        held_out, unseen = self.split.validation, unseen_half(self.split.validation)
-        if self.settings.max_error is not None:
-            held_out = early_stopping_half(held_out).one_for_each_group()
-        unseen = unseen.one_for_each_group()
-        evidence = Evidence(
-            self.settings,
-            schema.classes,
-            lambda: self.teacher.teacher_,
-            self.split.training.features,
-            held_out.features,
-            held_out.labels,
-            unseen.features,
-            unseen.labels,
-        )
-        return rule_for(evidence)
+        return rule_on_split(self.settings, schema, self.split, lambda: self.teacher)
 
     @cached_property
     @_of_one_run

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from demur.table.rows import Rows, Split, stratified_parts
+from demur.table.rows import Rows, Split, early_stopping_half, stratified_parts
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 
@@ -47,6 +47,16 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
         training, validation = stratified_parts(rows.labels[rest], 1, seed, groups)
         parts.append((rest[training], rest[validation], judged))
     return Folds(rows, parts)
+
+
+def without_unseen_half(split: Split, seed: int) -> Split:
+    """The same table, split anew without the rows on which a build tests its error guarantee.
+
+    A guarantee that had been tried on them for each candidate would be passed by luck too often.
+    """
+    rows = _together(split.training, early_stopping_half(split.validation))
+    training, validation = map(rows.take, stratified_parts(rows.labels, 1, seed, rows.groups))
+    return Split(training, validation, split.test)
 
 
 def _together(first: Rows, second: Rows) -> Rows:

@@ -15,7 +15,7 @@ from demur.importing import load_network
 from demur.importing.network import OwnNetwork
 from demur.provenance import provenance
 from demur.settings import DataSettings, ExportStep, Settings
-from demur.sweeping.folds import Folds, make_folds
+from demur.sweeping.folds import Folds, make_folds, without_unseen_half
 from demur.sweeping.plan import Plan, read_plan
 from demur.sweeping.ranking import Standing, ranked, standing, write_config, write_ranking
 from demur.sweeping.trial import Job, Outcome
@@ -100,19 +100,23 @@ class _Tables:
 
     def of(self, settings: Settings) -> tuple[Schema, Folds, OwnNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
-        return self._read(reading, settings.from_)
+        return self._read(reading, settings.from_, settings.classes, settings.max_error is not None)
 
     def _read_afresh(
-        self, settings: DataSettings, networks: tuple[Path, ...]
+        self,
+        settings: DataSettings,
+        networks: tuple[Path, ...],
+        classes: tuple[str, ...],
+        guaranteed: bool,
     ) -> tuple[Schema, Folds, OwnNetwork | None]:
-        network = load_network(networks) if networks else None
+        network = load_network(networks, classes) if networks else None
         dataset = load_dataset(self.plan.data, settings, keep_constant=network is not None)
-        folds = make_folds(dataset.split, self.plan.sweep.folds, settings.seed)
-        return dataset.schema, folds, network
+        split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split
+        return dataset.schema, make_folds(split, self.plan.sweep.folds, settings.seed), network
 
 
 def _require_extras(plan: Plan) -> None:
-    extras = {"distributed": "sweep", "matplotlib": "sweep"}
+    extras = {"distributed": "sweep"}
     if plan.sweep.tensorboard:
         extras["tensorboard"] = "tensorboard"
     for module, extra in extras.items():

@@ -3,17 +3,13 @@
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from demur import metrics
 from demur.classifier import BayesianClassifier
-from demur.fidelity import REFERENCE_SEED
+from demur.fidelity import REFERENCE_SEED, judged_entries
 from demur.importing.network import OwnNetwork
-from demur.model import distill_by_rule
-from demur.run_files import RunFiles
+from demur.model import distill_by_rule, rule_on_split
 from demur.scores import scores
 from demur.settings import Settings
 from demur.sweeping.folds import Fold
@@ -24,7 +20,6 @@ from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
 from demur_runtime.operations import Trees
 from demur_runtime.schema import Schema
-from demur_train.paper_students import TOP_SCORE
 from demur_train.progress import silent
 
 Outcome = dict[str, Any]  # `metrics`, or `error` and whether to `retry`
@@ -59,10 +54,10 @@ def run_trial(job: Job) -> Outcome:
 
 def _figures(job: Job) -> dict[str, Any]:
     settings, rows = job.settings, job.fold.judged
-    draft = RunFiles(Path())
-    draft.settings, draft.split = settings, job.fold.split
-    rule = draft.rule(job.schema) if job.distill else None
-    draft.teacher = teacher = _teacher(job)
+    rule = None
+    if job.distill:  # one that these rows cannot meet is refused before training
+        rule = rule_on_split(settings, job.schema, job.fold.split, lambda: teacher)
+    teacher: BayesianClassifier = _teacher(job)
     if rule is None:
         probability, _ = teacher.moments(rows.features, _TEACHER_MEMBERS)
         cost = sum(layer.macs for layer in teacher.teacher_.central_network)
@@ -83,7 +78,8 @@ def _figures(job: Job) -> dict[str, Any]:
 def _teacher(job: Job) -> BayesianClassifier:
     split, seed = job.fold.split, job.settings.seed
     if job.network is not None:
-        return job.network.with_schema(job.schema, split.training.features, seed)
+        training = split.training
+        return job.network.with_schema(job.schema, training.features, seed, training.labels)
     blank = BayesianClassifier.from_settings(job.settings, seed)
     return blank.fit_rows(job.schema, split.training, early_stopping_half(split.validation), seed)
 
@@ -97,7 +93,5 @@ def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, An
 def _fidelity(teacher: BayesianClassifier, graph: Graph, features: Floats) -> float | None:
     probability, uncertainty, _ = graph.run(features)
     _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
-    if TOP_SCORE in graph.shapes:
-        top = np.arange(len(features)), probability.argmax(axis=1)
-        reference, uncertainty = reference[top], uncertainty[top]
-    return metrics.fidelity(reference, uncertainty)
+    judged = judged_entries(graph, probability)
+    return metrics.fidelity(reference[judged], uncertainty[judged])

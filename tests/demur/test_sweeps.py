@@ -23,7 +23,8 @@ from demur.sweeping import cluster
 from demur.sweeping.folds import make_folds
 from demur.sweeping.plan import read_plan
 from demur.sweeping.ranking import ranked, standing
-from demur.table.rows import Rows, Split
+from demur.table.dataset import load_dataset
+from demur.table.rows import Rows, Split, unseen_half
 
 QUICK = {"target": "state", "epochs": 4, "student_rows": 1000, "student_epochs": 1}
 
@@ -102,6 +103,26 @@ def test_folds_judge_each_row_once_and_hold_no_test_row(grouped):
         judged.extend(parts[-1])
     assert sorted(judged) == [*range(255)]
     assert make_folds(split, None, 0).fold(0).judged.features[:, 0].tolist() == [*range(210, 255)]
+
+
+@pytest.mark.parametrize("folds", [{}, {"folds": 3}])
+def test_no_trial_meets_the_rows_that_will_test_a_guarantee(table, tmp_path, monkeypatch, folds):
+    met = set()
+
+    def outcomes(_, jobs):
+        for name, job in jobs:
+            for rows in (*vars(job.fold.split).values(), job.fold.judged):
+                met.update(rows.fingerprints())
+            yield name, {"error": "not run"}
+
+    monkeypatch.setattr(cluster, "connected", lambda *_: ExitStack())
+    monkeypatch.setattr(cluster, "outcomes", outcomes)
+    config = config_in(tmp_path, data=str(table), target="state", max_error=0.1, **folds)
+    with pytest.raises(DemurError, match="not run"):
+        demur.sweep(config, tmp_path / "out")
+    split = load_dataset(table, Settings(target="state")).split
+    assert met >= set(split.training.fingerprints())
+    assert not met & set(unseen_half(split.validation).fingerprints())
 
 
 def test_the_ranking_follows_means_and_marks_what_nothing_beats_in_both():

@@ -41,11 +41,9 @@ class ErrorGuarantee(Rule):
         self._chance = 1 - evidence.settings.confidence
         needed = rows_needed(self.limit, self._chance)
         if (have := len(evidence.unseen)) < needed:
-            whole = have + len(evidence.held_out) + len(evidence.training)
-            more = f"about {math.ceil(needed / have * whole):,} such rows" if have else "new rows"
             raise DemurError(
-                f"{self._promise} needs at least {needed:,} independent rows that training has "
-                f"not seen, and there are {have:,} of {whole:,}; give {more}, or allow more error"
+                f"{self._promise} needs at least {needed:,} independent {self._units} that "
+                f"training has not seen, and there are {have:,}; {self._remedy(needed)}"
             )
 
     def doubt(self, graph: Graph) -> Sequence[Operation]:
@@ -70,17 +68,26 @@ class ErrorGuarantee(Rule):
     def _promise(self) -> str:
         return f"an error of at most {100 * self.limit:g}% with {1 - self._chance:.0%} confidence"
 
+    @property
+    def _units(self) -> str:
+        return "groups" if self.evidence.grouped else "rows"
+
+    def _remedy(self, needed: int) -> str:
+        have = len(self.evidence.unseen)
+        more = f"about {math.ceil(10 * needed / have) / 10:g} times as many" if have else "new"
+        return f"give {more} {self._units}, or allow more error"
+
     def _refusal(self, doubt: Floats, wrong: Flags) -> str:
         surest = wrong[np.argsort(doubt)][: max(1, len(wrong) // 2)]
         error = float(surest.mean()) if len(surest) else 1.0
         cause = (
-            f"{self._promise} cannot be shown on {len(self.evidence.unseen):,} unseen rows, "
-            f"of which the surest half has {error:.1%} wrong"
+            f"{self._promise} cannot be shown on {len(self.evidence.unseen):,} unseen "
+            f"{self._units}, of which the surest half has {error:.1%} wrong"
         )
         if error >= self.limit:
             return f"{cause}; allow more error, or train a better model"
         needed = max(2 * rows_needed(self.limit, self._chance, error), 2 * len(wrong))
-        return f"{cause}; it needs about {needed:,} unseen rows, or allow more error"
+        return f"{cause}; {self._remedy(needed)}"
 
 
 def rows_needed(limit: float, chance: float, error: float = 0.0) -> int:
@@ -151,9 +158,10 @@ def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Float
 
 def _fit(values: Floats, wrong: Flags) -> tuple[Floats, Floats]:
     """A logistic model of errors: its weights, and its probability for each row."""
-    spread = np.maximum(values.std(axis=0), 1e-9)
+    # Ten times larger values leave a hundredth of the penalty, whose option scikit-learn renamed.
+    spread = np.maximum(values.std(axis=0), 1e-9) / 10
     standard = (values - values.mean(axis=0)) / spread
-    model = LogisticRegression(C=100).fit(standard, wrong)
+    model = LogisticRegression().fit(standard, wrong)
     return model.coef_[0] / spread, model.predict_proba(standard)[:, 1]
 
 

@@ -29,6 +29,7 @@ class Evidence:
     held_out_labels: Integers | None
     unseen: Floats  # independent rows that nothing has seen; only a guarantee needs them
     unseen_labels: Integers | None
+    grouped: bool = False  # each unseen row stands for a group, such as a patient
 
 
 class Rule(ABC):
