@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.classifier import BayesianClassifier
+from demur_export.c_project.folder import answer_words
 from demur_export.onnx_file import to_onnx
 from demur_export.tflite_file import to_tflite
 from demur_runtime.arrays import Floats
@@ -112,7 +113,9 @@ def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, 
 
 def one_row_timer(backend: Backend, batch: Floats) -> Timer:
     if isinstance(backend, NativeBackend):
-        return c_timer(backend.source, backend.constants, batch)
+        predict_row = backend.library.demur_predict_row
+        words = answer_words(backend(batch[:1]).probability.shape[1])
+        return c_timer(predict_row, backend.constants, batch, answer_bytes=4 * words)
     return python_timer(backend, batch[:, None])
 
 
@@ -134,18 +137,20 @@ def python_timer(call: Callable[[Any], Any], arguments: Iterable[Any]) -> Timer:
     return turn
 
 
-def c_timer(model: str, constants: NDArray[np.uint8], batch: Floats) -> Timer:
-    """Times the `predict_row` of a C source, given the bytes of its constants."""
-    timing = files("demur").joinpath("timing.c").read_text(encoding="utf-8")
-    source = "\n".join(["#define _POSIX_C_SOURCE 199309L", model, timing])
+def c_timer(
+    predict_row: Any, constants: NDArray[np.uint8], batch: Floats, answer_bytes: int
+) -> Timer:
+    """Times a library's `void predict_row(constants, features, answer)`."""
+    source = files("demur").joinpath("timing.c").read_text(encoding="utf-8")
     time_rows = cached_library(source).demur_time_rows
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
-    time_rows.argtypes = [pointer, pointer, size, size, size, pointer, size]
+    time_rows.argtypes = [*[pointer] * 4, *[size] * 3, pointer, size]
+    answer = ctypes.create_string_buffer(answer_bytes)
 
     def sample(count: int) -> list[float]:
         seconds = np.empty(count)
-        arrays = constants.ctypes.data, batch.ctypes.data
-        time_rows(*arrays, *batch.shape, _C_CALLS_A_SAMPLE, seconds.ctypes.data, count)
+        call = predict_row, constants.ctypes.data, batch.ctypes.data, answer
+        time_rows(*call, *batch.shape, _C_CALLS_A_SAMPLE, seconds.ctypes.data, count)
         return list(seconds.tolist())
 
     def turn() -> list[float]:
