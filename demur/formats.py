@@ -8,7 +8,8 @@ from typing import NamedTuple
 class Format(NamedTuple):
     """A module with `export(job, path) -> Check`, and the place of what it writes.
 
-    A format that the runtime has no backend for also has `load(path) -> Backend`.
+    A format that the runtime has no backend for also has `load(path) -> Backend`. One that cannot
+    hold every model, or needs a tool, has `require(outline, settings)`, which runs before training.
     """
 
     module: str

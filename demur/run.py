@@ -11,11 +11,13 @@ from pydantic import BaseModel
 
 from demur import evaluation, steps
 from demur.folder import changing
+from demur.formats import DEFAULT_FORMATS
 from demur.run_files import RunFiles
 from demur.run_layout import (
     ENTRIES,
     FROM_THE_MODEL,
     REPORT,
+    is_run,
     require_outside,
     require_replaceable,
     require_run,
@@ -31,6 +33,7 @@ from demur.settings import (
 )
 from demur.table.dataset import load_labelled
 from demur.table.writing import require_writable, writing
+from demur_runtime.errors import DemurError
 from demur_train.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -64,7 +67,9 @@ class Run(RunFiles):
         """Write and check formats, beside those exported before; or that many sampled members."""
         if members is None:
             changes = settings if to is None else {"to": to, **settings}
-            return self._repeat(steps.export, progress, ExportStep, changes)
+            optional = to is None and self.settings.to == DEFAULT_FORMATS
+            step = partial(steps.export, optional=optional)
+            return self._repeat(step, progress, ExportStep, changes)
         count = validated(MembersSettings, {"members": members}).members or members
         formats = validated(ExportStep, {"to": _MEMBERS_FORMATS if to is None else to}).to
         step = partial(steps.export_members, count=count, formats=formats)
@@ -146,7 +151,7 @@ def train(
     **settings: Any,
 ) -> Run:
     """Start a run with a trained teacher. Keywords win over the settings in `config`."""
-    return _start(data, Path(out), _settings(config, target, settings), force, progress, ())
+    return _start(data, Path(out), _settings(config, target, settings), force, progress, {})
 
 
 def build(
@@ -160,8 +165,15 @@ def build(
     **settings: Any,
 ) -> Run:
     """Train, distill, export, evaluate, benchmark and report. Keywords win over `config`."""
-    later = (steps.distill, steps.export, steps.evaluate, steps.bench, steps.report)
-    return _start(data, Path(out), _settings(config, target, settings), force, progress, later)
+    chosen = _settings(config, target, settings)
+    later: dict[str, Step] = {
+        "distill": steps.distill,
+        "export": partial(steps.export, optional=steps.has_default_formats(chosen)),
+        "evaluate": steps.evaluate,
+        "bench": steps.bench,
+        "report": steps.report,
+    }
+    return _start(data, Path(out), chosen, force, progress, later)
 
 
 def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]) -> Settings:
@@ -175,20 +187,28 @@ def _start(
     settings: Settings,
     force: bool,
     progress: Progress,
-    later: Sequence[Step],
+    later: Mapping[str, Step],
 ) -> Run:
     require_replaceable(out, force)
     files = [Path(data)] if isinstance(data, str | os.PathLike) else [*map(Path, data)]
     for given in filter(None, (*files, settings.test, *settings.from_)):
         require_outside(given, out)
-    if later:
-        steps.require_tools(settings)
-    draft = Run(out)
+    draft, stopped = Run(out), None
     draft.settings = settings
     with changing(out, replaces=ENTRIES) as staging:
         require_replaceable(out, force)  # another command may have finished meanwhile
-        steps.train(draft, staging, progress, files)
-        for step in later:
-            step(draft, staging, progress)
+        steps.train(draft, staging, progress, files, will_export="export" in later)
+        for name, step in later.items():
+            try:
+                step(draft, staging, progress)
+            except DemurError as error:
+                if is_run(out):  # a part of a run never replaces a run
+                    raise
+                stopped = type(error)(
+                    f"{error}. The steps before this one are kept: go on with demur {name} {out}"
+                )
+                break
         draft.write_summaries(staging)
+    if stopped:
+        raise stopped
     return draft

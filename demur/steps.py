@@ -6,7 +6,7 @@ from typing import Any
 
 from demur import evaluation, latency
 from demur.classifier import BayesianClassifier
-from demur.exporting import export_formats
+from demur.exporting import export_formats, require_formats
 from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.model import distill_by_rule
@@ -16,7 +16,8 @@ from demur.run_layout import MEMBERS, MODEL, REPORT, model_folder
 from demur.settings import Settings
 from demur.table.dataset import load_dataset
 from demur.table.rows import early_stopping_half
-from demur_export.devices import measure_on_device
+from demur_export.devices import measure_on_device, require_device
+from demur_export.job import Outline
 from demur_runtime.manifest import Manifest
 from demur_runtime.members import member_count
 from demur_runtime.predictor import Predictor
@@ -24,19 +25,27 @@ from demur_runtime.schema import Schema
 from demur_train.fitting import fit_plain
 from demur_train.progress import Progress
 
+_TREE_STUDENTS = ("cart", "xgboost")
 
-def train(draft: RunFiles, staging: Path, progress: Progress, data: Sequence[Path]) -> None:
+
+def train(
+    draft: RunFiles, staging: Path, progress: Progress, data: Sequence[Path], will_export: bool
+) -> None:
     settings = draft.settings
-    own = load_network(settings.from_) if settings.from_ else None
+    own = load_network(settings.from_, settings.classes) if settings.from_ else None
     dataset = load_dataset(data, settings, keep_constant=own is not None)
     draft.config = provenance(data, settings.test, settings.from_)
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
-    draft.rule(dataset.schema)  # a rule that these rows cannot meet is refused before training
+    rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
+    if will_export:
+        outline = Outline(rule.costs, has_trees=settings.student in _TREE_STUDENTS)
+        require_formats(outline, settings.to, settings, has_default_formats(settings))
     if own is None:
         _fit(draft, dataset.schema, progress)
     else:
-        features = dataset.split.training.features
-        draft.teacher, draft.plain = own.with_schema(dataset.schema, features, settings.seed), None
+        rows = dataset.split.training
+        draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, rows.labels)
+        draft.plain = None
     draft.write_trained(staging)
 
 
@@ -68,23 +77,29 @@ def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
     Manifest(draft.model.schema, draft.model.graph).write(staging / MODEL)
 
 
-def require_tools(settings: Settings) -> None:
-    """Refuse a format that this machine cannot make, before any training is spent."""
-    for name in settings.to:
-        if require := getattr(FORMATS[name].load_module(), "require_tools", None):
-            require(settings)
+def has_default_formats(settings: Settings) -> bool:
+    """Whether the user named no format, so that one which cannot hold the model is left out."""
+    return "to" not in settings.model_fields_set
 
 
-def export(draft: RunFiles, staging: Path, progress: Progress) -> None:
-    job = draft.model.export_job(draft.settings)
+def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -> None:
+    settings, metrics = draft.settings, draft.metrics
+    job = draft.model.export_job(settings)
     earlier = None if (staging / MODEL).exists() else draft.path
-    exported = export_formats(job, draft.settings.to, staging, MODEL, earlier, progress)
-    draft.metrics["exports"] = draft.metrics.get("exports", {}) | exported
-    draft.settings = draft.settings.model_copy(update={"to": tuple(draft.metrics["exports"])})
-    draft.metrics.pop("devices", None)  # measured on the earlier exports
-    for name in FORMATS:  # Verilog comes last, and its counts are the closest
-        if logic := exported.get(name, {}).get("details", {}).pop("fpga", None):
-            draft.metrics["fpga"] = draft.metrics.get("fpga", {}) | logic
+    exported, left_out = export_formats(
+        job, settings.to, staging, MODEL, earlier, progress, optional
+    )
+    metrics["exports"] = exports = metrics.get("exports", {}) | exported
+    left_out = metrics.pop("not_exported", {}) | left_out
+    if reasons := {name: why for name, why in left_out.items() if name not in exports}:
+        metrics["not_exported"] = reasons
+    metrics.pop("devices", None)  # measured on the earlier exports
+    # Each project keeps its own figures. Verilog comes last, since its counts are the closest.
+    projects = [exports.get(name, {}).get("details", {}).get("fpga", {}) for name in FORMATS]
+    if any(projects):
+        metrics["fpga"] = {key: value for each in projects for key, value in each.items()}
+    # Synthesis takes minutes, so a later export does it only when asked.
+    draft.settings = settings.model_copy(update={"to": tuple(exports), "synthesize": False})
 
 
 def export_members(
@@ -93,10 +108,11 @@ def export_members(
     """Write a fresh folder of members, with its FPGA projects inside it."""
     members = draft.model.members(count, draft.settings.seed)
     job = members.export_job(draft.settings)
-    exported = export_formats(job, formats, staging / MEMBERS, "", None, progress)
+    exported, _ = export_formats(job, formats, staging / MEMBERS, "", None, progress)
     for figures in exported.values():
         figures["path"] = f"{MEMBERS}/{figures['path']}"
     draft.metrics["members"] = {"count": member_count(members.graph), "exports": exported}
+    draft.settings = draft.settings.model_copy(update={"synthesize": False})
 
 
 def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
@@ -106,6 +122,7 @@ def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
 
 
 def bench_device(draft: RunFiles, _: Path, progress: Progress, device: str) -> None:
+    require_device(device)
     progress(f"Emulating {device}", 0, 1)
     folder, rows = model_folder(draft.path), draft.split.validation.features
     draft.metrics.setdefault("devices", {})[device] = measure_on_device(folder, device, rows)

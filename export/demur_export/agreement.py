@@ -14,6 +14,7 @@ from demur_runtime.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.operations import Trees
 
 TOLERANCE = 1e-5
+FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on scaled columns"
 
 _HELD_OUT_ROWS = 5000
 _TIE = 1e-4  # doubt this near the threshold may round to either side of it
@@ -45,7 +46,7 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
         raise DemurError(
             f"in {runtime} the export differs from the model by {largest:.1e} (the limit is "
             f"{TOLERANCE:g}) and abstains differently on {other_decisions} rows, so it was not "
-            "kept; leave this format out of --to, or train with another --seed"
+            f"kept; {FLOAT_REMEDY}, or leave this format out of --to"
         )
     return Check(runtime, len(rows), largest)
 

@@ -1,13 +1,39 @@
-"""What every format's `export(job, path)` is given, and what it gives back."""
+"""What every format is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from demur_export.settings import ExportSettings
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import Graph
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import PROBABILITY, Graph
+from demur_runtime.members import member_count
+from demur_runtime.operations import Mean, Trees
 from demur_runtime.schema import Schema
+
+
+class UnsuitedError(DemurError):
+    """A format cannot hold this model, though neither is at fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What can rule out a format, and is known before a model is trained."""
+
+    costs: Floats | None
+    has_trees: bool
+    has_members: bool = False
+    counts_votes: bool = False
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        return cls(
+            graph.costs,
+            any(isinstance(node, Trees) for node in graph.nodes),
+            bool(member_count(graph)),
+            any(isinstance(node, Mean) and node.name != PROBABILITY for node in graph.nodes),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +45,13 @@ class ExportJob:
     # Fits the model's abstention rule to a changed graph, such as a quantised one.
     with_threshold: Callable[[Graph], Graph]
     settings: ExportSettings
+
+    def with_rounded_threshold(self, rounded: Graph) -> Graph:
+        """A rule that the float model only just meets may be beyond a rounded one."""
+        try:
+            return self.with_threshold(rounded)
+        except DemurError as error:
+            raise UnsuitedError(f"once the model is rounded to integers, {error}") from error
 
 
 @dataclass(frozen=True)

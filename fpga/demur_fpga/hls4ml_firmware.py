@@ -18,7 +18,6 @@ from demur_fpga.conifer_trees import conifer_header
 from demur_fpga.design import Design
 from demur_fpga.hls4ml_layers import KERNEL, Network
 from demur_fpga.hls_backends import HLS_BACKENDS
-from demur_runtime.errors import DemurError
 
 _KERNELS = Path(__file__).parent / "templates" / "hls" / "demur_kernels.h"
 _TREES, _STREAMS = "demur_trees.h", "demur_streams.h"
@@ -41,11 +40,6 @@ register_layer(KERNEL, DemurKernel)
 
 def write_firmware(design: Design, top: str, folder: Path) -> Network:
     network, settings = Network(design), design.settings
-    if network.forests and settings.hls_backend not in ("vitis", "vivado"):
-        raise DemurError(
-            "trees go through conifer, which writes HLS for AMD's tools alone; pass "
-            "--hls-backend vitis or vivado, or export --to verilog"
-        )
     config = _config(design, network, top, folder)
     with redirect_stdout(io.StringIO()):  # hls4ml reports each step
         model = ModelGraph.from_layer_list(config, network.layers, network.inputs, network.outputs)

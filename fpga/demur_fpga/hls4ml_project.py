@@ -4,29 +4,35 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from demur_export.fixed_point.ports import reference_decisions
-from demur_export.job import Check, ExportJob
+from demur_export.fixed_point.ports import reference_decisions, require_decisions_on_logits
+from demur_export.job import Check, ExportJob, Outline
 from demur_fpga import vendor_synthesis
 from demur_fpga.c_simulation import Simulation, write_test_data
 from demur_fpga.design import Design
 from demur_fpga.hls4ml_firmware import write_firmware
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
+from demur_runtime.errors import DemurError
 from demur_runtime.graph import Outputs
 
 _RUNTIME = "hls4ml C simulation"
 _MACS_TO_SIMULATE = 50_000_000  # a wide network is checked on fewer held-out rows
 
 
-def require_tools(settings: FpgaSettings) -> None:
-    """Fail early if this machine lacks what an export with these settings cannot do without."""
+def require(outline: Outline, settings: FpgaSettings) -> None:
+    require_decisions_on_logits(outline)
+    if outline.has_trees and settings.hls_backend not in ("vitis", "vivado"):
+        raise DemurError(
+            "trees go through conifer, which writes HLS for AMD's tools alone; pass "
+            "--hls-backend vitis or vivado, or export --to verilog"
+        )
     if settings.synthesize:
         vendor_synthesis.require_tools(settings)
 
 
 def export(job: ExportJob, path: Path) -> Check:
     """Write the project into the new folder `path`, and check it if there is a compiler."""
-    require_tools(FpgaSettings.among(job.settings))
+    require(Outline.of(job.graph), FpgaSettings.among(job.settings))
     design = Design.of(job)
     # The suffix keeps any name clear of C++ keywords, hls4ml's names and the C export's.
     top = f"{job.settings.name}_hls"

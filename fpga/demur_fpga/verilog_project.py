@@ -5,21 +5,22 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from demur_export.job import Check, ExportJob
+from demur_export.fixed_point.ports import require_decisions_on_logits
+from demur_export.job import Check, ExportJob, Outline, UnsuitedError
 from demur_fpga import open_synthesis
 from demur_fpga.design import Design
 from demur_fpga.rtl_simulation import SIMULATORS, Simulation
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import Outputs
 
 _LUT_ROWS_TO_SIMULATE = 5_000_000  # a large design is checked on fewer held-out rows
 _MOST_LUTS = 2_000_000  # about what the largest FPGAs hold
 
 
-def require_tools(settings: FpgaSettings) -> None:
-    """Fail early if this machine lacks what an export with these settings cannot do without."""
+def require(outline: Outline, settings: FpgaSettings) -> None:
+    require_decisions_on_logits(outline)
     _require_alkaid()
     if settings.synthesize:
         open_synthesis.require_tools(settings)
@@ -27,14 +28,14 @@ def require_tools(settings: FpgaSettings) -> None:
 
 def export(job: ExportJob, path: Path) -> Check:
     """Write the project into the new folder `path`, and check it if there is a simulator."""
-    require_tools(FpgaSettings.among(job.settings))
+    require(Outline.of(job.graph), FpgaSettings.among(job.settings))
     from demur_fpga.rtl_files import write_rtl  # imports alkaid
 
     design = Design.of(job)
     details, top = design.details(job), _top(design)
     figures = details["fpga"]
     if figures["luts"] > _MOST_LUTS:
-        raise DemurError(
+        raise UnsuitedError(
             f"a row each clock would take about {figures['luts']:,} LUTs; choose a smaller "
             "model, or the hls4ml format, which reuses multipliers"
         )

@@ -154,6 +154,19 @@ def test_a_model_that_no_width_can_follow_is_refused(job):
         quantise(replace(job, graph=graph))
 
 
+def test_the_rarest_training_rows_do_not_saturate():
+    coding = made_up.encoding((0, 0, 0), optional=[False] * 3)
+    reach = 100 / coding.gain
+    graph = made_up.head_graph(
+        replace(coding, low=coding.center - reach, high=coding.center + reach)
+    )
+    training = ordinary_rows(graph.encoding, 300_000, seed=6)
+    training[:3] = coding.center + np.diag(0.5 * reach)
+    fixed = quantise(replace(made_up.export_job(graph), training=training))
+    (got,), (wanted,) = (each.values(training[:3], "logits") for each in (fixed, graph))
+    assert np.abs(np.diff(got - wanted)).max() < 0.2 * np.abs(np.diff(wanted)).max()
+
+
 def test_a_table_of_counts_gets_exact_inputs_of_few_bits():
     coding = made_up.encoding((0, 0, 0), optional=[False] * 3)
     constants = {"low": -15, "high": 30, "center": 7.3, "gain": 0.23}

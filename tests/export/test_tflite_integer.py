@@ -125,6 +125,24 @@ def test_the_c_scaling_and_label_are_those_of_python(tmp_path, monkeypatch, bits
     np.testing.assert_array_equal(np.frombuffer(printed, encoded.dtype), expected.ravel())
 
 
+def test_rare_huge_values_get_bands_and_leave_the_usual_rows_their_precision(tmp_path, monkeypatch):
+    encoding = made_up.encoding((0, 0, 0, 0))
+    reach = 100 / encoding.gain
+    graph = made_up.head_graph(
+        replace(encoding, low=encoding.center - reach, high=encoding.center + reach)
+    )
+    job = clear_cases.export_job(graph)
+    huge = encoding.center + 15 * (job.training[:40] - encoding.center)
+    job = replace(job, training=np.concatenate([job.training, huge]))
+    rows, errors = clear_cases.rows(graph, 3000, seed=11), []
+    monkeypatch.setattr(search, "share_of_tolerance", lambda *_: 0)
+    for bands in (1, 3):
+        monkeypatch.setattr(search, "RECIPES", [Recipe(8, split=16, bands=bands)])
+        got, wanted = exported(job, tmp_path, 8)[0](rows), graph.run(rows)
+        errors.append(np.mean((got.probability - wanted.probability) ** 2))
+    assert errors[1] < errors[0] / 2
+
+
 def test_a_model_that_rounding_spoils_is_refused_with_the_remedy(tmp_path):
     graph = made_up.head_graph(made_up.encoding((0, 0)), hidden=(2,), classes=2)
     # The class rests on a small difference between two large units.

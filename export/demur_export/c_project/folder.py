@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demur_export.agreement import FLOAT_REMEDY
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
 from demur_runtime.arrays import Floats, Integers
@@ -80,7 +81,11 @@ class HostBuild:
 
     def __init__(self, folder: CFolder) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        self._format = "c-int" if folder.integer else "c"
+        self._remedy = (
+            "name another compiler in CC, or leave c-int out of --to"
+            if folder.integer
+            else f"{FLOAT_REMEDY}, or name another compiler in CC"
+        )
         scratch = Path(self._scratch.name)
         (scratch / "pipe.c").write_text(folder.render("pipe.c"), encoding="ascii")
         compile_c([*FLAGS, "-c", folder.source], scratch / "model.o")
@@ -105,7 +110,7 @@ class HostBuild:
         if done.returncode != 0:
             raise DemurError(
                 f"the compiled C failed its {program} with status {done.returncode}, so it was "
-                f"not kept; name another compiler in CC, or leave {self._format} out of --to"
+                f"not kept; {self._remedy}"
             )
         return done.stdout
 

@@ -16,11 +16,17 @@ from demur_export.c_project.folder import (
 from demur_export.c_project.integer_program import IntegerProgram
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.number_format import value_formats
-from demur_export.fixed_point.ports import Decisions, reference_decisions, scores_are_uncertainty
+from demur_export.fixed_point.ports import (
+    Decisions,
+    reference_decisions,
+    require_decisions_on_logits,
+    scores_are_uncertainty,
+)
 from demur_export.fixed_point.trial_rows import trial_rows
 from demur_export.fixed_point.widths import quantise
 from demur_export.input_scaling import column_codes, column_scaling_header, input_rounding
-from demur_export.job import Check, ExportJob
+from demur_export.job import Check, ExportJob, Outline
+from demur_export.settings import ExportSettings
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
@@ -31,6 +37,10 @@ from demur_runtime.schema import Schema
 _RUNTIME = "compiled C"
 _GRAPH_FOLDER = "fixed_point"
 _CHECKED_ROWS = 2000
+
+
+def require(outline: Outline, _: ExportSettings) -> None:
+    require_decisions_on_logits(outline)
 
 
 def export(job: ExportJob, path: Path) -> Check:

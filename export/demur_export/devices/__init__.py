@@ -22,6 +22,11 @@ from demur_runtime.manifest import Manifest
 _ROWS = 16
 
 
+def require_device(device: str) -> None:
+    if device not in DEVICES:
+        raise DemurError(f'there is no device "{device}"; {suggest(device, DEVICES)}')
+
+
 def measure_on_device(
     model: Path, device: str, features: Floats | None = None
 ) -> dict[str, dict[str, Any]]:
@@ -30,8 +35,7 @@ def measure_on_device(
     The C is written again from the stored graphs, so no code in the folder is compiled. Made-up
     rows stand in for `features`. The figures of `c-int` include the scaling of float inputs.
     """
-    if device not in DEVICES:
-        raise DemurError(f'there is no device "{device}"; {suggest(device, DEVICES)}')
+    require_device(device)
     stored = {"c": Manifest.read(model)}
     if (model / "c-int").exists():
         stored["c-int"] = stored_model(model / "c-int")

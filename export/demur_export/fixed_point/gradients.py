@@ -1,6 +1,6 @@
 """Runs a graph forwards and backwards in float32, straight through its roundings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -16,30 +16,44 @@ def forward(nodes: Sequence[op.Operation], inputs: Floats) -> Values:
     for node in nodes:
         sources = [values[source] for source in node.sources]
         if isinstance(node, op.Round):  # several times quicker than the exact reference
-            steps = np.floor(sources[0] * 2.0**node.fraction + 0.5)
-            values[node.name] = np.clip(steps * 2.0**-node.fraction, node.low, node.high)
+            rounded = sources[0] * 2.0**node.fraction
+            rounded += 0.5
+            np.floor(rounded, out=rounded)
+            rounded *= 2.0**-node.fraction
+            values[node.name] = rounded.clip(node.low, node.high, out=rounded)
         else:
             values[node.name] = node.apply(*sources).astype(np.float32, copy=False)
     return values
 
 
-def backward(nodes: Sequence[op.Operation], values: Values, seeds: Values) -> Values:
-    """The gradient at each value, given those at the outputs. A `Dense` has its sum's.
+def from_layers(nodes: Sequence[op.Operation], layers: Collection[str]) -> list[op.Operation]:
+    """The named operations and all that depend on them, which is all that their gradients need."""
+    reached = set(layers)
+    for node in nodes:
+        if not reached.isdisjoint(node.sources):
+            reached.add(node.name)
+    return [node for node in nodes if node.name in reached]
 
-    None passes through trees.
+
+def backward(nodes: Sequence[op.Operation], values: Values, seeds: Values) -> Values:
+    """The gradient at each of these operations, given those at the outputs.
+
+    A `Dense` has its sum's. None passes through trees.
     """
-    gradients = dict(seeds)
+    gradients, wanted = dict(seeds), {node.name for node in nodes}
     for node in reversed(nodes):
         if node.name not in gradients or isinstance(node, op.Trees):
             continue
         result = values[node.name]
         if isinstance(node, op.Dense) and node.relu:
             gradients[node.name] = gradients[node.name] * (result > 0)
-        if node.sources == (INPUTS,):
+        if wanted.isdisjoint(node.sources):
             continue
         sources = [values[source] for source in node.sources]
         parts = _at_sources(node, gradients[node.name], result, sources)
         for source, part in zip(node.sources, parts, strict=True):
+            if source not in wanted:
+                continue
             if part.ndim > values[source].ndim:  # members share their inputs
                 part = part.sum(axis=0)
             gradients[source] = gradients[source] + part if source in gradients else part

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from demur_export.fixed_point.trees import tree_nodes
+from demur_export.job import UnsuitedError
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
 
 # Float64 holds such a number exactly, even with half a step added to round it.
@@ -75,7 +75,7 @@ def value_formats(graph: Graph) -> dict[str, NumberFormat]:
     for node in graph.nodes_for(LOGITS, SCORES, DOUBT):
         formats[node.name] = _result_format(graph, node, formats)
         if formats[node.name].bits > _EXACT_BITS:
-            raise DemurError(
+            raise UnsuitedError(
                 f'"{node.name}" needs {formats[node.name].bits} bits in fixed point, and the '
                 f"limit is {_EXACT_BITS}; rescale extreme columns, or export to a float format"
             )
@@ -130,8 +130,8 @@ def _trees_format(node: op.Trees) -> NumberFormat:
     return NumberFormat.spanning(low.min(), high.max(), leaves.fraction)
 
 
-def unsupported(node: op.Operation) -> DemurError:
-    return DemurError(
+def unsupported(node: op.Operation) -> UnsuitedError:
+    return UnsuitedError(
         f'"{node.name}" is a {type(node).__name__} operation, which has no fixed-point form; '
         "export this model to a float format"
     )

@@ -6,8 +6,17 @@ import numpy as np
 
 from demur_export.fixed_point.number_format import NumberFormat, value_formats
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
+from demur_export.job import Outline, UnsuitedError
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.graph import (
+    DOUBT,
+    LOGITS,
+    SCORES,
+    UNCERTAINTY,
+    Graph,
+    Outputs,
+    costs_need_probabilities,
+)
 from demur_runtime.operations import HalfClamp, round_to_grid, softmax
 
 
@@ -24,6 +33,19 @@ class Decisions(NamedTuple):
         (last,) = (node for node in graph.nodes if node.name == UNCERTAINTY)
         probability, uncertainty = softmax(self.logits), last.apply(self.scores)
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+
+
+def require_decisions_on_logits(outline: Outline) -> None:
+    if costs_need_probabilities(outline.costs):
+        raise UnsuitedError(
+            "costs that depend on the wrong answer need probabilities, which integer and FPGA "
+            "formats lack; give one cost for missing each class, or export float formats only"
+        )
+    if outline.counts_votes:
+        raise UnsuitedError(
+            "a rule that counts the members' votes has no fixed-point form; export the "
+            "distilled model, or the members to a float format"
+        )
 
 
 def scores_are_uncertainty(graph: Graph) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur_export.fixed_point.gradients import Values, backward, forward, joined
+from demur_export.fixed_point.gradients import Values, backward, forward, from_layers, joined
 from demur_export.fixed_point.lessons import Lessons
 from demur_export.fixed_point.number_format import NumberFormat
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS, sum_name, with_roundings
@@ -87,6 +87,11 @@ class Precision:
                 graph = fine_tune(graph, self._lessons, unrounded, steps)
         return with_tables(graph)
 
+    def with_finest_values(self, most_bits: int) -> Graph:
+        """With float weights: no price of logic does better within so many bits."""
+        formats = {name: self._format(name, 0, most_bits) for name in self._extents}
+        return with_roundings(self._graph, formats, self._seen)
+
     def _format(self, name: str, price: float, most_bits: int) -> NumberFormat:
         low, high = self._extents[name]
         whole = math.frexp(max(-low, high, _LEAST_REACH))[1] + (low < 0)
@@ -145,7 +150,7 @@ class Precision:
         for output in (PROBABILITY, UNCERTAINTY):
             signs = random.choice(np.array([-1, 1], np.float32), values[output].shape)
             seeds = self._sample.seeds(values, {PROBABILITY: signs, UNCERTAINTY: signs})
-            gradients = backward(nodes, values, {output: seeds[output]})
+            gradients = backward(from_layers(nodes, [layer.name]), values, {output: seeds[output]})
             squares += np.square(gradients.get(layer.name, 0))
         return values, squares * self._sample.weight
 

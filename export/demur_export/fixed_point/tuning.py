@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur_export.fixed_point.gradients import backward, forward, joined
+from demur_export.fixed_point.gradients import backward, forward, from_layers, joined
 from demur_export.fixed_point.lessons import Lessons, Strain
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
@@ -76,6 +76,7 @@ class _Descent:
             block = self.parameters[start:end].reshape(-1, len(node.bias))
             self._layers[index], start = replace(node, weights=block[:-1], bias=block[-1]), end
         self.nodes = self._with_layers(nodes)
+        self._changing = from_layers(self.nodes, layers)
         values = forward(self.nodes, lessons.inputs[:1024])
         # A weight that meets large values takes small steps.
         self._sizes = self.per_parameter(
@@ -128,7 +129,7 @@ class _Descent:
         share = batch.weight * (2 / len(batch))
         slopes = {name: share * each for name, each in batch.residuals(values).items()}
         slopes[PROBABILITY] *= self.class_weight
-        gradients = backward(self.nodes, values, batch.seeds(values, slopes))
+        gradients = backward(self._changing, values, batch.seeds(values, slopes))
         parts = []
         for node in self._layers:
             at_sums = gradients[node.name]

@@ -18,7 +18,7 @@ _WIDTH_STEP = 4  # empty units fill a layer up to a multiple, so that reuse fact
 def holds_counts(graph: Graph, features: Floats) -> bool:
     """Whether all numeric columns hold whole numbers in a short range, as pixels do."""
     encoding = graph.encoding
-    numbers = features[:, encoding.numeric]
+    numbers = features.take(encoding.numeric, axis=1)
     return bool(
         numbers.size
         and (numbers == np.round(numbers)).all()

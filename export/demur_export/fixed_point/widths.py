@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.lessons import Lessons, Strain
-from demur_export.fixed_point.precision import LARGEST_INPUT, LONG, Precision
+from demur_export.fixed_point.ports import require_decisions_on_logits
+from demur_export.fixed_point.precision import LARGEST_INPUT, LONG, SHORT, Precision
 from demur_export.fixed_point.trial_rows import lesson_rows, spaced_rows
 from demur_export.fixed_point.tuning import prune
 from demur_export.fixed_point.units import (
@@ -18,9 +19,9 @@ from demur_export.fixed_point.units import (
     with_exact_counts,
     without_idle_units,
 )
-from demur_export.job import ExportJob
+from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_runtime import operations as op
-from demur_runtime.errors import DemurError
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
 
 _PROMISED_SAME_CLASS = 0.99
@@ -38,6 +39,7 @@ _FEWEST_STEPS = 400
 _WEIGHT_STEPS = 90_000_000  # weights times steps
 _WEIGHT_ROWS = 50_000_000  # weights times rows of the sample
 _MOST_INPUT_VALUES = 16_000_000
+_FURTHEST_ROWS = 256
 
 _quantised: WeakKeyDictionary[ExportJob, Graph] = WeakKeyDictionary()
 
@@ -45,14 +47,9 @@ _quantised: WeakKeyDictionary[ExportJob, Graph] = WeakKeyDictionary()
 def quantise(job: ExportJob) -> Graph:
     """The job's graph in fixed point, with its threshold set anew. Formats share one search."""
     if job not in _quantised:
-        job.graph.label_offsets()  # refuses costs that need probabilities
-        if any(isinstance(node, op.Mean) and node.name != PROBABILITY for node in job.graph.nodes):
-            raise DemurError(
-                "a rule that counts the members' votes has no fixed-point form; export the "
-                "distilled model, or the members to a float format"
-            )
+        require_decisions_on_logits(Outline.of(job.graph))
         with threadpool_limits(1):
-            _quantised[job] = job.with_threshold(_Search(job).cheapest())
+            _quantised[job] = job.with_rounded_threshold(_Search(job).cheapest())
     return _quantised[job]
 
 
@@ -80,9 +77,10 @@ class _Search:
         self._held_out_rows = spaced_rows(job.held_out, min(4 * size, 4096))
         self._held_out = Lessons.of(graph, self._held_out_rows)
         near = self._lessons.inputs[self._lessons.weight[:, 0] >= 1][: 4 * size]
-        self._covered = np.concatenate([near, self._held_out.inputs])
+        rare = (_furthest_inputs(graph, each) for each in (job.training, job.held_out))
+        self._covered = np.concatenate([near, self._held_out.inputs, *rare])
         if (largest := np.abs(self._covered).max()) > LARGEST_INPUT:
-            raise DemurError(
+            raise UnsuitedError(
                 f"an input reaches {largest:.3g}, which is too much for any bit width; scale the "
                 "columns, as --scaling standard does, or export to a float format"
             )
@@ -117,10 +115,13 @@ class _Search:
             for node in graph.nodes
             if isinstance(node, op.Dense)
         )
+        # Short values are quickest in C, but a column with rare huge values needs long ones.
+        floor = max(self._strain(precision.with_finest_values(SHORT).nodes))
+        most_bits = SHORT if floor < (1 + spent) / 2 else LONG
         # The loss that rounding adds is roughly the price times the logic.
         price, best = 0.4 * (1 - spent) / (weights + 100), None
         for _ in range(_TUNED_ATTEMPTS if steps else _ATTEMPTS):
-            fixed = precision.fixed(price, steps)
+            fixed = precision.fixed(price, steps, most_bits)
             strain = max(self._strain(fixed.nodes))
             passed = strain <= 1 and self._keeps_classes(fixed)
             room = 0.96 * (1 - spent) / max(strain - spent, 1e-3)
@@ -139,7 +140,7 @@ class _Search:
             fixed = precision.fixed(price=0, most_bits=LONG)
         reached = distance(fixed.run(self._held_out_rows), self._graph.run(self._held_out_rows))
         if max(reached.probability_rms_error, reached.uncertainty_rms_error) > 0.02:
-            raise DemurError(
+            raise UnsuitedError(
                 f"no bit width keeps this model close to float: the widest gives its class on "
                 f"{reached.same_class:.1%} of rows, and its uncertainty with an R² of "
                 f"{reached.uncertainty_r2:.3f}; rescale extreme columns, or export as float"
@@ -161,6 +162,14 @@ class _Search:
         chosen = fixed.choose(fixed.run(self._held_out_rows).probability)
         same = np.mean(chosen == self._graph.choose(self._held_out.probability))
         return bool(same >= _PROMISED_SAME_CLASS)
+
+
+def _furthest_inputs(graph: Graph, features: Floats) -> Floats:
+    """Rows that a sample would miss, though much of a model's uncertainty lies on them."""
+    inputs = graph.encoding.inputs(
+        spaced_rows(features, _MOST_INPUT_VALUES // graph.encoding.width)
+    )
+    return inputs[np.argsort(np.linalg.norm(inputs, axis=1), kind="stable")[-_FURTHEST_ROWS:]]
 
 
 def _in_float32(graph: Graph) -> Graph:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.fixed_point.ports import scores_are_uncertainty
+from demur_export.fixed_point.ports import require_decisions_on_logits, scores_are_uncertainty
 from demur_export.fixed_point.trial_rows import spaced_rows, trial_rows
 from demur_export.input_scaling import input_rounding, scaling_header
-from demur_export.job import Check, ExportJob
+from demur_export.job import Check, ExportJob, Outline, UnsuitedError
+from demur_export.settings import ExportSettings
 from demur_export.tflite_integer import search
 from demur_export.tflite_integer.lowering import to_integer_tflite
 from demur_export.tflite_integer.operations import Decode
@@ -26,7 +27,21 @@ _NEAR_THE_THRESHOLD = 0.5
 _OTHER_DECISIONS = 0.03
 
 
+def require(outline: Outline, _: ExportSettings) -> None:
+    if outline.has_members:
+        raise UnsuitedError(
+            "an integer TFLite file cannot hold sampled members; export them to tflite, c or c-int"
+        )
+    if outline.has_trees:
+        raise UnsuitedError(
+            "an integer TFLite file cannot hold a student of trees (xgboost or cart); "
+            "use --student head, or export to tflite, c or c-int"
+        )
+    require_decisions_on_logits(outline)
+
+
 def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
+    require(Outline.of(job.graph), job.settings)
     offsets = job.graph.label_offsets()
     graph, recipe = search.closest(job, bits)
     scaling = InputScaling(graph.encoding, bits, 2 ** input_rounding(graph).fraction, recipe.split)
@@ -36,7 +51,7 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     rows = search.judged_rows(job)
     reached = search.distance_by_choice(job.graph, backend(rows), job.graph.run(rows))
     if search.share_of_tolerance(reached, bits) > 1:
-        raise DemurError(
+        raise UnsuitedError(
             f"tflite-int{bits} gives the float model's class on {reached.same_class:.1%} of rows "
             f"and its uncertainty with an R² of {reached.uncertainty_r2:.3f}, but must reach "
             f"{1 - search.OTHER_CLASS:.0%} and {1 - search.LOST_R2[bits]:g}, so it was not kept; "

@@ -14,6 +14,7 @@ _HEADROOM = {8: 1.0, 16: 8.0}
 _SHARES = np.linspace(1, 0.25, 16)  # of the largest value, as candidates for a range
 _LEAST_SHARE = 0.05  # a unit that training hardly stirs may still wake on other rows
 _LEAST_REACH = 1e-3
+_BAND_RATIO = 4.0  # with more, the next layer's weights for the finest band grow too coarse
 _LEAST_INPUT_REACH = 2.0
 _NEGLIGIBLE_SCORE = -9.0  # an uncertainty of 0.00006
 _ONE_BELOW_THE_TOP = 4  # a flag's code is 2**-4 of the span of codes, as a usual number's is
@@ -54,6 +55,19 @@ def relu_grid(values: Floats, bits: int) -> Grid:
         reach = _least_error_reach(values, reach.clip(_LEAST_REACH), levels)
     reach = reach.clip(max(_LEAST_SHARE * reach.mean(), _LEAST_REACH)) * _HEADROOM[bits]
     return Grid(reach / levels, np.full(len(reach), -(2.0 ** (bits - 1))))
+
+
+def in_bands(grid: Grid, bands: int, bits: int) -> tuple[Grid, Floats]:
+    """A ReLU's grid cut into bands whose values add up to the unit's, and where each begins.
+
+    The lowest band has the finest step, so rare large values leave the usual ones their precision.
+    """
+    tops = _BAND_RATIO ** np.arange(1.0 - bands, 1)
+    floors = np.append(0, tops[:-1])
+    steps = np.outer(tops - floors, grid.step).ravel()
+    return Grid(steps, np.tile(grid.zero, bands)), np.outer(floors, grid.step).ravel() * (
+        2**bits - 1
+    )
 
 
 def shared_grid(values: Floats, bits: int) -> Grid:

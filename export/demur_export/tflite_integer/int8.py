@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from demur_export.job import Check, ExportJob
-from demur_export.tflite_integer import export_integer
+from demur_export.tflite_integer import export_integer, require
+
+__all__ = ["export", "require"]
 
 
 def export(job: ExportJob, path: Path) -> Check:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur_export.fixed_point.number_format import unsupported
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_export.tflite_integer import grids
 from demur_export.tflite_integer import operations as coded
@@ -12,9 +13,7 @@ from demur_export.tflite_integer.grids import Grid
 from demur_export.tflite_integer.weights import round_layer
 from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
-from demur_runtime.members import member_count
 
 INPUT_CODES = "input_codes"
 
@@ -26,6 +25,7 @@ class Recipe(NamedTuple):
     split: int = 1  # above 1, each number has a second input, for what the first rounds away
     logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
     damping: float = 3e-3  # of the mean variance; keeps rare inputs' weights near the trained ones
+    bands: int = 1  # above 1, a hidden unit has so many codes, each for a part of its range
 
 
 class _Part(NamedTuple):
@@ -37,20 +37,10 @@ class _Part(NamedTuple):
 
 def quantised(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
     """Calibrated on the features `rows`. The threshold is still the float model's."""
-    _require_supported(graph, recipe.bits)
+    for node in graph.nodes_for(LOGITS, SCORES, DOUBT):
+        if type(node) not in _LOWERED:
+            raise unsupported(node)
     return _Pass(graph, rows, recipe).result()
-
-
-def _require_supported(graph: Graph, bits: int) -> None:
-    if member_count(graph):
-        what, remedy = "sampled members", "export them"
-    elif any(isinstance(node, op.Trees) for node in graph.nodes):
-        what, remedy = "a student of trees (xgboost or cart)", "use --student head, or export"
-    elif others := [n for n in graph.nodes_for(LOGITS, SCORES, DOUBT) if type(n) not in _LOWERED]:
-        what, remedy = f'the {type(others[0]).__name__} operation "{others[0].name}"', "export"
-    else:
-        return
-    raise DemurError(f"tflite-int{bits} cannot hold {what}; {remedy} to tflite, c or c-int")
 
 
 class _Pass:
@@ -117,16 +107,22 @@ class _Pass:
             grid = grids.relu_grid(self.exact[node.name], self.bits)
             if set(readers) != {op.Dense}:  # its codes are compared with each other
                 grid = grid._replace(step=np.full_like(grid.step, grid.step.max()))
+            else:
+                bands = self.recipe.bands
+                grid, floors = grids.in_bands(grid, bands, self.bits)
+                weights, target = np.tile(weights, bands), np.tile(target, bands) - floors
         else:
             grid = (grids.score_grid if node.name == SCORES else grids.shared_grid)(
                 target, self.bits
             )
         ends = np.cumsum([self.exact[source].shape[1] for source in node.sources])
-        blocks = dict(zip(node.sources, np.split(weights, ends[:-1]), strict=True))
-        if INPUTS in blocks:  # a number's second input has the weights of its first
-            seconds = self.codes[INPUT_CODES].shape[1] - self.encoding.width
-            blocks[INPUTS] = np.concatenate([blocks[INPUTS], blocks[INPUTS][:seconds]])
-        return self._layer(name, sources, np.concatenate(list(blocks.values())), grid, target)
+        # A number's second input, and a unit's higher bands, have the weights of the first.
+        widths = (sum(len(part.grid.step) for part in self.parts[each]) for each in node.sources)
+        blocks = [
+            np.resize(block, (width, block.shape[1]))
+            for block, width in zip(np.split(weights, ends[:-1]), widths, strict=True)
+        ]
+        return self._layer(name, sources, np.concatenate(blocks), grid, target)
 
     def _gaps(self, name: str, logits: _Part) -> list[_Part]:
         top = self._top(f"{name}_top", [logits])

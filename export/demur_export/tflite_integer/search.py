@@ -20,10 +20,14 @@ RECIPES = (
     Recipe(8, split=16),
     Recipe(8, split=16, logit_share=0.6),
     Recipe(8, split=16, logit_share=0.4),
+    Recipe(8, split=16, bands=2),
+    Recipe(8, split=16, bands=3),
+    Recipe(8, split=16, bands=3, damping=3e-4),
     Recipe(16),
     Recipe(16, damping=3e-4),
 )
 
+_NEARLY_REFUSED = 0.9  # of the tolerance; bands multiply the weights, so nothing less earns them
 _CALIBRATION_ROWS = 8192
 _SCREENED_ROWS = 40_000
 _JUDGED_ROWS = 5000
@@ -32,15 +36,18 @@ _JUDGED_ROWS = 5000
 def closest(job: ExportJob, bits: int) -> tuple[Graph, Recipe]:
     """The first graph that takes half its tolerance, or else the closest, with its threshold."""
     calibration, rows = _calibration_rows(job), judged_rows(job)
-    exact, tried = job.graph.run(rows), []
+    exact = job.graph.run(rows)
+    tried: list[tuple[float, Graph, Recipe]] = []
     for recipe in (each for each in RECIPES if each.bits == bits):
+        if recipe.bands > 1 and any(share <= _NEARLY_REFUSED for share, *_ in tried):
+            break
         graph = quantised(job.graph, calibration, recipe)
         share = share_of_tolerance(distance_by_choice(graph, graph.run(rows), exact), bits)
         tried.append((share, graph, recipe))
         if share <= 0.5:
             break
     _, graph, recipe = min(tried, key=lambda each: each[0])
-    return job.with_threshold(graph), recipe
+    return job.with_rounded_threshold(graph), recipe
 
 
 def judged_rows(job: ExportJob) -> Floats:

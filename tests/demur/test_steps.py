@@ -1,0 +1,109 @@
+"""What a step refuses at once, what it leaves out, and what a failure keeps."""
+
+import dataclasses
+
+import pytest
+
+import demur
+from demur import DemurError
+from demur.exporting import export_formats
+from demur_export.job import Check
+from demur_fpga import hls4ml_project, verilog_project
+from demur_train.progress import silent
+
+QUICK_STUDENT = {"student_rows": 256, "student_epochs": 1}
+QUICK = {"hidden": (8,), "epochs": 1, **QUICK_STUDENT}
+BY_WRONG_ANSWER = {"mistake_costs": "failing:fine=10"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"to": "onnx,hls4ml", **BY_WRONG_ANSWER}, "hls4ml: costs that depend on the wrong answer"),
+        ({"to": "c-int", **BY_WRONG_ANSWER}, "c-int: costs"),
+        ({"to": "verilog", **BY_WRONG_ANSWER}, "verilog: costs"),
+        ({"to": "tflite-int16", **BY_WRONG_ANSWER}, "tflite-int16: costs"),
+        ({"to": "tflite-int8", "student": "cart"}, "tflite-int8: .* student of trees"),
+        ({"student": "xgboost", "hls_backend": "quartus"}, "vitis or vivado"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_model_is_refused_before_training(
+    table, tmp_path, settings, message
+):
+    stages = []
+    with pytest.raises(DemurError, match=message):
+        demur.build(
+            table, "state", tmp_path / "run", progress=lambda *s: stages.append(s), **settings
+        )
+    assert not stages and not (tmp_path / "run").exists()
+
+
+def test_a_default_format_that_cannot_hold_the_model_is_left_out(table, tmp_path, monkeypatch):
+    for slow in ("bench", "report"):
+        monkeypatch.setattr(f"demur.steps.{slow}", lambda *_: None)
+    run = demur.build(table, "state", tmp_path / "run", **QUICK, **BY_WRONG_ANSWER)
+    assert list(run.metrics["exports"]) == ["onnx", "tflite", "c"]
+    assert "wrong answer" in run.metrics["not_exported"]["hls4ml"]
+    assert "evaluation" in run.metrics and not (run.path / "fpga").exists()
+
+
+def test_a_rule_that_fails_only_after_rounding_leaves_out_an_optional_format(built, tmp_path):
+    def refuse(_):
+        raise DemurError("that error cannot be shown")
+
+    job = dataclasses.replace(built.model.export_job(built.settings), with_threshold=refuse)
+    arguments = job, ["tflite-int16", "onnx"], tmp_path, "", None, silent
+    exported, left_out = export_formats(*arguments, optional=True)
+    assert list(exported) == ["onnx"] and "rounded" in left_out["tflite-int16"]
+    with pytest.raises(DemurError, match="cannot be shown"):
+        export_formats(*arguments)
+
+
+def test_a_build_that_stops_keeps_its_teacher_and_can_go_on(table, tmp_path):
+    with pytest.raises(DemurError, match=r"cannot be shown.*go on with demur distill"):
+        demur.build(table, "state", tmp_path / "run", max_error=0.03, **QUICK)
+    assert demur.open_run(tmp_path / "run").distill(abstain_rate=0.1).model.graph.classes == 3
+
+
+def test_a_build_that_stops_replaces_no_run(table, run):
+    before = (run / "metrics.json").read_bytes()
+    with pytest.raises(DemurError, match="cannot be shown"):
+        demur.build(table, "state", run, force=True, max_error=0.03, **QUICK)
+    assert (run / "metrics.json").read_bytes() == before and (run / "model/model.onnx").exists()
+
+
+def test_each_project_keeps_its_own_synthesis_until_it_is_written_again(run, monkeypatch):
+    for module, tool in ((hls4ml_project, "Vitis HLS"), (verilog_project, "Yosys")):
+
+        def export(job, path, tool=tool):
+            path.mkdir()
+            report = {"synthesis": {"tool": tool}} if job.settings.synthesize else {}
+            return Check("a stand-in", details={"fpga": {"luts": len(tool), **report}})
+
+        monkeypatch.setattr(module, "export", export)
+        monkeypatch.delattr(module, "require")
+
+    def tools(metrics):
+        projects = (metrics["exports"][name]["details"] for name in ("hls4ml", "verilog"))
+        return [each["fpga"].get("synthesis", {}).get("tool") for each in (*projects, metrics)]
+
+    opened = demur.open_run(run)
+    assert tools(opened.export("verilog,hls4ml", synthesize=True).metrics) == [
+        *("Vitis HLS", "Yosys", "Yosys")
+    ]
+    assert tools(opened.export("verilog").metrics) == ["Vitis HLS", None, "Vitis HLS"]
+    assert tools(opened.export("hls4ml").metrics) == [None, None, None]
+
+
+def test_an_interrupted_benchmark_leaves_the_earlier_figures(built, run, monkeypatch):
+    def interrupt(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("demur.latency._SECONDS_A_TURN", 0)
+    before, opened = (run / "metrics.json").read_bytes(), demur.open_run(run)
+    with pytest.raises(KeyboardInterrupt):
+        opened.bench(progress=interrupt)
+    assert (run / "metrics.json").read_bytes() == before
+    assert opened.metrics["latency"] == built.metrics["latency"]
+    assert opened.bench() != built.metrics["latency"]
