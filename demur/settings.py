@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from demur.formats import DEFAULT_FORMATS, FORMATS
 from demur_fpga.settings import FpgaSettings
+from demur_runtime.cells import category_key
 from demur_runtime.errors import DemurError, suggest
 from demur_train.settings import AbstentionSettings, StudentSettings, TeacherSettings
 from demur_train.settings.abstention import DECISIONS, RULES
@@ -18,20 +19,30 @@ from demur_train.settings.group import SettingsGroup
 Group = TypeVar("Group", bound=BaseModel)
 
 
-class SeedSettings(SettingsGroup):
+class ReadingSettings(SettingsGroup):
+    """What a table for training and patients' records for framing have in common."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     seed: int = Field(
         default=0, ge=0, lt=2**31, description="Seed of all randomness; it fixes the model."
     )
-
-
-class DataSettings(SeedSettings):
-    target: str | None = Field(
-        default=None, description="The column of classes: its name, first or last."
-    )
     sheet: str | None = Field(
         default=None, description="A workbook's sheet, by name or by place from 1."
+    )
+    missing: tuple[str, ...] = Field(
+        default=(), description="Further marks of a missing value, such as -999."
+    )
+    drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
+
+    @property
+    def marks(self) -> frozenset[str]:
+        return frozenset(map(category_key, self.missing))
+
+
+class DataSettings(ReadingSettings):
+    target: str | None = Field(
+        default=None, description="The column of classes: its name, first or last."
     )
     test: Path | None = Field(
         default=None, description="A file of test rows, in place of 15% of the table."
@@ -41,15 +52,11 @@ class DataSettings(SeedSettings):
         description="Rows that share this column stay on one side of the split; "
         "if unset, patient, or a patient_id, subject_id or participant_id that repeats; or none.",
     )
-    drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     keep: tuple[str, ...] = Field(
         default=(), description="Columns to use though they look constant or like identifiers."
     )
     categorical: tuple[str, ...] = Field(
         default=(), description="Columns whose numbers are categories."
-    )
-    missing: tuple[str, ...] = Field(
-        default=(), description="Further marks of a missing value, such as -999."
     )
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark, where the cells do not show it."

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from demur.settings import SeedSettings
+from demur.settings import ReadingSettings
 
 
-class FrameSettings(SeedSettings):
+class FrameSettings(ReadingSettings):
     framing: Literal["fixed-onset", "sliding", "sliding-sofa", "on-demand"] = Field(
         default="sliding", description="At which times of a stay to make a row."
     )
@@ -37,7 +37,6 @@ class FrameSettings(SeedSettings):
     static: tuple[str, ...] = Field(
         default=(), description="Further columns to take at their latest value, with no delta."
     )
-    drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     absent: Literal["missing", "zero"] = Field(
         default="missing", description="What a signal with no reading in the window becomes."
     )

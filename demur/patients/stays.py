@@ -45,9 +45,8 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
     if psv.holds_psv(path):
         frame, patient, time, decimal = psv.read_psv(path), psv.PATIENT, psv.HOUR, "."
     else:
-        table = read_table(
-            path, Expected([settings.patient, settings.time], text=[settings.patient])
-        )
+        names = [settings.patient, settings.time]
+        table = read_table(path, Expected(names, sheet=settings.sheet, text=[settings.patient]))
         frame, decimal = table.frame, table.decimal
         patient = columns.find_column(settings.patient, frame.columns, "--patient")
         time = columns.find_column(settings.time, frame.columns, "--time")
@@ -70,9 +69,8 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
         if (marked := _yes_or_no(frame[demand])) is not None:
             demanded, used = marked, used.drop(columns=demand)
         else:  # a score or a measurement marks the times at which it was taken
-            demanded = ~np.isnan(
-                columns.infer_column(frame[demand]).encode(frame[demand], frozenset())
-            )
+            column = columns.infer_column(frame[demand], settings.marks)
+            demanded = ~np.isnan(column.encode(frame[demand], settings.marks))
     windows, readings, left_out = _choose_columns(used, patients, settings, is_physionet, decimal)
 
     order = np.lexsort((times, patients))
@@ -98,18 +96,23 @@ def _choose_columns(
     signals: dict[Column, Floats] = {}
     statics: dict[Column, Floats] = {}
     left_out = {name: "dropped" for name in frame.columns if name in dropped}
+    marks = settings.marks
     for name in frame.columns.drop(list(dropped)):
         folded = cells.fold_name(name)
+        if folded.startswith("unnamed") and name not in named:  # row numbers, or a last separator
+            left_out[name] = "has no name"
+            continue
         two_flags = is_physionet and folded == "gender"  # as the thesis encodes it
         column = Column(name, ("0", "1")) if two_flags and frame[name].dtype.kind == "f" else None
-        column = column or columns.infer_column(frame[name], decimal=decimal)
+        column = column or columns.infer_column(frame[name], marks, decimal)
         if len(column.categories) > _MOST_CATEGORIES:
             left_out[name] = "identifiers or free text"
             continue
-        values = column.encode(frame[name], frozenset())
+        values = column.encode(frame[name], marks)
         known = folded in _PHYSIONET_STATICS if is_physionet else _never_changes(values, patients)
         (statics if known or name in named or column.categories else signals)[column] = values
-    windows = Windows(tuple(signals), tuple(statics), settings.window, settings.absent == "zero")
+    as_zero = settings.absent == "zero"
+    windows = Windows((*signals,), (*statics,), settings.window, as_zero, (*sorted(marks),))
     names = [psv.PATIENT, *windows.names, "label"]
     if not windows.names or len(set(names)) < len(names):
         raise DemurError(

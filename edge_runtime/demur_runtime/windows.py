@@ -35,6 +35,7 @@ class Windows:
     statics: tuple[Column, ...]
     hours: float
     absent_as_zero: bool
+    marks: tuple[str, ...] = ()  # the user's own for a gap, as category keys
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -80,7 +81,10 @@ class Windows:
                 tuple(Column(c["name"], tuple(c["categories"]), c["decimal"]) for c in saved[kind])
                 for kind in ("signals", "statics")
             )
-            return cls(signals, statics, float(saved["hours"]), bool(saved["absent_as_zero"]))
+            marks = tuple(map(str, saved.get("marks", ())))
+            return cls(
+                signals, statics, float(saved["hours"]), bool(saved["absent_as_zero"]), marks
+            )
         except (LookupError, TypeError, ValueError) as error:
             raise damaged(path, "it does not describe windows") from error
 
@@ -103,7 +107,7 @@ class PatientStream:
             raise DemurError(f"a reading at hour {hours} is out of order; add them in time order")
         given = {fold_name(name): value for name, value in reading.items()}
         row = [
-            column.encode([given.get(fold_name(column.name))], frozenset())[0]
+            column.encode([given.get(fold_name(column.name))], frozenset(self.windows.marks))[0]
             for column in self.windows.columns
         ]
         now = int(ticks(hours))

@@ -196,3 +196,18 @@ def test_a_test_file_that_shares_a_patient_is_refused(frame, tmp_path):
 def test_patients_keep_their_identifiers_as_written(frame):
     numbered = RECORDS.assign(patient=RECORDS.patient.str[1:])
     assert "004" in set(frame(numbered).patient)
+
+
+def test_row_numbers_and_a_last_separator_give_no_feature(frame, tmp_path):
+    (path := tmp_path / "saved.csv").write_text(RECORDS.to_csv(lineterminator=",\n"))
+    pd.testing.assert_frame_equal(demur.frame(path).table, frame())
+
+
+def test_a_mark_for_a_gap_stays_out_of_the_means_here_and_at_the_bedside(frame, tmp_path):
+    expected = frame()
+    marked = RECORDS.assign(HR=RECORDS.HR.fillna(-999), MAP=RECORDS.MAP.astype(object))
+    marked.loc[RECORDS.MAP.isna(), "MAP"] = "refused"
+    pd.testing.assert_frame_equal(frame(marked, missing="-999,refused"), expected)
+    stream = PatientStream(tmp_path / "framed.windows.json")
+    rows = [stream.add(hour, {"HR": -999 if hour % 2 else 80}) for hour in range(12)]
+    assert rows[-1]["HR"] == 80
