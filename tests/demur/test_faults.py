@@ -31,6 +31,7 @@ COMMANDS = {
     "distill": lambda run: ["distill", run, *QUICK_STUDENT],
     "export": lambda run: ["export", run, "--to", "tflite", "--name", "pump"],
     "evaluate": lambda run: ["evaluate", run],
+    "bench": lambda run: ["bench", run],
     "report": lambda run: ["report", run],
     "predict": lambda run: ["predict", run, ROWS, "--backend", "numpy", "--out", run / "out.csv"],
 }
@@ -51,7 +52,8 @@ sys.addaudithook(tell_watchers)
 
 
 @pytest.fixture
-def small(tmp_path):
+def small(tmp_path, monkeypatch):
+    monkeypatch.setattr("demur.latency._SECONDS_A_TURN", 0)
     return shutil.copytree(STORED / "run", tmp_path / "run")
 
 
