@@ -14,6 +14,8 @@ from demur_train.progress import Progress
 
 if TYPE_CHECKING:
     from demur.patients.framing import Framed
+    from demur.report.attention import Finding
+    from demur.settings import Settings
 
 Figures = Mapping[str, Any]
 
@@ -31,6 +33,7 @@ COMPARED = {
     "out_of_range_abstain_rate": "  on rows out of range",
 }
 RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
+_SYNTHESISED = {"luts": "{:,} LUTs", "flip_flops": "{:,} flip-flops", "megahertz": "{:.0f} MHz"}
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -111,7 +114,21 @@ def show_macs(macs: Figures) -> None:
     show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
 
 
-def show_evaluation(figures: Figures) -> None:
+def rule_in_words(rule: Mapping[str, float], settings: "Settings") -> str:
+    ((name, limit),) = rule.items()
+    share, sure = f"{100 * limit:g}%", f"{100 * settings.confidence:g}% confidence"
+    if settings.from_:  # demur cannot know what an imported network has seen
+        sure += ", if the network was not trained on this table"
+    return {
+        "abstain_rate": f"abstain on the {share} most uncertain rows",
+        "max_uncertainty": f"abstain above an uncertainty of {limit:g}",
+        "max_error": f"keep the error among the answered rows within {share}, with {sure}",
+        "max_dissent": f"abstain where more than {share} of the members would dissent",
+        "abstain_cost": f"abstain where each answer is expected to cost more than {limit:g}",
+    }[name]
+
+
+def show_evaluation(figures: Figures, settings: "Settings") -> None:
     model = figures["model"]
     abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
     if model["answered_accuracy"] is not None:
@@ -125,7 +142,15 @@ def show_evaluation(figures: Figures) -> None:
         f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
         f"largest class {figures['majority_share']:.1%})"
     )
-    show_lines({"Accuracy": accuracy, "Abstains": abstains, "Fidelity": fidelity})
+    rule = rule_in_words(figures["rule"], settings)
+    show_lines({"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity})
+
+
+def show_findings(findings: Sequence["Finding"]) -> None:
+    if findings:
+        plain_console().print()
+    for finding in findings:
+        show_lines({"Attention": f"{finding.title}. {finding.text}"})
 
 
 def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
@@ -199,12 +224,16 @@ def show_device(figures: Figures, device: str, run: Path) -> None:
 
 
 def show_fpga(figures: Figures) -> None:
-    logic = (
-        f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} without the student), "
-        f"{figures['flip_flops']:,} flip-flops and {figures['latency_cycles']} cycles, by estimate"
-    )
+    lines = {
+        "FPGA": f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} for the "
+        f"classifier alone), {figures['flip_flops']:,} flip-flops and "
+        f"{figures['latency_cycles']} cycles, by estimate"
+    }
+    if report := figures.get("synthesis"):
+        counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]
+        lines["Synthesis"] = f"{', '.join(counts) or 'in metrics.json'}, by {report['tool']}"
     plain_console().print()
-    show_lines({"FPGA": logic})
+    show_lines(lines)
 
 
 def show_exports(exports: Figures, run: Path) -> None:

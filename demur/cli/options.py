@@ -8,7 +8,8 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from demur.settings import Settings, flag
+from demur.settings import DataSettings, ExportStep, Settings, TrainStep, flag
+from demur_train.settings import AbstentionSettings, StudentSettings
 
 Command = Callable[..., None]
 
@@ -18,6 +19,29 @@ data_argument = click.argument("data", type=PATH)
 force_option = click.option("--force", is_flag=True, help="Replace an existing run.")
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "Table": DataSettings,
+    "Teacher": TrainStep,
+    "Student": StudentSettings,
+    "Abstention": AbstentionSettings,
+    "Export": ExportStep,
+}
+
+
+class InSections(click.Command):
+    """A command whose help puts its many options under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                titles = (
+                    title for title, of in _SECTIONS.items() if option.name in of.model_fields
+                )
+                sections.setdefault(next(titles, "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def settings_options(group: type[BaseModel]) -> Callable[[Command], Command]:

@@ -12,6 +12,7 @@ import demur
 from demur.cli.options import (
     PATH,
     Command,
+    InSections,
     force_option,
     given,
     run_argument,
@@ -47,7 +48,7 @@ def demo(out: Path, force: bool) -> None:
         _build(demo.write_table(Path(folder)), out=out, force=force, target=demo.TARGET)
 
 
-@click.command()
+@click.command(cls=InSections)
 @_starts_a_run
 @settings_options(Settings)
 def build(
@@ -57,7 +58,7 @@ def build(
     _build(data, out=out, config=config, force=force, **given(options))
 
 
-@click.command()
+@click.command(cls=InSections)
 @_starts_a_run
 @settings_options(TrainStep)
 def train(
@@ -71,7 +72,7 @@ def train(
     click.echo(f"\nNext: demur distill {out}")
 
 
-@click.command()
+@click.command(cls=InSections)
 @run_argument
 @settings_options(DistillStep)
 def distill(run: Path, **options: Any) -> None:
@@ -88,8 +89,13 @@ def distill(run: Path, **options: Any) -> None:
 @settings_options(ExportStep)
 def export(run: Path, **options: Any) -> None:
     """Write the model's formats, and check each by running it."""
+    from demur import terminal
+    from demur.report.attention import export_findings
+
     metrics = working(demur.open_run(run).export, **given(options)).metrics
-    _show_exports(metrics["members"] if options["members"] else metrics, run)
+    metrics = metrics["members"] if options["members"] else metrics
+    _show_exports(metrics, run)
+    terminal.show_findings(list(export_findings(metrics)))
 
 
 @click.command()
@@ -97,16 +103,19 @@ def export(run: Path, **options: Any) -> None:
 @click.argument("data", type=PATH, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
 def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
-    """Compare teacher, model and a plain network, on the test rows or on DATA."""
+    """Score the model beside its teacher, on the test rows or on DATA."""
     from demur import terminal
+    from demur.report.attention import findings
 
     opened = demur.open_run(run)
     figures = working(opened.evaluate, data)
     if as_json:
         click.echo(json.dumps(figures, indent=2))
     else:
-        terminal.show_evaluation(figures)
-        terminal.show_comparison(figures, opened.model.schema.classes)
+        schema, has_costs = opened.model.schema, opened.model.graph.costs is not None
+        terminal.show_evaluation(figures, opened.settings)
+        terminal.show_comparison(figures, schema.classes)
+        terminal.show_findings(findings({"evaluation": figures}, schema, (), has_costs))
 
 
 @click.command()
@@ -132,13 +141,16 @@ def rules(run: Path) -> None:
 
 def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
     from demur import terminal
+    from demur.report.settings import ReportSettings
+    from demur.report.view import RunView
 
     run: Run = working(demur.build, data, **keywords)
     terminal.show_data(run.metrics["data"])
-    terminal.show_evaluation(run.metrics["evaluation"])
+    terminal.show_evaluation(run.metrics["evaluation"], run.settings)
     terminal.show_macs(run.metrics["macs"])
     terminal.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)
+    terminal.show_findings(RunView(run, ReportSettings()).findings)
     click.echo(f"\nOpen {run.path / 'report.html'}; all figures are in {run.path / 'metrics.json'}")
 
 

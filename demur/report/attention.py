@@ -33,7 +33,7 @@ def findings(
     found = list(_giveaways(schema, giveaways))
     if evaluation := metrics.get("evaluation"):
         found += [*_quality(evaluation, has_costs), *_uncertainty(evaluation)]
-    return [*found, *_exports(metrics.get("exports", {}))]
+    return [*found, *export_findings(metrics)]
 
 
 def _beats_majority(evaluation: Metrics, has_costs: bool) -> bool:
@@ -134,8 +134,10 @@ def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
         )
 
 
-def _exports(exports: Metrics) -> Iterator[Finding]:
-    for name, export in exports.items():
+def export_findings(metrics: Metrics) -> Iterator[Finding]:
+    for name, reason in metrics.get("not_exported", {}).items():
+        yield Finding("exports", f"The {name} export was left out", f"The reason: {reason}.")
+    for name, export in metrics.get("exports", {}).items():
         if export["not_run"]:
             reason = f"The reason: {export['not_run']}."
             yield Finding("exports", f"The {name} export was not checked", reason)

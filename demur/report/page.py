@@ -68,6 +68,7 @@ def _templates() -> jinja2.Environment:
         whole="{:,.0f}".format,
         size=decimal,
         three_digits=terminal.three_digits,
+        rule_in_words=terminal.rule_in_words,
         with_interval=terminal.with_interval,
         without_folders=_without_folders,
     )

@@ -57,6 +57,7 @@ def test_a_sound_run_needs_no_attention():
         ("evaluation.model.accuracy", 0.93, "Abstaining does not lower the error"),
         ("evaluation.rule.max_error", 0.05, "The test rows exceed --max-error"),
         ("evaluation.model.guard_rate", 0.3, "Many test rows lie outside the training data"),
+        ("not_exported", {"hls4ml": "too fine"}, "The hls4ml export was left out"),
         ("exports.c-int.not_run", "no compiler", "The c-int export was not checked"),
         ("exports.c-int.details.same_class", 0.9, "Rounding changes the answers of c-int"),
     ],

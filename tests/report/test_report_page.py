@@ -227,12 +227,16 @@ def test_a_column_that_holds_the_label_is_named():
     ]
 
 
-@made_up.needs("cc")
-def test_the_code_on_the_page_runs(page, run, table, monkeypatch):
-    code = {
+def code_on(page):
+    return {
         name: html.unescape(text)
         for name, text in re.findall(r'<pre id="usage-([\w-]+)">(.*?)</pre>', page, re.DOTALL)
     }
+
+
+@made_up.needs("cc")
+def test_the_code_on_the_page_runs(page, run, table, monkeypatch):
+    code = code_on(page)
     monkeypatch.chdir(run)
     shutil.copy(table, "rows.csv")
     names = {}
@@ -244,3 +248,17 @@ def test_the_code_on_the_page_runs(page, run, table, monkeypatch):
         )
     Path("use.c").write_text(code["c"])
     subprocess.run(["cc", "-Wall", "-Werror", "-Imodel/c", "-c", "use.c"], check=True)
+
+
+def test_the_code_on_the_page_finds_the_label_under_costs(run, table, monkeypatch):
+    monkeypatch.setattr("demur.report.page.figures_of", lambda _: {})
+    opened = demur.open_run(run)
+    opened.distill(mistake_costs={"failing": 20}, student_rows=2000, student_epochs=2)
+    code = code_on(opened.export("onnx").report().read_text(encoding="utf-8"))
+    monkeypatch.chdir(run)
+    shutil.copy(table, "rows.csv")
+    names = {}
+    exec(code["python"], names)
+    exec(code["onnx"], names)
+    assert (names["label"] != names["probability"].argmax(axis=1)).any()
+    assert (np.take(names["predictor"].classes, names["label"]) == names["answer"].label).all()
