@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from demur.formats import DEFAULT_FORMATS, FORMATS
 from demur_fpga.settings import FpgaSettings
-from demur_runtime.cells import category_key
 from demur_runtime.errors import DemurError, suggest
 from demur_train.settings import AbstentionSettings, StudentSettings, TeacherSettings
 from demur_train.settings.abstention import DECISIONS, RULES
@@ -34,10 +33,6 @@ class ReadingSettings(SettingsGroup):
         default=(), description="Further marks of a missing value, such as -999."
     )
     drop: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
-
-    @property
-    def marks(self) -> frozenset[str]:
-        return frozenset(map(category_key, self.missing))
 
 
 class DataSettings(ReadingSettings):

@@ -69,8 +69,9 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
         if (marked := _yes_or_no(frame[demand])) is not None:
             demanded, used = marked, used.drop(columns=demand)
         else:  # a score or a measurement marks the times at which it was taken
-            column = columns.infer_column(frame[demand], settings.marks)
-            demanded = ~np.isnan(column.encode(frame[demand], settings.marks))
+            marks = cells.gap_marks(settings.missing)
+            column = columns.infer_column(frame[demand], marks)
+            demanded = ~np.isnan(column.encode(frame[demand], marks))
     windows, readings, left_out = _choose_columns(used, patients, settings, is_physionet, decimal)
 
     order = np.lexsort((times, patients))
@@ -96,7 +97,7 @@ def _choose_columns(
     signals: dict[Column, Floats] = {}
     statics: dict[Column, Floats] = {}
     left_out = {name: "dropped" for name in frame.columns if name in dropped}
-    marks = settings.marks
+    marks = cells.gap_marks(settings.missing)
     for name in frame.columns.drop(list(dropped)):
         folded = cells.fold_name(name)
         if folded.startswith("unnamed") and name not in named:  # row numbers, or a last separator

@@ -62,7 +62,7 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
         }
         for option in ("drop", "categorical", "keep")
     )
-    marks = settings.marks
+    marks = cells.gap_marks(settings.missing)
     classes = find_classes(frame[target], marks, target in categorical)
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL

@@ -46,8 +46,13 @@ def category_key(cell: Any) -> str:
     return text if len(text) == 1 else fold_name(text)
 
 
+def gap_marks(spellings: Iterable[Any]) -> frozenset[str]:
+    """The user's own marks for a gap, as `is_gap` takes them."""
+    return frozenset(map(category_key, spellings))
+
+
 def is_gap(cell: Any, marks: Collection[str] = ()) -> bool:
-    """Whether a cell holds no value. `marks` are the user's own, as category keys."""
+    """Whether a cell holds no value. `marks` come from `gap_marks`."""
     if cell is None or _GAP.fullmatch(str(cell).strip()):
         return True
     return bool(marks) and category_key(cell) in marks

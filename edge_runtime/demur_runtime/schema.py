@@ -94,7 +94,7 @@ class Schema:
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        return frozenset(map(cells.category_key, self.missing))
+        return cells.gap_marks(self.missing)
 
     def encode(self, rows: Any) -> Floats:
         """Float32 features: columns for one row, rows × columns for many.
