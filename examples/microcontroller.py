@@ -11,6 +11,7 @@ import demur
 
 # What you have: a table, here of made-up pump readings, and a network that was trained on it.
 random = np.random.default_rng(0)
+states = ["ok", "cavitation", "bearing"]  # in the order of the network's outputs
 state = random.integers(3, size=4000)
 readings = pd.DataFrame(
     {
@@ -20,7 +21,7 @@ readings = pd.DataFrame(
         "bearing_c": random.normal(55 + 6 * state, 5),
     }
 )
-table = readings.assign(state=state)
+table = readings.assign(state=np.take(states, state))
 table[:3400].to_csv("pump.csv", index=False)
 table[3400:].to_csv("pump_test.csv", index=False)
 
@@ -36,7 +37,8 @@ network.fit(readings[:3400].to_numpy(), state[:3400], batch_size=64, epochs=20, 
 network.save("pump.keras")
 
 # What demur adds.
-run = demur.train("pump.csv", "state", "pump", from_="pump.keras", test="pump_test.csv", force=True)
+own = {"from_": "pump.keras", "classes": states, "test": "pump_test.csv"}
+run = demur.train("pump.csv", "state", "pump", force=True, **own)
 run.distill().export(to="c,c-int", name="pump")
 figures = run.evaluate()
 print(f"Accuracy {figures['model']['accuracy']:.1%}, fidelity {figures['fidelity']:.3f}")
