@@ -18,12 +18,22 @@ _THIS_CPU = "-march=native" if platform.machine().lower() in ("x86_64", "amd64")
 NATIVE_FLAGS = ("-std=c99", "-O3", _THIS_CPU, "-ffp-contract=fast", "-fno-trapping-math")
 
 
+def named_or_usual(variable: str, *usual: str) -> list[str] | None:
+    """The command that an environment variable names, or else the first usual one on the PATH."""
+    chosen = shlex.split(os.environ.get(variable, ""))
+    commands = [chosen] if chosen else [[name] for name in usual]
+    return next((command for command in commands if shutil.which(command[0])), None)
+
+
+def first_error(output: str) -> str:
+    """The line of a failed tool's output that best tells why."""
+    lines = output.strip().splitlines() or ["it gave no message"]
+    return next((line for line in lines if "error" in line.lower()), lines[-1]).strip()[:300]
+
+
 def find_compiler() -> list[str]:
-    """The command that `CC` names, or else the first usual compiler on the PATH."""
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if shutil.which(command[0]):
-            return command
+    if command := named_or_usual("CC", "cc", "gcc", "clang"):
+        return command
     raise UnavailableError("no C compiler was found; install gcc or clang, or name one in CC")
 
 
@@ -31,8 +41,7 @@ def compile_c(arguments: Sequence[str | Path], output: Path) -> None:
     command = [*find_compiler(), *map(str, arguments), "-o", str(output), "-lm"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0 or not output.exists():
-        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        cause = next((line for line in lines if "error" in line), lines[0])
+        cause = first_error(done.stderr or f"exit status {done.returncode}")
         raise UnavailableError(
             f"{command[0]} could not compile the model ({cause}); name a working compiler in CC"
         )
