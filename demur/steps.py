@@ -24,8 +24,7 @@ from demur_runtime.predictor import Predictor
 from demur_runtime.schema import Schema
 from demur_train.fitting import fit_plain
 from demur_train.progress import Progress
-
-_TREE_STUDENTS = ("cart", "xgboost")
+from demur_train.settings.kinds import STUDENTS
 
 
 def train(
@@ -38,7 +37,7 @@ def train(
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
     rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
     if will_export:
-        outline = Outline(rule.costs, has_trees=settings.student in _TREE_STUDENTS)
+        outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
         require_formats(outline, settings.to, settings, has_default_formats(settings))
     if own is None:
         _fit(draft, dataset.schema, progress)

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime.c.generator import float_literal
+from demur_runtime.c.statements import float_literal
 
 
 def templates(package: str) -> jinja2.Environment:

@@ -1,7 +1,6 @@
 """Compiles an hls4ml project with its test bench, and runs rows through it."""
 
 import os
-import shlex
 import shutil
 import threading
 from pathlib import Path
@@ -13,6 +12,7 @@ from demur_fpga.design import Design, decisions_in
 from demur_fpga.hls_backends import HLS_BACKENDS
 from demur_fpga.tools import run_tool, scratch_folder
 from demur_runtime.arrays import Floats
+from demur_runtime.c.compiler import named_or_usual
 from demur_runtime.errors import UnavailableError
 
 _FEATURES = "tb_data/tb_input_features.dat"
@@ -56,12 +56,11 @@ class Simulation:
 
 
 def _find_compiler() -> list[str]:
-    chosen = shlex.split(os.environ.get("CXX", ""))
-    candidates = [chosen] if chosen else [["g++"], ["c++"], ["clang++"]]
-    for program, *options in candidates:
-        if found := shutil.which(program):
-            return [str(Path(found).absolute()), *options]
-    cause = f'CXX names "{chosen[0]}", which is missing' if chosen else "there is none on the PATH"
+    if command := named_or_usual("CXX", "g++", "c++", "clang++"):
+        program, *options = command
+        return [str(Path(shutil.which(program) or program).absolute()), *options]
+    named = os.environ.get("CXX", "").strip()
+    cause = f'CXX names "{named}", which is missing' if named else "there is none on the PATH"
     raise UnavailableError(
         f"hls4ml's C simulation needs a C++ compiler, and {cause}; install g++, or set CXX"
     )

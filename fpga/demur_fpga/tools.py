@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
+from demur_runtime.c.compiler import first_error
 from demur_runtime.errors import DemurError, UnavailableError
 
 
@@ -50,6 +51,4 @@ def tool_error(command: list[str], output: str, failure: str, remedy: str) -> De
         "w", encoding="utf-8", prefix="demur-fpga-", suffix=".log", delete=False
     ) as log:
         log.write(f"$ {shlex.join(command)}\n{output}\n")
-    lines = output.strip().splitlines() or ["it gave no message"]
-    cause = next((line for line in lines if "error" in line.lower()), lines[-1])
-    return DemurError(f"{failure} ({cause.strip()[:300]}); the log is {log.name}; {remedy}")
+    return DemurError(f"{failure} ({first_error(output)}); the log is {log.name}; {remedy}")

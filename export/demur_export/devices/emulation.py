@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats, Integers
+from demur_runtime.c.compiler import first_error
 from demur_runtime.errors import DemurError, UnavailableError
 
 
@@ -103,8 +104,7 @@ def _run(command: Sequence[str | Path], folder: Path, device: str) -> str:
     if "overflowed" in done.stderr:
         raise DemurError(f"the model needs over 4 MB on {device}; choose a smaller one")
     if done.returncode != 0:
-        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        cause = next((line for line in lines if "error" in line), lines[0])
+        cause = first_error(done.stderr or f"exit status {done.returncode}")
         raise UnavailableError(
             f"{command[0]} failed for {device} ({cause}); check that it works, with newlib"
         )
