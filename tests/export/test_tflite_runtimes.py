@@ -14,6 +14,7 @@ import demur_runtime
 import made_up
 from demur.exporting import export_folder
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.tflite_micro import run_in_micro
 from demur_runtime import DemurError, Predictor
 from demur_train.progress import silent
 
@@ -132,3 +133,12 @@ def test_changed_scaling_constants_are_refused(tmp_path):
     constants.write_text(constants.read_text().replace('"split": 1', '"split": 2'))
     with pytest.raises(DemurError, match="checksum"):
         Predictor(tmp_path / "model", "tflite-int16")
+
+
+@needs_micro
+def test_an_arena_is_found_though_a_slightly_smaller_one_crashes_the_interpreter():
+    stored = Path(__file__).parents[1] / "stored/format_1/run/model"
+    predictor = Predictor(stored, "numpy")
+    rows = trial(predictor.graph)[:3]
+    found = run_in_micro(stored / "model.tflite", [rows])
+    np.testing.assert_allclose(found.outputs[0], predictor.predict(rows).probability, atol=1e-5)

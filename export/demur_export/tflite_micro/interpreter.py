@@ -3,6 +3,7 @@
 Usage: interpreter.py MODEL INPUTS.npz RESULTS.npz NUMBER_OF_OUTPUTS
 """
 
+import multiprocessing
 import os
 import re
 import sys
@@ -34,14 +35,22 @@ def _allocated_bytes(model: bytes) -> int:
         return int(re.findall(rb"allocation total (\d+)", report.read())[0])
 
 
+def _start(model: bytes, arena: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)
+    _interpreter(model, arena)
+
+
 def _fitted(model: bytes) -> tuple[int, Any]:
     """Planning takes some room of its own, so the arena grows until the model starts in it."""
     arena = (_allocated_bytes(model) // _ARENA_STEP + 1) * _ARENA_STEP
     while arena < _LARGEST_ARENA:
-        try:
+        # In an arena that is a little too small, some kernels crash instead of failing.
+        attempt = multiprocessing.get_context("fork").Process(target=_start, args=(model, arena))
+        attempt.start()
+        attempt.join()
+        if attempt.exitcode == 0:
             return arena, _interpreter(model, arena)
-        except RuntimeError:
-            arena += (arena // 32 // _ARENA_STEP + 1) * _ARENA_STEP
+        arena += (arena // 32 // _ARENA_STEP + 1) * _ARENA_STEP
     raise RuntimeError("the model does not fit the largest arena")
 
 
