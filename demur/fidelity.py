@@ -16,6 +16,8 @@ from demur_train.teacher import Teacher
 REFERENCE_MEMBERS = 2000
 REFERENCE_SEED = 1_000_003  # no other use draws the members of this seed or of the next ones
 
+_WEIGHTS = {10: 12, 30: 8, 100: 5, 300: 2}  # in the fit of `samples_worth`, by a draw's members
+
 Moments = tuple[Floats, Floats]  # the mean and the spread over some members, each rows × classes
 
 
@@ -81,7 +83,8 @@ def samples_worth(student: float | None, sampled: dict[int, float]) -> int | Non
     if student is None or not sampled:
         return None
     noise = 1 / REFERENCE_MEMBERS
-    constant = np.mean([(1 - value) / (1 / members + noise) for members, value in sampled.items()])
+    constants = [(1 - value) / (1 / members + noise) for members, value in sampled.items()]
+    constant = np.average(constants, weights=[_WEIGHTS[members] for members in sampled])
     if constant <= 0:
         return None
     return max(1, round(1 / max((1 - student) / float(constant) - noise, noise)))
