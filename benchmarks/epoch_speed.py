@@ -17,7 +17,7 @@ from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
 from measuring import print_table
 
-EPOCHS = 7
+EPOCHS = 21
 
 
 def normal(means, scales):

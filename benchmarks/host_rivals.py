@@ -77,4 +77,4 @@ def emlearn_timer(graph, features):
         predict(None, inputs[row].ctypes.data, labels[row:].ctypes.data)
     if np.mean(labels == expected) < 0.99:
         raise RuntimeError("emlearn's code gives other classes than the model")
-    return c_timer(source, np.zeros(1, np.uint8), inputs)
+    return c_timer(predict, np.zeros(1, np.uint8), inputs, answer_bytes=4)

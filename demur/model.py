@@ -28,9 +28,9 @@ from demur_runtime.schema import Schema
 from demur_train.abstention import Evidence, Rule, rule_for
 from demur_train.distilling import distill_graph
 from demur_train.progress import Progress, silent
-from demur_train.rules import rules_text
 from demur_train.settings import StudentSettings
 from demur_train.teacher import members_graph
+from demur_train.tree_rules import rules_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ from demur.explaining.students import StudentExplanation
 from demur.model import Model
 from demur.terminal import plain_console, plain_table, printable, show_lines
 from demur_runtime.arrays import Floats
-from demur_train.rules import has_rules
+from demur_train.tree_rules import has_rules
 
 _COLUMNS_SHOWN = 8
 _STRIP = 25  # letters

@@ -80,6 +80,8 @@ class OwnSampler(OwnTeacher):
 
 
 class _SampledTeacher(Teacher):
+    _shares = 1  # the user's function may not be safe on threads
+
     def __init__(self, sampler: OwnSampler, start: Network, rows: Callable[[Floats], Any]) -> None:
         self._sampler, self._start, self._rows = sampler, start, rows
 
@@ -95,13 +97,12 @@ class _SampledTeacher(Teacher):
         )
 
     def _sample_blocks(
-        self, inputs: Floats, n: int, seed: int, precision: type[np.float32 | np.float64]
+        self, inputs: Floats, indexes: range, seed: int, precision: type[np.float32 | np.float64]
     ) -> Iterator[tuple[int, slice, Floats]]:
         for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
             rows = slice(start, start + _ROWS_IN_A_BLOCK)
-            for index, sample in enumerate(
-                self._sampler.samples(self._rows(inputs[rows]), n, seed)
-            ):
+            samples = self._sampler.samples(self._rows(inputs[rows]), len(indexes), seed)
+            for index, sample in zip(indexes, samples, strict=True):
                 yield index, rows, sample
 
 

@@ -170,7 +170,18 @@ def test_class_weights_for_other_classes_are_refused():
 
 def test_a_setting_of_another_teacher_is_pointed_out():
     with pytest.warns(UserWarning, match='"dropout" has no effect'):
-        fit(*noise(20, 3), 5, dropout=0.5, hidden=(2,), epochs=1)
+        fit(*noise(20, 3), 5, teacher="vi", dropout=0.5, hidden=(2,), epochs=1)
+
+
+def test_a_batch_in_two_halves_trains_as_a_whole_one(monkeypatch):
+    from demur_train import variational
+
+    def means():
+        return flatten(fit(*noise(101, 3), 0, hidden=(4,), epochs=3, batch_size=101)[0].means)
+
+    whole = means()
+    monkeypatch.setattr(variational, "_ROWS_FOR_TWO_CORES", 2)
+    np.testing.assert_allclose(means(), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("rate", [1e5, 1e20])

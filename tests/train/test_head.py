@@ -51,3 +51,14 @@ def test_one_hot_inputs_do_not_buy_a_slower_head():
 
 def test_the_head_of_an_image_classifier_leaves_the_pixels_alone():
     assert graph_within(0.5, 784, (128,), 10).macs.student < 12_000
+
+
+def test_the_loss_is_least_at_the_spread_of_all_members_though_few_labels_meet_a_dissenter():
+    from demur_train.head_training import _variance_deviance
+
+    members = np.random.default_rng(0).random((20_000, 16)) < 0.01
+    labels = members.std(axis=1, ddof=1).astype(np.float32)
+    tried = np.linspace(0.01, 0.2, 96, dtype=np.float32)
+    best = tried[np.argmin([_variance_deviance(labels, np.full(1, each)) for each in tried])]
+    assert labels.mean() < 0.05
+    assert best == pytest.approx((0.01 * 0.99) ** 0.5, abs=0.004)

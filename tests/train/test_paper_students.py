@@ -17,9 +17,9 @@ from demur_train.distilling import distill_graph
 from demur_train.mlp_student import fit_mlp
 from demur_train.paper_students import fit_regressor, real_lessons
 from demur_train.progress import silent
-from demur_train.rules import has_rules, rules_text
 from demur_train.settings import StudentSettings
 from demur_train.teacher import DropoutTeacher
+from demur_train.tree_rules import has_rules, rules_text
 from demur_train.tree_students import fit_cart, fit_xgboost
 
 REGRESSORS = {"cart": fit_cart, "xgboost": fit_xgboost, "mlp": fit_mlp}

@@ -44,3 +44,11 @@ def test_noise_follows_the_spread_of_a_column_whatever_its_scaling():
     real = np.random.default_rng(0).normal(0, 1e-3, (500, 1)).astype(np.float32)
     rows = rows_from(real, np.full(500, 1 / 500), fit_encoding(real, [0], "raw"), 4000)
     assert 1e-3 < rows.std() < 1.3e-3
+
+
+def test_many_rows_take_a_stretch_of_neighbours_from_another():
+    real = np.repeat([[0], [1]], 40, axis=1).astype(np.float32).repeat(500, axis=0)
+    rows = rows_from(real, np.full(1000, 1 / 1000), fit_encoding(real, [0] * 40), 4000)
+    unblended = rows[np.isin(rows, [0, 1]).all(axis=1)]
+    edges = (unblended != np.roll(unblended, 1, axis=1)).sum(axis=1)
+    assert np.sum(edges == 2) > 400

@@ -55,6 +55,12 @@ def test_moments_are_those_of_the_samples(teacher):
     np.testing.assert_allclose(spread, samples.std(axis=0), atol=1e-6)
 
 
+def test_threads_change_no_bit_of_the_moments(teacher, monkeypatch):
+    alone = teacher.moments(INPUTS, 21, seed=3)
+    monkeypatch.setattr("demur_train.teacher._MACS_WORTH_A_THREAD", 0)
+    np.testing.assert_array_equal(teacher.moments(INPUTS, 21, seed=3), alone)
+
+
 def test_a_row_meets_the_same_members_alone_as_in_a_batch(teacher):
     together = teacher.sample_proba(INPUTS, 5, seed=3)
     np.testing.assert_array_equal(teacher.sample_proba(INPUTS[-1:], 5, seed=3), together[:, -1:])

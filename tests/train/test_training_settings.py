@@ -30,3 +30,16 @@ def test_the_groups_merge_without_a_clash_and_describe_each_field():
 def test_a_bad_setting_is_refused_by_name(bad):
     with pytest.raises(ValidationError, match=next(iter(bad))):
         Merged(**bad)
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [
+        ({"dropout": 0.3}, "dropout"),
+        ({"ensemble_size": 3}, "ensemble"),
+        ({"dropout": 0.3, "teacher": "vi"}, "vi"),
+        ({"dropout": 0.3, "ensemble_size": 3}, "vi"),
+    ],
+)
+def test_a_setting_of_one_teacher_chooses_it_unless_one_is_named(given, kind):
+    assert TeacherSettings(**given).teacher == kind

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from demur_runtime.errors import DemurError
 from demur_train.network import Network, flatten
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
+from demur_train.settings.kinds import TEACHERS
 from demur_train.teacher import Teacher
 
 if TYPE_CHECKING:
@@ -73,22 +75,13 @@ def fit_teacher(
     validation = validation_inputs, validation_labels
     course = _plan(inputs, labels, validation, classes, settings, seed)
     progress(_STAGE, 0, course.epochs)
-
-    from demur_train import point_estimates, variational
-
-    match settings.teacher:
-        case "vi":
-            trained = variational.variational_epochs(course)
-        case "dropout":
-            trained = point_estimates.dropout_epochs(course, settings.dropout)
-        case "ensemble":
-            trained = point_estimates.ensemble_epochs(course)
-    best = _follow(trained, course, validation, seed, partial(progress, _STAGE))
+    epochs_of = resolve_name(TEACHERS[settings.teacher].epochs)
+    best = _follow(epochs_of(course), course, validation, seed, partial(progress, _STAGE))
     for remedy, change in _remedies(course).items():
         if not (_stops_early(settings, len(validation_inputs)) and best.overfits(course.epochs)):
             break
         changed = change(course)
-        trained = variational.variational_epochs(changed)
+        trained = epochs_of(changed)
         fit = _follow(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
         if fit.validation_loss < best.validation_loss:
             best, course = fit, changed
@@ -108,11 +101,12 @@ def fit_plain(
 ) -> Network:
     """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
     validation = validation_inputs, validation_labels
-    course = _plan(inputs, labels, validation, classes, settings, seed)
+    undropped = settings.model_copy(update={"dropout": 0.0})
+    course = _plan(inputs, labels, validation, classes, undropped, seed)
 
     from demur_train.point_estimates import dropout_epochs
 
-    trained = dropout_epochs(course, 0.0)
+    trained = dropout_epochs(course)
     fit = _follow(trained, course, validation, seed, partial(progress, _PLAIN_STAGE))
     return fit.teacher.central_network
 
@@ -134,7 +128,8 @@ def _plan(
     if len(validation[0]):
         _check_rows("validation", *validation, inputs.shape[-1], classes)
     weights = _class_weights(np.bincount(labels, minlength=classes), settings)
-    batch_size = min(settings.batch_size or _adapted_batch_size(len(inputs)), len(inputs))
+    steps = math.ceil(len(inputs) / (settings.batch_size or _adapted_batch_size(len(inputs))))
+    batch_size = math.ceil(len(inputs) / steps)  # even batches, so that none needs much filling
     epochs = settings.epochs or _adapted_epochs(len(inputs), batch_size)
     kl_weight = settings.kl_weight
     if kl_weight is None:

@@ -18,10 +18,11 @@ from demur_train.quiet_tensorflow import Tensor, tf
 _STAGE = "Distilling"
 _BATCH_SIZE = 256
 _STEPS = 12_000
+_PARAMETERS_FOR_ALL_STEPS = 30_000  # a larger network would learn its lessons by heart
 _MOST_EPOCHS = 100
 _CLASSIFIER_RATE = 4e-3
 _HEAD_RATE = 8e-3
-_MEAN_WEIGHT = 30.0
+_MEAN_WEIGHT = 10.0
 _LOG_WEIGHT = 0.02
 _LOG_FLOOR = 3e-4  # the order of smaller uncertainties is mostly sampling noise
 _GAP_GAIN = 0.25  # brings gaps to the scale of activations while the head learns
@@ -46,8 +47,7 @@ def train_head(
         inputs, probability, uncertainty = batch
         classifier_parameters, head_parameters = tf.split(parameters, sizes)
         outputs = traced_activations(classifier, classifier_parameters, inputs)
-        # The head may shape the hidden layers, but the logits answer to the mean alone.
-        gaps = _traced_gaps(tf.stop_gradient(outputs[-1]))
+        gaps = _traced_gaps(outputs[-1])
         values = {layer.name: output for layer, output in zip(classifier, outputs, strict=True)}
         values |= {INPUTS: inputs, GAPS: _GAP_GAIN * gaps}
         read = tf.concat([values[name] for name in head[0].sources], axis=1)
@@ -55,7 +55,7 @@ def train_head(
         estimate = 0.5 * tf.sigmoid(offsets + slope * tf.minimum(gaps[:, :-1], gaps[:, -1:]))
         log_ratio = tf.math.log((estimate + _LOG_FLOOR) / (uncertainty + _LOG_FLOOR))
         return (
-            tf.reduce_mean((estimate - uncertainty) ** 2) / variance
+            _variance_deviance(uncertainty, estimate) / variance
             + _LOG_WEIGHT * tf.reduce_mean(log_ratio**2)
             + _MEAN_WEIGHT * _cross_entropy(probability, outputs[-1])
         )
@@ -99,7 +99,8 @@ def _learn(
     random: np.random.Generator,
     progress: Progress,
 ) -> Floats:
-    epochs = epochs or min(math.ceil(_STEPS * _BATCH_SIZE / len(lessons.inputs)), _MOST_EPOCHS)
+    steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / len(parameters)), 0.5, 1)
+    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(lessons.inputs)), _MOST_EPOCHS)
     progress(_STAGE, 0, epochs)
     trained = descend(
         loss,
@@ -115,6 +116,14 @@ def _learn(
         parameters, _ = next(trained)
         progress(_STAGE, epoch, epochs)
     return parameters
+
+
+def _variance_deviance(uncertainty: Tensor, estimate: Tensor) -> Tensor:
+    """Like squared error, but least at the root of the labels' mean variance.
+
+    The spread of a few members runs low where only a rare member dissents. Their variance does not.
+    """
+    return tf.reduce_mean(estimate**2 / 2 - uncertainty**2 * tf.math.log(estimate + 1e-6))
 
 
 def _cross_entropy(probability: Tensor, logits: Tensor) -> Tensor:

@@ -39,8 +39,7 @@ def draw_lessons(
     count = count or _adapted_rows(len(features), encoding.width)
     macs = count * sum(layer.macs for layer in teacher.central_network)
     members = int(np.clip(_MACS_TO_SPEND / macs, _FEWEST_MEMBERS, _MOST_MEMBERS))
-    # The standard deviation of a few members runs low.
-    unbiasing = 1.0 if teacher.size else (members / (members - 1.5)) ** 0.5
+    unbiasing = 1.0 if teacher.size else (members / (members - 1)) ** 0.5
     widths = (encoding.width, teacher.classes, teacher.classes)
     lessons = Lessons(*(np.empty((count, width), np.float32) for width in widths))
     features = features[random.permutation(len(features))[:count]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -10,6 +11,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import SCORES
 from demur_runtime.operations import Dense
 from demur_train.network import Network, flatten, random_network, with_parameters
+from demur_train.paper_students import distill_regressor
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.tree_conversion import SOURCES
@@ -50,6 +52,9 @@ def fit_mlp(
         relu=False,
     )
     return (*(layer for network in networks for layer in network[:-1]), scores)
+
+
+distill_mlp = partial(distill_regressor, fit_mlp)
 
 
 def _descent(

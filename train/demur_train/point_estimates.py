@@ -12,9 +12,9 @@ from demur_train.quiet_tensorflow import Tensor, tf
 from demur_train.teacher import DropoutTeacher, EnsembleTeacher, Teacher
 
 
-def dropout_epochs(course: Course, rate: float) -> Iterator[tuple[Teacher, float]]:
+def dropout_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
     """Yield the teacher and its mean loss after each epoch. A rate of 0 fits a plain network."""
-    network = course.untrained_network()
+    network, rate = course.untrained_network(), course.settings.dropout
     rates = (*[rate] * (len(network) - 1), 0.0)
     noises = [course.noise(course.batch_size * len(layer.weights)) for layer in network[:-1]]
 

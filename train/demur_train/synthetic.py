@@ -1,5 +1,6 @@
 """Rows near and beyond the data, so that a student is right where the teacher is unsure."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,20 +18,28 @@ class _Kind(NamedTuple):
     blend: float = 0  # of the way to another row
     step: float = 0  # of the difference between two other rows, which keeps correlations
     swap: float = 0  # chance that a value is another row's
+    splice: float = 0  # share of the columns, all neighbours, that are another row's
     noise: float = 0  # standard deviations, for each value on its own
     drift: float = 0  # standard deviations, for all values the same way
-    overlay: float = 0  # of the way to the highest values of several rows
+    wander: float = 0  # of the way to a level that wanders from one column to the next
+
+
+class _Columns(NamedTuple):
+    mean: Floats
+    spread: Floats
+    least: Floats
 
 
 _KINDS = (
-    _Kind(0.25),
-    _Kind(0.2, blend=0.1, step=0.2, swap=0.04, noise=0.1),
-    _Kind(0.14, blend=0.5),
-    _Kind(0.12, step=0.6),
-    _Kind(0.1, swap=0.4),
-    _Kind(0.13, noise=1.4),
-    _Kind(0.03, noise=0.5, drift=1.5),
-    _Kind(0.03, noise=0.3, drift=0.7, overlay=1),
+    _Kind(0.27),
+    _Kind(0.08, blend=0.1, step=0.2, swap=0.04, noise=0.1),
+    _Kind(0.06, blend=0.5),
+    _Kind(0.06, step=0.6),
+    _Kind(0.02, swap=0.4),
+    _Kind(0.38, splice=0.5),
+    _Kind(0.07, noise=1.4),
+    _Kind(0.02, noise=0.5, drift=1.5),
+    _Kind(0.04, wander=1.2),
 )
 _REPEATS = 2  # beyond this, a real row is changed a little, or a student would learn it by heart
 _ROWS_THAT_SHOW_THE_SPREAD = 5000
@@ -49,7 +58,9 @@ def synthetic_blocks(
     `chances` says how often each row of `features` is the one to start from.
     """
     sample = features[random.permutation(len(features))[:_ROWS_THAT_SHOW_THE_SPREAD]]
-    spreads = 1 / fit_encoding(sample, encoding.categories).gain
+    standard = fit_encoding(sample, encoding.categories)
+    least = np.fmin.reduce(np.clip(sample, encoding.low, encoding.high))
+    columns = _Columns(standard.center, 1 / standard.gain, least)
     real, near, *far = _KINDS
     kept = min(real.share, _REPEATS * len(features) / count)
     kinds = np.array([_Kind(kept), near._replace(share=near.share + real.share - kept), *far])
@@ -58,26 +69,41 @@ def synthetic_blocks(
         most = kinds[random.choice(len(kinds), size, p=kinds[:, 0]), 1:]
         amounts = (most * random.random(most.shape)).astype(np.float32)
         starts = random.choice(len(features), size, p=chances)
-        drawn = features[np.vstack([starts, random.integers(len(features), size=(3, size))])]
-        yield _changed(drawn, encoding, spreads, amounts, random)
+        drawn = features[np.vstack([starts, random.integers(len(features), size=(2, size))])]
+        yield _changed(drawn, encoding, columns, amounts, random)
 
 
 def _changed(
-    drawn: Floats, encoding: Encoding, spreads: Floats, amounts: Floats, random: np.random.Generator
+    drawn: Floats,
+    encoding: Encoding,
+    columns: _Columns,
+    amounts: Floats,
+    random: np.random.Generator,
 ) -> Floats:
-    """The first of each four rows in `drawn`, changed with the help of the other three."""
-    blend, step, swap, noise, drift, overlay = amounts.T[:, :, None]
+    """The first of each three rows in `drawn`, changed with the help of the other two."""
+    blend, step, swap, splice, noise, drift, wander = amounts.T[:, :, None]
     numeric = encoding.categories == 0
     # Infinities would blend to NaN. Clipping changes nothing that the network sees.
     drawn = np.where(numeric, np.clip(drawn, encoding.low, encoding.high), drawn)
-    rows, partners, others, _ = drawn
-    jitter = noise * random.standard_normal(rows.shape, np.float32)
+    rows, partners, others = drawn
+    normal = random.standard_normal(rows.shape, np.float32)
+    jitter = noise * normal
     jitter += drift * random.choice(np.array([-1, 1], np.float32), drift.shape)
     moves = np.nan_to_num(blend * (partners - rows) + step * (partners - others))
-    moves += overlay * (np.fmax.reduce(drawn) - rows) + jitter * spreads
+    moves += wander * (_wandering(normal, columns, random) - rows) + jitter * columns.spread
     # Categories and gaps have no values in between, so they are swapped instead.
     continuous = numeric & ~np.isnan(rows) & ~np.isnan(partners)
     swap_chance = swap + np.where(continuous, 0, blend + step / 2 + noise / 8)
     moved = np.where(numeric, rows + moves, rows)
-    mixed: Floats = np.where(random.random(rows.shape, np.float32) < swap_chance, partners, moved)
-    return mixed
+    swapped = random.random(rows.shape, np.float32) < swap_chance
+    # Neighbours tend to belong together, as pixels or a window's readings do.
+    places = np.linspace(0, 1, rows.shape[1], endpoint=False, dtype=np.float32)
+    swapped |= (places + random.random(splice.shape, np.float32)) % 1 < splice
+    return np.asarray(np.where(swapped, partners, moved))
+
+
+def _wandering(steps: Floats, columns: _Columns, random: np.random.Generator) -> Floats:
+    """Rows on a random walk around the means, as from sensors whose baseline has moved."""
+    walks = np.cumsum(steps, axis=1) * np.float32(2 / math.sqrt(steps.shape[1]))
+    walks += random.uniform(-1, 2, (len(steps), 1)) - walks.mean(axis=1, keepdims=True)
+    return np.asarray(np.fmax(columns.mean + walks * columns.spread, columns.least))

@@ -1,9 +1,12 @@
 """Teachers: distributions over networks, which draw members without TensorFlow."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,10 +19,15 @@ from demur_runtime.operations import Dense, Largest, Mean, Softmax, Spread, soft
 from demur_train.network import Network, activations, flatten, with_parameters
 
 _ROWS_IN_A_BLOCK = 1024  # a block's activations stay in the cache
+_MACS_WORTH_A_THREAD = 3e6  # in one member's pass
+
+Result = TypeVar("Result")
 
 
 class Teacher(ABC):
     """Works on encoded inputs. Member `i` of a seed is the same however many are drawn."""
+
+    _shares = 4  # of the members; not the number of cores, so that sums are the same everywhere
 
     @property
     @abstractmethod
@@ -54,9 +62,13 @@ class Teacher(ABC):
         """Float32 probabilities of members × rows × classes."""
         _check_draw(n, seed)
         samples = np.empty((n, len(inputs), self.classes), np.float32)
-        # In float64, the rounded result does not depend on how BLAS tiles the batch.
-        for index, rows, probability in self._sample_blocks(inputs, n, seed, np.float64):
-            samples[index, rows] = probability
+
+        def fill(indexes: range) -> None:
+            # In float64, the rounded result does not depend on how BLAS tiles the batch.
+            for index, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float64):
+                samples[index, rows] = probability
+
+        self._in_shares(fill, inputs, n)
         return samples
 
     def moments(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
@@ -64,15 +76,8 @@ class Teacher(ABC):
 
         A teacher with a `size` uses each of its members once, whatever `n` is.
         """
-        _check_draw(n, seed)
-        n = self.size or n
-        total = np.zeros((len(inputs), self.classes), order="F")
-        squares = np.zeros_like(total)
-        for _, rows, probability in self._sample_blocks(inputs, n, seed, np.float32):
-            total[rows] += probability
-            squares[rows] += probability**2
-        mean = total / n
-        spread = np.sqrt(np.maximum(squares / n - mean**2, 0))
+        mean, square = self._means(np.square, inputs, n, seed)
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
         return mean.astype(np.float32, order="C"), spread.astype(np.float32, order="C")
 
     def entropy_parts(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
@@ -81,34 +86,54 @@ class Teacher(ABC):
         The first is the members' mean entropy. The second, the mutual information, is what the
         entropy of their mean adds to it.
         """
-        _check_draw(n, seed)
-        n = self.size or n
-        mean = np.zeros((len(inputs), self.classes), order="F")
-        aleatoric = np.zeros(len(inputs))
-        for _, rows, probability in self._sample_blocks(inputs, n, seed, np.float32):
-            mean[rows] += probability / n
-            aleatoric[rows] += _entropy(probability) / n
-        epistemic = np.maximum(_entropy(mean) - aleatoric, 0)
+        mean, terms = self._means(_entropies, inputs, n, seed)
+        aleatoric = terms.sum(axis=1)
+        epistemic = np.maximum(_entropies(mean).sum(axis=1) - aleatoric, 0)
         return aleatoric.astype(np.float32), epistemic.astype(np.float32)
 
-    def _sample_blocks(
-        self, inputs: Floats, n: int, seed: int, precision: type[np.float32 | np.float64]
-    ) -> Iterator[tuple[int, slice, Floats]]:
-        """A member's index, some rows, and that member's float64 probabilities for them."""
+    def _means(
+        self, function: Callable[[Floats], Floats], inputs: Floats, n: int, seed: int
+    ) -> Floats:
+        """The members' mean of the probabilities, and of a function of them: 2 × rows × classes."""
+        _check_draw(n, seed)
+        n = self.size or n
+
+        def add_up(indexes: range) -> Floats:
+            sums = np.zeros((2, self.classes, len(inputs))).transpose(0, 2, 1)
+            for _, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float32):
+                sums[0, rows] += probability
+                sums[1, rows] += function(probability)
+            return sums
+
+        return np.asarray(sum(self._in_shares(add_up, inputs, n)) / n)
+
+    def _in_shares(self, work: Callable[[range], Result], inputs: Floats, n: int) -> list[Result]:
+        """`work` on each share of `n` members, side by side where that pays."""
         if inputs.ndim != 2 or inputs.shape[1] != self.width:
             raise DemurError(
                 f"the teacher takes rows of {self.width} inputs, not an array of shape "
                 f"{inputs.shape}; encode the rows with the encoding that it was trained on"
             )
-        # Products this small are slower on several threads, by far on a busy machine.
+        shares = [range(first, n, self._shares) for first in range(min(n, self._shares))]
+        macs = len(inputs) * sum(layer.macs for layer in self.central_network)
+        # BLAS's own threads slow products this small down, by far on a busy machine.
         with _thread_pools().limit(limits=1, user_api="blas"):
-            for index in range(n):
-                member = with_parameters(self.central_network, self.member_parameters(index, seed))
-                for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
-                    rows = slice(start, start + _ROWS_IN_A_BLOCK)
-                    logits = activations(member, inputs[rows].astype(precision, copy=False))[-1]
-                    # NumPy reduces over a few classes much faster in column order.
-                    yield index, rows, softmax(logits.astype(np.float64, order="F"))
+            if len(shares) == 1 or macs < _MACS_WORTH_A_THREAD:
+                return list(map(work, shares))
+            with ThreadPoolExecutor(min(len(shares), os.cpu_count() or 1)) as threads:
+                return list(threads.map(work, shares))
+
+    def _sample_blocks(
+        self, inputs: Floats, indexes: range, seed: int, precision: type[np.float32 | np.float64]
+    ) -> Iterator[tuple[int, slice, Floats]]:
+        """A member's index, some rows, and that member's float64 probabilities for them."""
+        for index in indexes:
+            member = with_parameters(self.central_network, self.member_parameters(index, seed))
+            for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
+                rows = slice(start, start + _ROWS_IN_A_BLOCK)
+                logits = activations(member, inputs[rows].astype(precision, copy=False))[-1]
+                # NumPy reduces over a few classes much faster in column order.
+                yield index, rows, softmax(logits.astype(np.float64, order="F"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,8 +226,9 @@ def _shapes(network: Network) -> tuple[tuple[tuple[int, ...], bool], ...]:
     return tuple((layer.weights.shape, layer.relu) for layer in network)
 
 
-def _entropy(probability: Floats) -> Floats:
-    return np.asarray(-np.sum(probability * np.log(np.maximum(probability, 1e-300)), axis=-1))
+def _entropies(probability: Floats) -> Floats:
+    """Each class's part of the entropy."""
+    return np.asarray(-probability * np.log(np.maximum(probability, 1e-300)))
 
 
 def _check_draw(n: int, seed: int) -> None:

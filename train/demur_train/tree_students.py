@@ -1,10 +1,13 @@
 """The students `cart` and `xgboost`: regression trees on inputs and probabilities."""
 
+from functools import partial
+
 import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import UnavailableError
 from demur_runtime.operations import Trees
+from demur_train.paper_students import distill_regressor
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.tree_conversion import from_scikit_learn, from_xgboost
@@ -71,3 +74,7 @@ def fit_xgboost(
         booster.update(rows, done)
     progress(_STAGE, settings.tree_rounds, settings.tree_rounds)
     return (from_xgboost(booster),)
+
+
+distill_cart = partial(distill_regressor, fit_cart)
+distill_xgboost = partial(distill_regressor, fit_xgboost)

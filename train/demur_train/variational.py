@@ -12,6 +12,7 @@ from demur_train.teacher import Teacher, VariationalTeacher
 
 _LEAST_SCALE = 1e-5
 _NARROWEST_PRIOR = 0.1  # share of the prior's scale
+_ROWS_FOR_TWO_CORES = 2048
 
 
 def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
@@ -30,7 +31,10 @@ def variational_epochs(course: Course) -> Iterator[tuple[Teacher, float]]:
         posterior = tfp.distributions.Normal(means, scales)
         prior = _learned_prior(course, posterior) if settings.learned_prior else course.prior
         divergence = tf.reduce_sum(posterior.kl_divergence(prior))
-        logits = traced_activations(network, member, inputs)[-1]
+        # XLA runs two halves side by side, and the steps between products on one core otherwise.
+        halves = [course.batch_size // 2, -1] if course.batch_size >= _ROWS_FOR_TWO_CORES else 1
+        parts = [traced_activations(network, member, part)[-1] for part in tf.split(inputs, halves)]
+        logits = tf.concat(parts, axis=0)
         return logits, divergence + course.weight_decay(points)
 
     softplus = settings.initial_scale / settings.softplus_scale

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from demur_train.settings.group import SettingsGroup
+from demur_train.settings.kinds import StudentName
 
 
 class StudentSettings(SettingsGroup):
-    student: Literal["head", "mlp", "xgboost", "cart"] = Field(
+    student: StudentName = Field(
         default="head",
         description="Kind of student: head reads the classifier's activations, and the others "
         "its inputs and probabilities.",

@@ -1,10 +1,11 @@
 """The settings of training. None means adapted to the table."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from demur_train.settings.group import SettingsGroup
+from demur_train.settings.kinds import TEACHERS, TeacherName
 
 Scaling = Literal["standard", "maximum", "raw"]
 Optimizer = Literal["adam", "rmsprop", "sgd"]
@@ -12,8 +13,10 @@ Schedule = Literal["cosine", "constant"]
 
 
 class TeacherSettings(SettingsGroup):
-    teacher: Literal["vi", "dropout", "ensemble"] = Field(
-        default="vi", description="Kind of teacher: variational, MC dropout or a deep ensemble."
+    teacher: TeacherName = Field(
+        default="vi",
+        description="Kind of teacher: variational, MC dropout or a deep ensemble. If unset, "
+        "a setting of one kind chooses that kind.",
     )
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         default=(60, 40, 20), min_length=1, max_length=16, description="Hidden layers' widths."
@@ -26,7 +29,7 @@ class TeacherSettings(SettingsGroup):
         default=None, ge=1, description="Most passes over the rows; adapts to the table if unset."
     )
     batch_size: int | None = Field(
-        default=None, ge=1, description="Rows in a training step; adapts to the table if unset."
+        default=None, ge=1, description="Most rows in a step; adapts to the table if unset."
     )
     optimizer: Optimizer = Field(default="adam", description="Optimiser; sgd has momentum 0.9.")
     learning_rate: float = Field(default=5e-3, gt=0, description="The optimiser's step size.")
@@ -92,21 +95,23 @@ class TeacherSettings(SettingsGroup):
     def _none_is_no_weights(cls, weights: object) -> object:
         return () if weights is None else (weights,) if isinstance(weights, str) else weights
 
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_follows_its_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
+        kinds = set(_kinds_meant(values).values())
+        return {"teacher": kinds.pop(), **values} if len(kinds) == 1 else values
+
     def without_effect(self) -> dict[str, str]:
         """Changed settings that only another kind of teacher reads, each with that kind."""
-        return {
-            name: kind
-            for name, kind in _READ_ONLY_BY.items()
-            if kind != self.teacher
-            and getattr(self, name) != TeacherSettings.model_fields[name].default
-        }
+        meant = _kinds_meant(dict(self))
+        return {name: kind for name, kind in meant.items() if kind != self.teacher}
 
 
-_READ_ONLY_BY = {
-    "learned_prior": "vi",
-    "initial_scale": "vi",
-    "softplus_scale": "vi",
-    "stochastic_layers": "vi",
-    "dropout": "dropout",
-    "ensemble_size": "ensemble",
-}
+def _kinds_meant(values: dict[str, Any]) -> dict[str, str]:
+    """The changed settings that one kind of teacher reads alone, each with that kind."""
+    return {
+        name: kind
+        for kind, teacher in TEACHERS.items()
+        for name in teacher.settings
+        if name in values and values[name] != TeacherSettings.model_fields[name].default
+    }
