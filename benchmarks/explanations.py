@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import demur
-import host_speed
+from built_runs import built
 from measuring import print_table, timed_demur
 
 ROWS = 3000
@@ -22,17 +22,6 @@ DOUBTFUL = 300
 MEMBERS = 200  # that measure uncertainty; none of them explains, or chooses the rows
 CHANGES = {"Zeroed": 0, "Flipped": -1}  # factors on a column's network inputs
 STARTS = ("probability", "one", "margin")
-
-
-def built(name, data, runs):
-    if name != "Sepsis":
-        return host_speed.built(name, data, runs)
-    if not (runs / "sepsis").exists():
-        demur.frame(
-            data / "sepsis2019/training_setA.tar.xz", runs / "sepsis.csv", framing="fixed-onset"
-        )
-        demur.build(runs / "sepsis.csv", "label", runs / "sepsis")
-    return demur.open_run(runs / "sepsis")
 
 
 def choices(teacher, features):

@@ -1,10 +1,9 @@
 """Times the model on this machine, on one thread, beside sampling, stock runtimes and emlearn.
 
-python benchmarks/host_speed.py DATA_FOLDER [--runs DIR] [--plot docs/fidelity-latency.svg]
+python benchmarks/host_speed.py DATA_FOLDER [--runs DIR] [--plot docs/fidelity-latency.png]
 """
 
 import argparse
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,16 +13,14 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-import demur
 import host_rivals
-import paper_data
+from built_runs import TABLES, built
 from demur.latency import one_row_timer
 from demur_runtime import Predictor
 from demur_runtime.backends.native import NativeBackend
 from demur_train.teacher import members_graph
 from measuring import print_table
 
-FILES = {"MAGIC": "magic_gamma/magic04.data", "Adult": "adult/adult.data", "MNIST": None}
 STOCK = {"LiteRT": host_rivals.litert, "ONNX Runtime": host_rivals.onnx_runtime}
 INTEGER = {"tflite-int8": "model_int8.tflite", "tflite-int16": "model_int16.tflite"}
 BATCH = 4096
@@ -33,29 +30,6 @@ FRAME_CELLS = 70_000_000  # a wide table gets fewer rows
 ROUNDS = 7
 SECONDS_A_TURN = 0.03
 CLOCK = time.process_time  # leaves out the time that other programs take
-
-
-def built(name, data, runs):
-    """The run of a table, with whichever steps it still lacks."""
-    folder = runs / name.lower()
-    if not folder.exists() and FILES[name]:
-        demur.train(data / FILES[name], "last", folder)
-    elif not folder.exists():
-        schema, rows = paper_data.load(name, data)
-        table = pd.DataFrame(rows.features.astype(np.uint8), columns=schema.names)
-        table.assign(digit=rows.labels).to_csv(runs / "mnist.csv", index=False)
-        demur.train(runs / "mnist.csv", "digit", folder, hidden=(128,))
-    run = demur.open_run(folder)
-    if not (folder / "model").exists():
-        run.distill()
-    if "evaluation" not in run.metrics:
-        run.evaluate()
-    if absent := [name for name, file in INTEGER.items() if not (folder / "model" / file).exists()]:
-        try:
-            run.export(absent)
-        except demur.DemurError as error:
-            print(f"{name} is timed without {' and '.join(absent)}: {error}", file=sys.stderr)
-    return run
 
 
 def over(call, arguments, rows=1):
@@ -225,13 +199,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=Path, help="keeps the runs, and builds only what is absent")
-    parser.add_argument("--only", nargs="+", choices=FILES, default=list(FILES))
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--plot", type=Path, help="draws fidelity against latency into this file")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.runs or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        runs = {name: built(name, arguments.data, folder) for name in arguments.only}
+        runs = {name: built(name, arguments.data, folder, INTEGER) for name in arguments.only}
         times = {name: measure(run) for name, run in runs.items()}
         if arguments.plot:
             plot(runs, times, arguments.plot)

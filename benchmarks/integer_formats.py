@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-import host_speed
+from built_runs import TABLES, built
 from demur.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED
 from demur.metrics import fidelity
 from demur_export.c_project import integer
@@ -30,11 +30,6 @@ void demur_entry(const float *inputs, void *label)
     *(int32_t *)label = eml_net_predict(&net, inputs, %d);
 }
 """
-
-
-def built(name, data, runs):
-    run = host_speed.built(name, data, runs)
-    return run if (run.path / "model/c-int").exists() else run.export("c-int")
 
 
 def closeness(run):
@@ -103,7 +98,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.runs or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        runs = {name: built(name, arguments.data, folder) for name in host_speed.FILES}
+        runs = {name: built(name, arguments.data, folder, FORMATS) for name in TABLES}
         for measure in (closeness, on_chips):
             columns = [measure(run) for run in runs.values()]
             rows = [[title, *(column[title] for column in columns)] for title in columns[0]]

@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from demur.terminal import printable
+from demur.wording import printable
 
 # From Okabe and Ito's palette for colour-blind readers. Series differ in dashes or marks too.
 BLUE, VERMILION, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"

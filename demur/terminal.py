@@ -1,39 +1,14 @@
-"""What the commands show: progress and summaries."""
+"""Writes to the terminal: lines, tables and progress, with users' text kept as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import rich.progress
 from rich.console import Console
-from rich.filesize import decimal
 from rich.table import Table
 
+from demur.wording import printable
 from demur_train.progress import Progress
-
-if TYPE_CHECKING:
-    from demur.patients.framing import Framed
-    from demur.report.attention import Finding
-    from demur.settings import Settings
-
-Figures = Mapping[str, Any]
-
-_NOT_GIVEN = "not measurable"
-COMPARED = {
-    "accuracy": "Accuracy",
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "ece": "ECE",
-    "ace": "ACE",
-    "abstain_rate": "Abstains",
-    "shifted_abstain_rate": "  on shifted rows",
-    "out_of_range_abstain_rate": "  on rows out of range",
-}
-RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
-_SYNTHESISED = {"luts": "{:,} LUTs", "flip_flops": "{:,} flip-flops", "megahertz": "{:.0f} MHz"}
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -70,195 +45,6 @@ def progress_bars() -> Iterator[Progress]:
         yield report
 
 
-def show_data(data: Figures) -> None:
-    rows = ", ".join(
-        f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
-    )
-    lines = {
-        "Table": f"{len(data['columns'])} columns, {len(data['classes'])} classes "
-        f'in "{data["target"]}"',
-        "Rows": rows,
-    }
-    if data["unlabelled_rows"]:
-        lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
-    show_lines(lines | _left_out(data["left_out"]))
-
-
-def show_framed(framed: "Framed", out: Path) -> None:
-    from demur.patients.framing import windows_file
-
-    table, windows = framed.table, framed.windows
-    positive = int(table.label.sum())
-    lines = {
-        "Stays": f"{table.patient.nunique():,} of {framed.stays:,} give rows",
-        "Rows": f"{len(table) - positive:,} negative, {positive:,} positive",
-        "Features": f"{len(windows.names)}, from {len(windows.signals)} signals",
-        "Static": some_of([column.name for column in windows.statics]) or "none",
-        **_left_out(framed.left_out),
-        "Files": f"{out}, and {windows_file(out)} for a device",
-    }
-    show_lines(lines)
-
-
-def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
-    reasons: dict[str, list[str]] = {}
-    for name, why in columns.items():
-        reasons.setdefault(why, []).append(name)
-    text = "; ".join(f"{some_of(names)} ({why})" for why, names in reasons.items())
-    return {"Left out": text} if text else {}
-
-
-def show_macs(macs: Figures) -> None:
-    share = macs["student"] / macs["classifier"]
-    student = f"{share:.0%} more in the student" if share else "and trees in the student"
-    show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
-
-
-def rule_in_words(rule: Mapping[str, float], settings: "Settings") -> str:
-    ((name, limit),) = rule.items()
-    share, sure = f"{100 * limit:g}%", f"{100 * settings.confidence:g}% confidence"
-    if settings.from_:  # demur cannot know what an imported network has seen
-        sure += ", if the network was not trained on this table"
-    return {
-        "abstain_rate": f"abstain on the {share} most uncertain rows",
-        "max_uncertainty": f"abstain above an uncertainty of {limit:g}",
-        "max_error": f"keep the error among the answered rows within {share}, with {sure}",
-        "max_dissent": f"abstain where more than {share} of the members would dissent",
-        "abstain_cost": f"abstain where each answer is expected to cost more than {limit:g}",
-    }[name]
-
-
-def show_evaluation(figures: Figures, settings: "Settings") -> None:
-    model = figures["model"]
-    abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
-    if model["answered_accuracy"] is not None:
-        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
-    fidelity = "cannot be measured on these rows"
-    if figures["fidelity"] is not None:
-        fidelity = f"{figures['fidelity']:.3f}"
-    if figures["samples_worth"] is not None:
-        fidelity += f", worth about {figures['samples_worth']} Monte Carlo samples"
-    accuracy = (
-        f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
-        f"largest class {figures['majority_share']:.1%})"
-    )
-    rule = rule_in_words(figures["rule"], settings)
-    show_lines({"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity})
-
-
-def show_findings(findings: Sequence["Finding"]) -> None:
-    if findings:
-        plain_console().print()
-    for finding in findings:
-        show_lines({"Attention": f"{finding.title}. {finding.text}"})
-
-
-def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
-    """The teacher, the model and the plain network, side by side."""
-    judges = {name: figures[name] for name in ("teacher", "model", "plain") if name in figures}
-    table = plain_table("With 95% intervals", *map(str.capitalize, judges))
-    for key, title in COMPARED.items():
-        table.add_row(title, *(with_interval(judge, key) for judge in judges.values()))
-    for place in (15, 9):
-        errors = (f"{judge['error_by_share_answered'][place]:.3f}" for judge in judges.values())
-        table.add_row(f"Error with {figures['shares_answered'][place]:.0%} answered", *errors)
-    plain_console().print("", table, "")
-    teacher, distance = judges["teacher"], figures["rank_distance"]
-    show_lines(
-        {
-            "Ranks": _NOT_GIVEN if distance is None else f"{distance:.3f} from the teacher's",
-            "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
-            f"{teacher['epistemic_entropy']:.3f} epistemic nats, in the teacher",
-        }
-    )
-    if len(classes) <= 10:
-        names = [printable(str(label)) for label in classes]
-        table = plain_table("True class; model's answer", *names, "Abstains")
-        for name, counts in zip(names, judges["model"]["confusion"], strict=True):
-            table.add_row(name, *(f"{count:,}" for count in counts))
-        plain_console().print("", table)
-
-
-def with_interval(judge: Figures, key: str) -> str:
-    if judge[key] is None:
-        return _NOT_GIVEN
-    interval = judge["intervals"].get(key)
-    return f"{judge[key]:.3f}" + (f" ({interval[0]:.3f}-{interval[1]:.3f})" if interval else "")
-
-
-def show_latency(figures: Figures, in_full: bool) -> None:
-    """Medians for one row, and `in_full` also batches and 99th percentiles."""
-    sizes = {"one_row": "One row, µs"}
-    if in_full:
-        sizes["batch"] = f"A row of {figures['batch_rows']}, µs"
-
-    def cell(times: Figures) -> str:
-        return three_digits(times["median_us"]) + (
-            f" ({three_digits(times['p99_us'])})" if in_full else ""
-        )
-
-    for size, title in sizes.items():
-        sampled = (f"{count} members" for count in figures["members"])
-        table = plain_table(title, "Model", *sampled, f"Against {figures['members'][-1]}")
-        for runtime, graphs in figures["runtimes"].items():
-            times = [graph[size] for graph in graphs.values()]
-            gain = times[-1]["median_us"] / times[0]["median_us"]
-            table.add_row(RUNTIME_NAMES[runtime], *map(cell, times), f"{gain:.0f}x")
-        if size == "one_row" and "predictor" in figures:
-            table.add_row(f"Predictor ({figures['predictor_backend']})", cell(figures["predictor"]))
-        plain_console().print("", table)
-    if in_full:
-        plain_console().print("\nMedians, with 99th percentiles in brackets, on one thread.")
-    for runtime, why in figures["not_run"].items():
-        plain_console().print(f"{RUNTIME_NAMES[runtime]} was not timed: {why}")
-
-
-def show_device(figures: Figures, device: str, run: Path) -> None:
-    table = plain_table(f"Emulated {device}", "Instructions a row", "Flash", "RAM")
-    for name, used in figures.items():
-        sizes = (decimal(used[key]) for key in ("flash_bytes", "ram_bytes"))
-        table.add_row(name, f"{used['instructions']:,.0f}", *sizes)
-    plain_console().print(table)
-    if "c-int" not in figures:
-        plain_console().print(f"\nFor integer C as well: demur export {run} --to c-int")
-
-
-def show_fpga(figures: Figures) -> None:
-    lines = {
-        "FPGA": f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} for the "
-        f"classifier alone), {figures['flip_flops']:,} flip-flops and "
-        f"{figures['latency_cycles']} cycles, by estimate"
-    }
-    if report := figures.get("synthesis"):
-        counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]
-        lines["Synthesis"] = f"{', '.join(counts) or 'in metrics.json'}, by {report['tool']}"
-    plain_console().print()
-    show_lines(lines)
-
-
-def show_exports(exports: Figures, run: Path) -> None:
-    table = plain_table("Export", "Size")
-    table.add_column("Check")
-    for export in exports.values():
-        table.add_row(str(run / export["path"]), decimal(export["bytes"]), _check(export))
-    plain_console().print("", table)
-
-
-def _check(export: Figures) -> str:
-    if export["not_run"]:
-        return f"NOT CHECKED: {export['not_run']}"
-    error = export["largest_error"]
-    agreement = f"within {error:.0e}" if error else "exact"
-    if "same_class" in export["details"]:
-        agreement += f"; float's class on {export['details']['same_class']:.1%}"
-    micro = export["details"].get("tflite_micro", {})
-    if "arena_bytes" in micro and "not_run" not in micro:
-        agreement += f"; TFLite Micro arena {decimal(micro['arena_bytes'])}"
-    elif "not_written" in micro:
-        agreement += f"; not for TFLite Micro: {micro['not_written']}"
-    return f"{export['runtime']}: {agreement}"
-
-
 def plain_table(first: str, *numeric: str) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column(first, overflow="fold")
@@ -270,15 +56,3 @@ def plain_table(first: str, *numeric: str) -> Table:
 def show_lines(lines: Mapping[str, str]) -> None:
     for title, text in lines.items():
         plain_console().print(f"{title:<10}{printable(text)}", soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def some_of(names: list[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
-
-
-def three_digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"

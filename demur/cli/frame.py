@@ -24,6 +24,6 @@ def frame(data: Path, out: Path, **options: Any) -> None:
 
     DATA is a folder or archive of PhysioNet 2019 .psv files, or one long table.
     """
-    from demur import terminal
+    from demur.cli import summaries
 
-    terminal.show_framed(demur.frame(data, out, **given(options, FrameSettings)), out)
+    summaries.show_framed(demur.frame(data, out, **given(options, FrameSettings)), out)

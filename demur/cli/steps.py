@@ -65,10 +65,10 @@ def train(
     data: Sequence[Path], out: Path, config: Path | None, force: bool, **options: Any
 ) -> None:
     """Start a run: read the table and train the teacher."""
-    from demur import terminal
+    from demur.cli import summaries
 
     run = working(demur.train, data, out=out, config=config, force=force, **given(options))
-    terminal.show_data(run.metrics["data"])
+    summaries.show_data(run.metrics["data"])
     click.echo(f"\nNext: demur distill {out}")
 
 
@@ -77,9 +77,9 @@ def train(
 @settings_options(DistillStep)
 def distill(run: Path, **options: Any) -> None:
     """Distill the teacher into a one-pass model."""
-    from demur import terminal
+    from demur.cli import summaries
 
-    terminal.show_macs(working(demur.open_run(run).distill, **given(options)).metrics["macs"])
+    summaries.show_macs(working(demur.open_run(run).distill, **given(options)).metrics["macs"])
     click.echo(f"\nNext: demur export {run}")
 
 
@@ -89,13 +89,13 @@ def distill(run: Path, **options: Any) -> None:
 @settings_options(ExportStep)
 def export(run: Path, **options: Any) -> None:
     """Write the model's formats, and check each by running it."""
-    from demur import terminal
+    from demur.cli import summaries
     from demur.report.attention import export_findings
 
     metrics = working(demur.open_run(run).export, **given(options)).metrics
     metrics = metrics["members"] if options["members"] else metrics
     _show_exports(metrics, run)
-    terminal.show_findings(list(export_findings(metrics)))
+    summaries.show_findings(list(export_findings(metrics)))
 
 
 @click.command()
@@ -104,7 +104,7 @@ def export(run: Path, **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
 def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
     """Score the model beside its teacher, on the test rows or on DATA."""
-    from demur import terminal
+    from demur.cli import summaries
     from demur.report.attention import findings
 
     opened = demur.open_run(run)
@@ -113,9 +113,9 @@ def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
         click.echo(json.dumps(figures, indent=2))
     else:
         schema, has_costs = opened.model.schema, opened.model.graph.costs is not None
-        terminal.show_evaluation(figures, opened.settings)
-        terminal.show_comparison(figures, schema.classes)
-        terminal.show_findings(findings({"evaluation": figures}, schema, (), has_costs))
+        summaries.show_evaluation(figures, opened.settings)
+        summaries.show_comparison(figures, schema.classes)
+        summaries.show_findings(findings({"evaluation": figures}, schema, (), has_costs))
 
 
 @click.command()
@@ -123,13 +123,13 @@ def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
 @click.option("--device", help="Count instructions, flash and RAM on cortex-m4 or cortex-m0.")
 def bench(run: Path, device: str | None) -> None:
     """Time the model against Monte Carlo sampling."""
-    from demur import terminal
+    from demur.cli import summaries
 
     figures = working(demur.open_run(run).bench, device)
     if device is None:
-        terminal.show_latency(figures, in_full=True)
+        summaries.show_latency(figures, in_full=True)
     else:
-        terminal.show_device(figures, device, run)
+        summaries.show_device(figures, device, run)
 
 
 @click.command()
@@ -140,23 +140,23 @@ def rules(run: Path) -> None:
 
 
 def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
-    from demur import terminal
+    from demur.cli import summaries
     from demur.report.settings import ReportSettings
     from demur.report.view import RunView
 
     run: Run = working(demur.build, data, **keywords)
-    terminal.show_data(run.metrics["data"])
-    terminal.show_evaluation(run.metrics["evaluation"], run.settings)
-    terminal.show_macs(run.metrics["macs"])
-    terminal.show_latency(run.metrics["latency"], in_full=False)
+    summaries.show_data(run.metrics["data"])
+    summaries.show_evaluation(run.metrics["evaluation"], run.settings)
+    summaries.show_macs(run.metrics["macs"])
+    summaries.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)
-    terminal.show_findings(RunView(run, ReportSettings()).findings)
+    summaries.show_findings(RunView(run, ReportSettings()).findings)
     click.echo(f"\nOpen {run.path / 'report.html'}; all figures are in {run.path / 'metrics.json'}")
 
 
 def _show_exports(metrics: dict[str, Any], run: Path) -> None:
-    from demur import terminal
+    from demur.cli import summaries
 
-    terminal.show_exports(metrics["exports"], run)
+    summaries.show_exports(metrics["exports"], run)
     if "fpga" in metrics:
-        terminal.show_fpga(metrics["fpga"])
+        summaries.show_fpga(metrics["fpga"])

@@ -5,7 +5,8 @@ import numpy as np
 from demur.explaining.explanation import Explanation
 from demur.explaining.students import StudentExplanation
 from demur.model import Model
-from demur.terminal import plain_console, plain_table, printable, show_lines
+from demur.terminal import plain_console, plain_table, show_lines
+from demur.wording import printable
 from demur_runtime.arrays import Floats
 from demur_train.tree_rules import has_rules
 

@@ -97,8 +97,13 @@ class _SampledTeacher(Teacher):
         )
 
     def _sample_blocks(
-        self, inputs: Floats, indexes: range, seed: int, precision: type[np.float32 | np.float64]
+        self,
+        inputs: Floats,
+        indexes: Iterable[int],
+        seed: int,
+        precision: type[np.float32 | np.float64],
     ) -> Iterator[tuple[int, slice, Floats]]:
+        indexes = list(indexes)
         for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
             rows = slice(start, start + _ROWS_IN_A_BLOCK)
             samples = self._sampler.samples(self._rows(inputs[rows]), len(indexes), seed)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from demur.report.giveaways import Giveaway
-from demur.terminal import some_of
+from demur.wording import some_of
 from demur_runtime.schema import Schema
 
 Metrics = Mapping[str, Any]

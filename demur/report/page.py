@@ -11,7 +11,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from rich.filesize import decimal
 
-from demur import terminal
+from demur import wording
 from demur.plotting import to_bytes
 from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import figures_of
@@ -67,14 +67,14 @@ def _templates() -> jinja2.Environment:
         percent="{:.1%}".format,
         whole="{:,.0f}".format,
         size=decimal,
-        three_digits=terminal.three_digits,
-        rule_in_words=terminal.rule_in_words,
-        with_interval=terminal.with_interval,
+        three_digits=wording.three_digits,
+        rule_in_words=wording.rule_in_words,
+        with_interval=wording.with_interval,
         without_folders=_without_folders,
     )
     environment.globals.update(
-        COMPARED=terminal.COMPARED,
-        RUNTIME_NAMES=terminal.RUNTIME_NAMES,
+        COMPARED=wording.COMPARED,
+        RUNTIME_NAMES=wording.RUNTIME_NAMES,
         JUDGES=JUDGES,
         FEW_TEST_ROWS=FEW_TEST_ROWS,
         WEAK_FIDELITY=WEAK_FIDELITY,
@@ -86,7 +86,7 @@ def _shown(value: Any) -> Any:
     """Escaping keeps a user's text from being markup, and this from steering or flooding a page."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return terminal.printable(value[:_LONGEST_TEXT]) + ("…" if value[_LONGEST_TEXT:] else "")
+    return wording.printable(value[:_LONGEST_TEXT]) + ("…" if value[_LONGEST_TEXT:] else "")
 
 
 def _image(figure: Figure) -> dict[str, Any]:

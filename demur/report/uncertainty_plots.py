@@ -9,7 +9,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from demur.plotting import BLUE, GUIDE, INK, SERIES, add_legend, in_percent, new_plot
 from demur.report.quality_plots import JUDGES, style_of
-from demur.terminal import RUNTIME_NAMES
+from demur.wording import RUNTIME_NAMES
 from demur_runtime.arrays import Floats
 
 Metrics = Mapping[str, Any]

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from demur_runtime.predictor import Answer, Predictor
     from demur_runtime.windows import PatientStream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Answer", "DemurError", "PatientStream", "Predictor"]
 
 

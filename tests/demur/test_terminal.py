@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 import made_up
-from demur import terminal
-from demur.cli import main
+from demur import wording
+from demur.cli import main, summaries
 from demur.settings import Settings
 from demur_train.settings.abstention import RULES
 
@@ -24,14 +24,14 @@ def test_help_puts_each_option_under_its_heading():
 
 
 def test_a_guarantee_is_stated_with_its_conditions():
-    own = terminal.rule_in_words({"max_error": 0.02}, Settings(confidence=0.95))
+    own = wording.rule_in_words({"max_error": 0.02}, Settings(confidence=0.95))
     assert own.endswith("within 2%, with 95% confidence")
-    imported = terminal.rule_in_words({"max_error": 0.02}, Settings(from_=["network.onnx"]))
+    imported = wording.rule_in_words({"max_error": 0.02}, Settings(from_=["network.onnx"]))
     assert imported.endswith("if the network was not trained on this table")
 
 
 def test_each_rule_has_words_of_its_own():
-    assert len({terminal.rule_in_words({name: 0.1}, Settings()) for name in RULES}) == len(RULES)
+    assert len({wording.rule_in_words({name: 0.1}, Settings()) for name in RULES}) == len(RULES)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_each_rule_has_words_of_its_own():
     ],
 )
 def test_what_synthesis_counted_stands_below_the_estimate(capsys, report, line):
-    terminal.show_fpga(ESTIMATE | {"synthesis": {"tool": "A tool", **report}})
+    summaries.show_fpga(ESTIMATE | {"synthesis": {"tool": "A tool", **report}})
     estimate, counted = capsys.readouterr().out.strip().splitlines()
     assert "4,470 LUTs" in estimate and counted == f"Synthesis {line}, by A tool"
 

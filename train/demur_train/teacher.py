@@ -2,10 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -63,7 +64,7 @@ class Teacher(ABC):
         _check_draw(n, seed)
         samples = np.empty((n, len(inputs), self.classes), np.float32)
 
-        def fill(indexes: range) -> None:
+        def fill(indexes: Iterable[int]) -> None:
             # In float64, the rounded result does not depend on how BLAS tiles the batch.
             for index, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float64):
                 samples[index, rows] = probability
@@ -98,7 +99,7 @@ class Teacher(ABC):
         _check_draw(n, seed)
         n = self.size or n
 
-        def add_up(indexes: range) -> Floats:
+        def add_up(indexes: Iterable[int]) -> Floats:
             sums = np.zeros((2, self.classes, len(inputs))).transpose(0, 2, 1)
             for _, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float32):
                 sums[0, rows] += probability
@@ -107,7 +108,9 @@ class Teacher(ABC):
 
         return np.asarray(sum(self._in_shares(add_up, inputs, n)) / n)
 
-    def _in_shares(self, work: Callable[[range], Result], inputs: Floats, n: int) -> list[Result]:
+    def _in_shares(
+        self, work: Callable[[Iterable[int]], Result], inputs: Floats, n: int
+    ) -> list[Result]:
         """`work` on each share of `n` members, side by side where that pays."""
         if inputs.ndim != 2 or inputs.shape[1] != self.width:
             raise DemurError(
@@ -120,11 +123,20 @@ class Teacher(ABC):
         with _thread_pools().limit(limits=1, user_api="blas"):
             if len(shares) == 1 or macs < _MACS_WORTH_A_THREAD:
                 return list(map(work, shares))
+            wanted = True
             with ThreadPoolExecutor(min(len(shares), os.cpu_count() or 1)) as threads:
-                return list(threads.map(work, shares))
+                stoppable = (takewhile(lambda _: wanted, share) for share in shares)
+                try:
+                    return list(threads.map(work, stoppable))
+                finally:
+                    wanted = False  # an interruption need not wait for the remaining members
 
     def _sample_blocks(
-        self, inputs: Floats, indexes: range, seed: int, precision: type[np.float32 | np.float64]
+        self,
+        inputs: Floats,
+        indexes: Iterable[int],
+        seed: int,
+        precision: type[np.float32 | np.float64],
     ) -> Iterator[tuple[int, slice, Floats]]:
         """A member's index, some rows, and that member's float64 probabilities for them."""
         for index in indexes:
