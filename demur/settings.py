@@ -72,7 +72,8 @@ class TrainStep(TeacherSettings, DataSettings):
     def _trained_or_imported(self) -> Self:
         if self.classes and not self.from_:
             raise ValueError("--classes orders the outputs of the network in --from; add that")
-        for name, field in TeacherSettings.model_fields.items():
+        # `teacher` last, since another setting may have chosen it.
+        for name, field in reversed(TeacherSettings.model_fields.items()):
             if self.from_ and getattr(self, name) != field.default:
                 raise ValueError(f"{flag(name)} is for training, which --from replaces; drop one")
         return self

@@ -54,6 +54,11 @@ def test_a_grid_holds_each_combination_once(tmp_path):
     assert [(each.hidden, each.teacher, each.dropout) for each in plan.candidates] == expected
 
 
+def test_a_list_of_dropout_rates_alone_sweeps_dropout_teachers(tmp_path):
+    plan = plan_of(tmp_path, dropout=[0.1, 0.3])
+    assert [each.teacher for each in plan.candidates] == ["dropout", "dropout"]
+
+
 def test_random_search_covers_its_ranges_and_more_draws_keep_the_earlier(tmp_path):
     ranges = {
         "learning_rate": {"low": 1e-4, "high": 1.0, "log": True},

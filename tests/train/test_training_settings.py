@@ -36,6 +36,7 @@ def test_a_bad_setting_is_refused_by_name(bad):
     ("given", "kind"),
     [
         ({"dropout": 0.3}, "dropout"),
+        ({"dropout": TeacherSettings().dropout}, "dropout"),
         ({"ensemble_size": 3}, "ensemble"),
         ({"dropout": 0.3, "teacher": "vi"}, "vi"),
         ({"dropout": 0.3, "ensemble_size": 3}, "vi"),

@@ -11,6 +11,8 @@ Scaling = Literal["standard", "maximum", "raw"]
 Optimizer = Literal["adam", "rmsprop", "sgd"]
 Schedule = Literal["cosine", "constant"]
 
+_READ_ONLY_BY = {name: kind for kind, teacher in TEACHERS.items() for name in teacher.settings}
+
 
 class TeacherSettings(SettingsGroup):
     teacher: TeacherName = Field(
@@ -98,20 +100,14 @@ class TeacherSettings(SettingsGroup):
     @model_validator(mode="before")
     @classmethod
     def _kind_follows_its_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
-        kinds = set(_kinds_meant(values).values())
+        kinds = {_READ_ONLY_BY[name] for name in values if name in _READ_ONLY_BY}
         return {"teacher": kinds.pop(), **values} if len(kinds) == 1 else values
 
     def without_effect(self) -> dict[str, str]:
         """Changed settings that only another kind of teacher reads, each with that kind."""
-        meant = _kinds_meant(dict(self))
-        return {name: kind for name, kind in meant.items() if kind != self.teacher}
-
-
-def _kinds_meant(values: dict[str, Any]) -> dict[str, str]:
-    """The changed settings that one kind of teacher reads alone, each with that kind."""
-    return {
-        name: kind
-        for kind, teacher in TEACHERS.items()
-        for name in teacher.settings
-        if name in values and values[name] != TeacherSettings.model_fields[name].default
-    }
+        return {
+            name: kind
+            for name, kind in _READ_ONLY_BY.items()
+            if kind != self.teacher
+            and getattr(self, name) != TeacherSettings.model_fields[name].default
+        }
