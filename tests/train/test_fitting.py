@@ -128,6 +128,13 @@ def test_a_teacher_that_overfits_is_trained_again_with_another_prior():
     assert "Training the teacher with a learned prior" in stages
 
 
+@pytest.mark.parametrize(("width", "tried"), [(4, False), (40, True)])
+def test_few_cases_for_each_input_bring_the_learned_prior_though_the_loss_falls(width, tried):
+    inputs, stages = noise(500, width)[0], set()
+    fit(inputs, (inputs[:, 0] > 0) * 1, 100, lambda stage, *_: stages.add(stage), epochs=2)
+    assert ("Training the teacher with a learned prior" in stages) == tried
+
+
 def test_the_thesis_starts_from_its_distributions_in_the_first_layer_alone():
     start = {
         "initial_mean": 1,

@@ -25,6 +25,7 @@ History = dict[str, list[float]]  # curves by epoch
 
 _STAGE = "Training the teacher"
 _PLAIN_STAGE = "Training a plain network"
+_LEARNED = "with a learned prior"
 _VALIDATION_MEMBERS = 8
 _MOST_VALIDATION_ROWS = 8192
 _FEWEST_ROWS_TO_STOP_ON = 30
@@ -33,6 +34,7 @@ _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
 _STRONGER_PRIOR = 4  # the factor on that weight for a teacher that overfits
 _SLOW_RISE = 1.015
+_CASES_FOR_AN_INPUT = 10  # the rule of thumb for logistic regression (Peduzzi et al., 1996)
 _LARGEST_WEIGHT = 1e3
 
 
@@ -77,9 +79,10 @@ def fit_teacher(
     progress(_STAGE, 0, course.epochs)
     epochs_of = resolve_name(TEACHERS[settings.teacher].epochs)
     best = _follow(epochs_of(course), course, validation, seed, partial(progress, _STAGE))
-    for remedy, change in _remedies(course).items():
-        if not (_stops_early(settings, len(validation_inputs)) and best.overfits(course.epochs)):
-            break
+    remedies = _remedies(course) if _stops_early(settings, len(validation_inputs)) else {}
+    for remedy, change in remedies.items():
+        if not (best.overfits(course.epochs) or (remedy == _LEARNED and _has_few_cases(course))):
+            continue
         changed = change(course)
         trained = epochs_of(changed)
         fit = _follow(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
@@ -149,9 +152,15 @@ def _remedies(course: "Course") -> dict[str, Callable[["Course"], "Course"]]:
     remedies: dict[str, Callable[[Course], Course]] = {}
     if settings.learned_prior is None:
         learning = settings.model_copy(update={"learned_prior": True})
-        remedies["with a learned prior"] = partial(replace, settings=learning)
+        remedies[_LEARNED] = partial(replace, settings=learning)
     stronger = _STRONGER_PRIOR * course.kl_weight
     return remedies | {"with a stronger prior": partial(replace, kl_weight=stronger)}
+
+
+def _has_few_cases(course: "Course") -> bool:
+    """Too few rows outside the largest class: it may overfit without its validation loss rising."""
+    cases = len(course.labels) - np.bincount(course.labels).max()
+    return bool(cases < _CASES_FOR_AN_INPUT * course.inputs.shape[1])
 
 
 def _stops_early(settings: TeacherSettings, validation_rows: int) -> bool:

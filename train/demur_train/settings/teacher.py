@@ -58,7 +58,7 @@ class TeacherSettings(SettingsGroup):
     learned_prior: bool | None = Field(
         default=None,
         description="For vi, learn a prior scale for each input, which silences useless ones; "
-        "true or false, and if unset tried where the teacher overfits.",
+        "true or false, and if unset tried where the teacher may overfit.",
     )
     kl_weight: float | None = Field(
         default=None,
