@@ -21,7 +21,9 @@ def scored(probability, labels, groups=None):
 
 def test_ece_weighs_scikit_learns_bins_by_their_rows():
     probability, labels = calibrated()
-    frequency, confidence = calibration_curve(labels, probability[:, 1], n_bins=10)
+    frequency, confidence = calibration_curve(
+        labels, probability[:, 1], n_bins=10, strategy="uniform"
+    )
     rows, _ = np.histogram(probability[:, 1], 10, (0, 1))
     expected = np.average(np.abs(frequency - confidence), weights=rows)
     assert metrics.expected_calibration_error(probability, labels) == pytest.approx(expected)

@@ -199,7 +199,7 @@ def test_patients_keep_their_identifiers_as_written(frame):
 
 
 def test_row_numbers_and_a_last_separator_give_no_feature(frame, tmp_path):
-    (path := tmp_path / "saved.csv").write_text(RECORDS.to_csv(lineterminator=",\n"))
+    (path := tmp_path / "saved.csv").write_text(RECORDS.to_csv().replace("\n", ",\n"))
     pd.testing.assert_frame_equal(demur.frame(path).table, frame())
 
 

@@ -20,7 +20,7 @@ from demur_runtime.operations import Dense, Largest, Mean, Softmax, Spread, soft
 from demur_train.network import Network, activations, flatten, with_parameters
 
 _ROWS_IN_A_BLOCK = 1024  # a block's activations stay in the cache
-_MACS_WORTH_A_THREAD = 3e6  # in one member's pass
+_MACS_WORTH_A_THREAD = 6e6  # in one member's pass
 
 Result = TypeVar("Result")
 
