@@ -34,7 +34,7 @@ _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
 _STRONGER_PRIOR = 4  # the factor on that weight for a teacher that overfits
 _SLOW_RISE = 1.015
-_CASES_FOR_AN_INPUT = 10  # the rule of thumb for logistic regression (Peduzzi et al., 1996)
+_CASES_FOR_AN_INPUT = 10  # the rule of thumb for logistic regression
 _LARGEST_WEIGHT = 1e3
 
 
