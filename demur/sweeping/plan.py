@@ -145,5 +145,6 @@ def _drawn(axes: Axes, count: int, seed: int) -> Iterator[dict[str, Any]]:
 def _candidate(values: dict[str, Any]) -> Settings:
     """Without what only another kind of teacher reads, so that no work is done twice."""
     whole = validated(Settings, values)
-    needed = {name: values[name] for name in values if name not in whole.without_effect()}
+    idle = whole.without_effect()
+    needed = {name: values[name] for name in values if name not in idle}
     return validated(Settings, needed | {"teacher": whole.teacher})

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
+from scipy.special import entr
 from threadpoolctl import ThreadpoolController
 
 from demur_runtime.arrays import Floats
@@ -87,9 +88,9 @@ class Teacher(ABC):
         The first is the members' mean entropy. The second, the mutual information, is what the
         entropy of their mean adds to it.
         """
-        mean, terms = self._means(_entropies, inputs, n, seed)
+        mean, terms = self._means(entr, inputs, n, seed)
         aleatoric = terms.sum(axis=1)
-        epistemic = np.maximum(_entropies(mean).sum(axis=1) - aleatoric, 0)
+        epistemic = np.maximum(entr(mean).sum(axis=1) - aleatoric, 0)
         return aleatoric.astype(np.float32), epistemic.astype(np.float32)
 
     def _means(
@@ -236,11 +237,6 @@ def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Gr
 
 def _shapes(network: Network) -> tuple[tuple[tuple[int, ...], bool], ...]:
     return tuple((layer.weights.shape, layer.relu) for layer in network)
-
-
-def _entropies(probability: Floats) -> Floats:
-    """Each class's part of the entropy."""
-    return np.asarray(-probability * np.log(np.maximum(probability, 1e-300)))
 
 
 def _check_draw(n: int, seed: int) -> None:
