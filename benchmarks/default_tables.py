@@ -16,13 +16,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
 from demur import BayesianClassifier
-from demur.metrics import fidelity
-from demur.probes import shifted
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.rows import early_stopping_half
+from demur.evaluation.metrics import fidelity
+from demur.evaluation.probes import shifted
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset
-from demur.table.rows import early_stopping_half
-from demur_train.distilling import distill_graph
 from demur_train.settings import StudentSettings
+from demur_train.students.distilling import distill_graph
 from measuring import print_table
 
 MEMBERS = 2000

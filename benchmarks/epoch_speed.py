@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from default_tables import load
-from demur_train.fitting import fit_teacher
 from demur_train.quiet_tensorflow import quietly, tf, tfp
 from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
+from demur_train.teachers.fitting import fit_teacher
 from measuring import print_table
 
 EPOCHS = 21

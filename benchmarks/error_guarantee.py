@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import demur
-from demur.table.rows import unseen_half
+from demur.data.tables.rows import unseen_half
 from demur_train.abstention import rule_for
 from demur_train.abstention.guarantee import certified_threshold
 from demur_train.settings import AbstentionSettings

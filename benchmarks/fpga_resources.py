@@ -14,18 +14,20 @@ from pathlib import Path
 import numpy as np
 
 import demur
-from demur.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, fidelity
+from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, fidelity
 from demur_export.fixed_point.distance import distance
 from demur_export.fixed_point.ports import reference_decisions
 from demur_export.fixed_point.trial_rows import far_rows
 from demur_export.fixed_point.widths import quantise
-from demur_fpga import c_simulation, rtl_simulation, verilog_project
 from demur_fpga.design import Design
-from demur_fpga.hls4ml_firmware import write_firmware
-from demur_fpga.open_synthesis import synthesize
+from demur_fpga.hls4ml import c_simulation
+from demur_fpga.hls4ml.firmware import write_firmware
 from demur_fpga.resources import resources
-from demur_fpga.rtl_files import write_rtl
 from demur_fpga.settings import FpgaSettings
+from demur_fpga.verilog import project as verilog_project
+from demur_fpga.verilog import simulation as rtl_simulation
+from demur_fpga.verilog.files import write_rtl
+from demur_fpga.verilog.open_synthesis import synthesize
 from measuring import print_table
 
 HIDDEN = (64, 32, 32)

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
-from demur.latency import c_timer
-from demur_export.onnx_file import to_onnx
-from demur_export.tflite_file import to_tflite
+from demur.evaluation.latency import c_timer
+from demur_export.onnx.writer import to_onnx
+from demur_export.tflite.float_file import to_tflite
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.graph import LOGITS
 from demur_runtime.native_noise import native_noise_hidden

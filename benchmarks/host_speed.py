@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 
 import host_rivals
 from built_runs import TABLES, built
-from demur.latency import one_row_timer
+from demur.evaluation.latency import one_row_timer
 from demur_runtime import Predictor
 from demur_runtime.backends.native import NativeBackend
-from demur_train.teacher import members_graph
+from demur_train.teachers.teacher import members_graph
 from measuring import print_table
 
 STOCK = {"LiteRT": host_rivals.litert, "ONNX Runtime": host_rivals.onnx_runtime}

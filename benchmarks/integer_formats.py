@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from built_runs import TABLES, built
-from demur.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED
-from demur.metrics import fidelity
-from demur_export.c_project import integer
+from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED
+from demur.evaluation.metrics import fidelity
+from demur_export.c import integer
 from demur_export.devices import measure_on_device
 from demur_export.devices.emulation import emulate
 from demur_export.fixed_point.trial_rows import spaced_rows

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.rows import Rows
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset
-from demur.table.rows import Rows
 from demur_runtime.schema import Column, Schema
 
 # The paper gives no dropout rate and no batch size. The step size is Keras's default.

@@ -9,14 +9,15 @@ from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 import paper_data
-from demur import BayesianClassifier, metrics
+from demur import BayesianClassifier
+from demur.evaluation import metrics
 from demur_runtime.graph import Graph
-from demur_train.distilling import distill_graph
-from demur_train.mlp_student import fit_mlp
-from demur_train.paper_students import fit_regressor, real_lessons
 from demur_train.progress import silent
 from demur_train.settings import StudentSettings
-from demur_train.tree_students import fit_cart, fit_xgboost
+from demur_train.students.distilling import distill_graph
+from demur_train.students.mlp import fit_mlp
+from demur_train.students.paper_students import fit_regressor, real_lessons
+from demur_train.students.trees import fit_cart, fit_xgboost
 from variance_propagation import propagated
 
 FOLDS = 10

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from demur.table.writing import write_csv
+from demur.data.tables.writing import write_csv
 from measuring import print_table, timed_demur
 
 PAIRS = [((100_000, 20), (1_000_000, 20)), ((20_000, 100), (20_000, 1000))]  # rows, columns

@@ -12,8 +12,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from xgboost import XGBClassifier
 
 import demur
-from demur import metrics
-from demur.table.rows import early_stopping_half
+from demur.data.tables.rows import early_stopping_half
+from demur.evaluation import metrics
 from demur_runtime import Predictor
 from measuring import print_table, timed_demur
 from sepsis_utility import across_hospitals

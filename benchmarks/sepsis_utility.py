@@ -4,10 +4,10 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import demur
-from demur.patients.framing import frame_cohort
-from demur.patients.settings import FrameSettings
-from demur.patients.stays import read_cohort
-from demur.table.rows import stratified_parts
+from demur.data.patients.framing import frame_cohort
+from demur.data.patients.settings import FrameSettings
+from demur.data.patients.stays import read_cohort
+from demur.data.tables.rows import stratified_parts
 from demur_runtime.windows import ticks
 from measuring import print_table, timed_demur
 

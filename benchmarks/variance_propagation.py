@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import norm
 
-from demur_runtime.operations import softmax
+from demur_runtime.graph.operations import softmax
 
 
 def propagated(teacher, inputs):

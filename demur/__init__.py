@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur.classifier import BayesianClassifier
+    from demur.data.patients.framing import frame
     from demur.explaining.explanation import Explanation, explain
     from demur.explaining.students import explain_student
     from demur.importing import from_keras, from_onnx, from_sampler
     from demur.model import Model, distill
-    from demur.patients.framing import frame
-    from demur.run import Run, build, open_run, train
+    from demur.run.run import Run, build, open_run, train
     from demur.sweeping.search import sweep
     from demur_runtime import Answer, DemurError, __version__
 
@@ -42,8 +42,8 @@ _MODULES = {
     "demur.explaining.students": ("explain_student",),
     "demur.importing": ("from_keras", "from_onnx", "from_sampler"),
     "demur.model": ("Model", "distill"),
-    "demur.patients.framing": ("frame",),
-    "demur.run": ("Run", "build", "open_run", "train"),
+    "demur.data.patients.framing": ("frame",),
+    "demur.run.run": ("Run", "build", "open_run", "train"),
     "demur.sweeping.search": ("sweep",),
     "demur_runtime": ("Answer", "DemurError", "__version__"),
 }

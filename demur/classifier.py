@@ -10,24 +10,24 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from demur.run_layout import TEACHER_RECORD
+from demur.data.tables import columns
+from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
+from demur.data.tables.layout import positional_names
+from demur.data.tables.rows import Rows, early_stopping_half, stratified_parts
 from demur.settings import validated
-from demur.table import columns
-from demur.table.in_memory import as_array, as_frame, is_named, not_rows
-from demur.table.layout import positional_names
-from demur.table.rows import Rows, early_stopping_half, stratified_parts
+from demur.storage.layout import TEACHER_RECORD
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.manifest import describes
 from demur_runtime.records import as_damage, read_record, write_record
-from demur_runtime.schema import Column, Schema
-from demur_train.fitting import fit_teacher
-from demur_train.imported import IMPORTED_KINDS
+from demur_runtime.schema import Schema
 from demur_train.progress import Progress, silent
 from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
-from demur_train.teacher import TEACHER_KINDS, Teacher
+from demur_train.teachers.fitting import fit_teacher
+from demur_train.teachers.migration import FORMAT_1
+from demur_train.teachers.teacher import Teacher
 
 _ARRAYS = "teacher.npz"
 _DEFAULT = TeacherSettings()
@@ -225,8 +225,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        kinds = (Column, Schema, Encoding, *TEACHER_KINDS, *IMPORTED_KINDS)
-        saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, kinds)
+        saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, FORMAT_1)
         with as_damage(folder / TEACHER_RECORD), np.errstate(all="ignore"):
             blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
             loaded = blank._become(
@@ -236,7 +235,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 saved["seed"],
                 saved.get("seen"),
             )
-            tried = np.array(loaded.moments(loaded.encoding_.center[None], 2))
+            tried = np.array(loaded.moments(loaded.encoding_.usual_row, 2))
             fits = describes(loaded.schema_, loaded.encoding_, tried.shape[-1])
             if not fits or not np.isfinite(tried).all():
                 raise ValueError("its schema and its network do not match")

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from demur.folder import changing, is_vacant, remove, settle
 from demur.formats import FORMATS
+from demur.storage.folder import changing, is_vacant, remove, settle
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.settings import ExportSettings
 from demur_runtime.errors import DemurError

@@ -25,22 +25,22 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "onnx": Format("demur_export.onnx_file", "model.onnx"),
-    "tflite": Format("demur_export.tflite_file", "model.tflite", ("model_micro",)),
+    "onnx": Format("demur_export.onnx.writer", "model.onnx"),
+    "tflite": Format("demur_export.tflite.float_file", "model.tflite", ("model_micro",)),
     "tflite-int8": Format(
-        "demur_export.tflite_integer.int8",
+        "demur_export.tflite.integer.int8",
         "model_int8.tflite",
         ("model_int8.json", "model_int8_micro"),
     ),
     "tflite-int16": Format(
-        "demur_export.tflite_integer.int16",
+        "demur_export.tflite.integer.int16",
         "model_int16.tflite",
         ("model_int16.json", "model_int16_micro"),
     ),
-    "c": Format("demur_export.c_project", "c"),
-    "c-int": Format("demur_export.c_project.integer", "c-int"),
-    "hls4ml": Format("demur_fpga.hls4ml_project", "fpga/hls4ml"),
-    "verilog": Format("demur_fpga.verilog_project", "fpga/verilog"),
+    "c": Format("demur_export.c", "c"),
+    "c-int": Format("demur_export.c.integer", "c-int"),
+    "hls4ml": Format("demur_fpga.hls4ml.project", "fpga/hls4ml"),
+    "verilog": Format("demur_fpga.verilog.project", "fpga/verilog"),
 }
 
 DEFAULT_FORMATS = ("onnx", "tflite", "c", "hls4ml")

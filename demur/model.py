@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from demur.classifier import BayesianClassifier
+from demur.data.tables.labels import NO_LABEL, class_indexes
+from demur.data.tables.rows import Rows, Split, early_stopping_half, stratified_parts, unseen_half
 from demur.exporting import Exported, export_folder
 from demur.formats import DEFAULT_FORMATS
 from demur.importing import OwnTeacher
 from demur.settings import DistillStep, ExportStep, validated
-from demur.table.labels import NO_LABEL, class_indexes
-from demur.table.rows import Rows, Split, early_stopping_half, stratified_parts, unseen_half
 from demur_export.job import ExportJob
 from demur_runtime.arrays import Integers
 from demur_runtime.backends import Backend
@@ -26,11 +26,11 @@ from demur_runtime.graph import Graph, Macs
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
 from demur_train.abstention import Evidence, Rule, rule_for
-from demur_train.distilling import distill_graph
 from demur_train.progress import Progress, silent
 from demur_train.settings import StudentSettings
-from demur_train.teacher import members_graph
-from demur_train.tree_rules import rules_text
+from demur_train.students.distilling import distill_graph
+from demur_train.students.tree_rules import rules_text
+from demur_train.teachers.teacher import members_graph
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from demur.data.tables.files import read_features
+from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.formats import FORMATS
-from demur.run_layout import is_run, model_folder, require_outside, require_run
-from demur.table.files import read_features
-from demur.table.writing import as_text, needs_quotes, require_writable, write_csv, writing
+from demur.storage.layout import is_run, model_folder, require_outside, require_run
 from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import BACKENDS, Backend, open_backend

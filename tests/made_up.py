@@ -10,9 +10,9 @@ import pytest
 from demur_export.job import ExportJob
 from demur_export.reference_rows import ordinary_rows
 from demur_export.settings import ExportSettings
-from demur_runtime import operations as op
-from demur_runtime.encoding import Encoding
 from demur_runtime.graph import Graph
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Column, Schema
 from demur_train.abstention import Evidence, rule_for
 from demur_train.settings import AbstentionSettings
@@ -37,7 +37,14 @@ def encoding(categories=(0, 3, 0, 0, 5, 0), optional=None, seed=0):
 def dense(random, name, sources, inputs, outputs, relu, members=()):
     weights = random.normal(size=(*members, inputs, outputs)) * (1.5 / inputs) ** 0.5
     bias = random.normal(size=(*members, outputs)) * 0.2
-    return op.Dense(name, tuple(sources), weights.astype(np.float32), bias.astype(np.float32), relu)
+    return op.Dense(
+        name,
+        tuple(sources),
+        weights.astype(np.float32),
+        bias.astype(np.float32),
+        relu,
+        members=sum(members),
+    )
 
 
 def classifier(random, width, hidden, classes, members=()):
@@ -81,7 +88,7 @@ def head_graph(coding=None, hidden=(12, 7), classes=3, head=(6, 5), seed=0):
     nodes = classifier(random, coding.width, hidden, classes)
     sources = ["inputs", *(node.name for node in nodes[:-1]), "gaps"]
     width = coding.width + sum(hidden) + classes + 1
-    nodes.append(op.Gaps("gaps", ("logits",)))
+    nodes.append(op.Margins("gaps", ("logits",)))
     for index, size in enumerate(head):
         nodes.append(dense(random, f"head{index + 1}", sources, width, size, True))
         sources, width = [nodes[-1].name], size

@@ -7,7 +7,7 @@ import numpy as np
 import made_up
 from demur import BayesianClassifier
 from demur_runtime.schema import Column, Schema
-from demur_train.teacher import DropoutTeacher, EnsembleTeacher, VariationalTeacher
+from demur_train.teachers.teacher import DropoutTeacher, EnsembleTeacher, VariationalTeacher
 
 
 def untrained(kind="vi", coding=None, hidden=(9, 6), classes=3, schema=None, seed=0):

@@ -73,8 +73,8 @@ def short_schedule(hls4ml=False):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(BaseModel, "model_validate", classmethod(shortened))
-        patch.setattr("demur.latency.MEMBERS", (2,))
-        patch.setattr("demur.latency._SECONDS_A_TURN", 0.001)
+        patch.setattr("demur.evaluation.latency.MEMBERS", (2,))
+        patch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0.001)
         patch.setattr("demur.report.page.figures_of", lambda _: {})
         yield
 

@@ -12,7 +12,7 @@ from demur.cli.options import (
     given,
     settings_options,
 )
-from demur.patients.settings import FrameSettings
+from demur.data.patients.settings import FrameSettings
 
 
 @click.command()

@@ -66,7 +66,7 @@ def given(options: dict[str, tuple[str, ...]], group: type[BaseModel] = Settings
 
 
 def working(step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    from demur import terminal
+    from demur.cli import terminal
 
     with terminal.progress_bars() as progress:
         return step(*arguments, progress=progress, **keywords)

@@ -22,7 +22,7 @@ from demur.cli.options import (
 from demur.settings import DistillStep, ExportStep, MembersSettings, Settings, TrainStep
 
 if TYPE_CHECKING:
-    from demur.run import Run
+    from demur.run.run import Run
 
 
 def _starts_a_run(command: Command) -> Command:
@@ -41,7 +41,7 @@ def _starts_a_run(command: Command) -> Command:
 @force_option
 def demo(out: Path, force: bool) -> None:
     """Build on a real table that scikit-learn ships."""
-    from demur import demo
+    from demur.cli import demo
 
     with tempfile.TemporaryDirectory() as folder:
         click.echo(f"{'Data':<10}{demo.CREDIT}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
-from demur.terminal import plain_console, plain_table, show_lines
+from demur.cli.terminal import plain_console, plain_table, show_lines
 from demur.wording import (
     COMPARED,
     NOT_GIVEN,
@@ -20,7 +20,7 @@ from demur.wording import (
 )
 
 if TYPE_CHECKING:
-    from demur.patients.framing import Framed
+    from demur.data.patients.framing import Framed
     from demur.report.attention import Finding
     from demur.settings import Settings
 
@@ -42,7 +42,7 @@ def show_data(data: Figures) -> None:
 
 
 def show_framed(framed: "Framed", out: Path) -> None:
-    from demur.patients.framing import windows_file
+    from demur.data.patients.framing import windows_file
 
     table, windows = framed.table, framed.windows
     positive = int(table.label.sum())

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.explaining import printing
 from demur.explaining.explanation import Explanation, explain_features
 from demur.explaining.propagation import Propagation
 from demur.explaining.settings import ExplainSettings
 from demur.explaining.students import explain_student, has_trees
 from demur.predictions import feature_blocks
-from demur.run_files import RunFiles
-from demur.run_layout import MODEL, require_outside
-from demur.table.writing import as_text, needs_quotes, require_writable, write_csv, writing
+from demur.run.files import RunFiles
+from demur.storage.layout import MODEL, require_outside
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 

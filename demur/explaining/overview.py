@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.encoding import Encoding
+from demur_runtime.graph.encoding import Encoding
 from demur_train.network import with_parameters
-from demur_train.teacher import Teacher, VariationalTeacher
+from demur_train.teachers.teacher import Teacher, VariationalTeacher
 
 FEWEST_IN_A_BIN = 10  # so that no bin shows a single row
 

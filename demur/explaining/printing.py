@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from demur.cli.terminal import plain_console, plain_table, show_lines
 from demur.explaining.explanation import Explanation
 from demur.explaining.students import StudentExplanation
 from demur.model import Model
-from demur.terminal import plain_console, plain_table, show_lines
 from demur.wording import printable
 from demur_runtime.arrays import Floats
-from demur_train.tree_rules import has_rules
+from demur_train.students.tree_rules import has_rules
 
 _COLUMNS_SHOWN = 8
 _STRIP = 25  # letters

@@ -11,9 +11,9 @@ from demur.classifier import BayesianClassifier
 from demur.explaining.rules import rules_for
 from demur.explaining.settings import ExplainSettings
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, suggest
-from demur_runtime.operations import softmax
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import softmax
 from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_train.network import Network, with_parameters
 

@@ -12,7 +12,7 @@ import numpy as np
 from demur.explaining.settings import ExplainSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.operations import Dense
+from demur_runtime.graph.operations import Dense
 
 # From a layer, its inputs, its outputs and their relevance, to the relevance of its inputs.
 Rule = Callable[[Dense, Floats, Floats, Floats], Floats]

@@ -12,8 +12,8 @@ from demur.model import Model
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
-from demur_runtime.operations import Trees
-from demur_train.tree_rules import has_rules, split_in_words
+from demur_runtime.graph.operations import Trees
+from demur_train.students.tree_rules import has_rules, split_in_words
 
 _NODES_IN_A_BLOCK = 1 << 18
 

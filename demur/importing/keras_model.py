@@ -14,7 +14,7 @@ from demur.importing.variational_layers import (
 )
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.imported import Drop, Linear, Relu
+from demur_train.teachers.imported import Drop, Linear, Relu
 
 # Each layer, with the options that change what it answers or which weights it has.
 PLAIN_LAYERS = {

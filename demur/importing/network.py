@@ -14,11 +14,13 @@ from demur.importing.own_teacher import OwnTeacher
 from demur.importing.reading import Reading
 from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import NEVER
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
-from demur_train.imported import (
+from demur_train.network import flatten
+from demur_train.scaling import fit_encoding
+from demur_train.teachers.imported import (
     Decoding,
     ImportedTeacher,
     Linear,
@@ -26,8 +28,6 @@ from demur_train.imported import (
     imported_teacher,
     is_noisy,
 )
-from demur_train.network import flatten
-from demur_train.scaling import fit_encoding
 
 _ROWS_TO_BALANCE_ON = 2000
 _MEMBERS_TO_CHECK_WITH = 16

@@ -13,7 +13,7 @@ from demur.importing.onnx_running import as_in_prediction, free_batch_size, plai
 from demur.importing.reading import Ending, Reading, first_line
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.imported import Drop, Linear, Relu
+from demur_train.teachers.imported import Drop, Linear, Relu
 
 _OLDEST_OPSET = 14  # from here on, Dropout and BatchNormalization say whether they train
 _ENDINGS: dict[str, Ending] = {

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from demur.classifier import BayesianClassifier
-from demur.table.columns import infer_column, require_usable
-from demur.table.in_memory import as_frame, is_named
+from demur.data.tables.columns import infer_column, require_usable
+from demur.data.tables.in_memory import as_frame, is_named
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import Column, Label, Schema

@@ -8,8 +8,9 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.operations import softmax
-from demur_train.imported import (
+from demur_runtime.graph.operations import softmax
+from demur_train.network import activations
+from demur_train.teachers.imported import (
     Chain,
     Decoding,
     Drop,
@@ -20,7 +21,6 @@ from demur_train.imported import (
     Step,
     is_noisy,
 )
-from demur_train.network import activations
 
 Ending = Literal["softmax", "log_softmax", "sigmoid"]
 

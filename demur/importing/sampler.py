@@ -12,12 +12,12 @@ import pandas as pd
 from demur.classifier import BayesianClassifier
 from demur.importing.own_teacher import OwnTeacher
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Label, Schema
 from demur_train.network import Network, random_network
 from demur_train.scaling import fit_encoding
-from demur_train.teacher import Teacher
+from demur_train.teachers.teacher import Teacher
 
 _MOST_AT_ONCE = 128  # samples asked for in one call
 _ROWS_IN_A_BLOCK = 1024

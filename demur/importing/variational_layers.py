@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_train.imported import Linear
+from demur_train.teachers.imported import Linear
 
 VARIATIONAL_LAYERS = (
     "DenseFlipout",

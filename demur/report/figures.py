@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from demur.report import quality_plots, uncertainty_plots
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
-from demur.run_files import RunFiles
+from demur.run.files import RunFiles
 from demur.settings import validated
 
 _COLUMNS_WITH_A_PLOT = 6

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.table.rows import Rows
+from demur.data.tables.rows import Rows
 from demur_runtime.arrays import Floats, Integers
 
 _MOST_ROWS = 10_000

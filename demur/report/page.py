@@ -12,15 +12,15 @@ from matplotlib.figure import Figure
 from rich.filesize import decimal
 
 from demur import wording
+from demur.data.tables.writing import writing
 from demur.plotting import to_bytes
 from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import figures_of
 from demur.report.quality_plots import JUDGES
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
-from demur.run_files import RunFiles
+from demur.run.files import RunFiles
 from demur.settings import Settings, flag, validated
-from demur.table.writing import writing
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 

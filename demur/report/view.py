@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur.data.tables.rows import Rows
 from demur.explaining.explanation import Explanation, explain
 from demur.report.attention import Finding, findings
 from demur.report.giveaways import find_giveaways
 from demur.report.settings import ReportSettings
-from demur.run_files import RunFiles
-from demur.table.rows import Rows
+from demur.run.files import RunFiles
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Outputs
-from demur_train.paper_students import TOP_SCORE
+from demur_train.students.paper_students import TOP_SCORE
 
 _TEST_ROWS = 20_000
 _SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS = 2000, 200

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from demur.table.rows import Rows, Split, early_stopping_half, stratified_parts
+from demur.data.tables.rows import Rows, Split, early_stopping_half, stratified_parts
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 

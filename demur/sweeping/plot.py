@@ -7,9 +7,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
+from demur.data.tables.writing import writing
 from demur.sweeping.ranking import Standing
 from demur.sweeping.settings import LOWER_IS_BETTER
-from demur.table.writing import writing
 
 
 def write_plot(standings: Sequence[Standing], metric: str, path: Path) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from demur.data.tables.writing import as_text, write_csv, writing
 from demur.settings import Settings
 from demur.sweeping.settings import LOWER_IS_BETTER
 from demur.sweeping.trial import Outcome
-from demur.table.writing import as_text, write_csv, writing
 
 
 @dataclass(frozen=True)

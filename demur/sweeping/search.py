@@ -10,17 +10,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from demur.folder import is_vacant, locked, remove
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.writing import replacing
 from demur.importing import load_network
 from demur.importing.network import OwnNetwork
-from demur.provenance import provenance
+from demur.run.provenance import provenance
 from demur.settings import DataSettings, ExportStep, Settings
+from demur.storage.folder import is_vacant, locked, remove
 from demur.sweeping.folds import Folds, make_folds, without_unseen_half
 from demur.sweeping.plan import Plan, read_plan
 from demur.sweeping.ranking import Standing, ranked, standing, write_config, write_ranking
 from demur.sweeping.trial import Job, Outcome
-from demur.table.dataset import load_dataset
-from demur.table.writing import replacing
 from demur_runtime import __version__
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.records import file_digest, read_versioned_json, write_versioned_json

@@ -5,20 +5,20 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from demur import metrics
 from demur.classifier import BayesianClassifier
-from demur.fidelity import REFERENCE_SEED, judged_entries
+from demur.data.tables.rows import Rows, early_stopping_half
+from demur.evaluation import metrics
+from demur.evaluation.fidelity import REFERENCE_SEED, judged_entries
+from demur.evaluation.scores import scores
 from demur.importing.network import OwnNetwork
 from demur.model import distill_by_rule, rule_on_split
-from demur.scores import scores
 from demur.settings import Settings
 from demur.sweeping.folds import Fold
-from demur.table.rows import Rows, early_stopping_half
 from demur_runtime import __version__
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
-from demur_runtime.operations import Trees
+from demur_runtime.graph.operations import Trees
 from demur_runtime.schema import Schema
 from demur_train.progress import silent
 

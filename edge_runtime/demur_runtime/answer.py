@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
 
 UNCERTAIN = "uncertain"
@@ -23,19 +23,21 @@ class Reasons:
     def of(self, declined: Floats) -> NDArray[np.object_]:
         """A text for each of the rows on which the model abstained."""
         reasons = np.full(len(declined), UNCERTAIN, dtype=object)
-        strays = self.encoding.strays(declined)
+        strays = self.encoding.stray_values(declined).reshape(declined.shape)
         for row in np.flatnonzero(strays.any(axis=1)):
-            column = int(strays[row].argmax())
-            reasons[row] = self._stray(column, declined[row, column])
+            place = int(strays[row].argmax())
+            reasons[row] = self._stray(place % self.encoding.columns, declined[row, place])
         return reasons
 
     def _stray(self, column: int, value: float) -> str:
         subject = f'column "{self.schema.names[column]}"'
-        if np.isnan(value):
+        if np.isnan(value) or (column in self.encoding.numeric and value in self.encoding.marks):
             return f"{subject} is missing"
         if self.encoding.categories[column]:
             return f"{subject} holds an unknown category"
         low, high = self.encoding.low[column], self.encoding.high[column]
+        if low <= value <= high:
+            return f"{subject} holds {value!s}, which is none of its codes"
         return f"{subject} is out of range: {value!s} is not between {low!s} and {high!s}"
 
 
@@ -57,10 +59,10 @@ class Answer:
     def reason(self) -> Any:
         """None where the model answers; else "uncertain", or text naming the first bad column."""
         if self._reason is None and self.abstain is not False:
-            columns = self._reasons.encoding.columns
+            size = self._reasons.encoding.size
             reasons = np.full(np.shape(self.abstain), None, dtype=object)
             if np.any(self.abstain):
-                declined = np.frombuffer(self._declined, np.float32).reshape(-1, columns)
+                declined = np.frombuffer(self._declined, np.float32).reshape(-1, size)
                 reasons[self.abstain] = self._reasons.of(declined)
             self._reason = reasons[()]
         return self._reason

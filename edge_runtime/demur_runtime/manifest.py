@@ -7,10 +7,9 @@ from types import UnionType
 
 import numpy as np
 
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph
-from demur_runtime.operations import OPERATIONS
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.records import as_damage, damaged, read_record, verify_file, write_record
 from demur_runtime.schema import Column, Schema
 
@@ -36,7 +35,7 @@ class Manifest:
             inner = folder / "model"
             remedy = f"pass {inner}" if inner.is_dir() else "pass the model folder of a run"
             raise DemurError(f"{folder} holds no {MANIFEST}, so it is not a model; {remedy}")
-        record = read_record(path, folder / ARRAYS, (Column, Schema, Encoding, Graph, *OPERATIONS))
+        record = read_record(path, folder / ARRAYS)
         schema, graph, files = record.get("schema"), record.get("graph"), record.get("files")
         if not (
             isinstance(schema, Schema)
@@ -46,7 +45,7 @@ class Manifest:
         ):
             raise damaged(path, "its schema and its graph do not match")
         with as_damage(path), np.errstate(all="ignore"):
-            if not all(np.isfinite(each).all() for each in graph.run(graph.encoding.center[None])):
+            if not all(np.isfinite(each).all() for each in graph.run(graph.encoding.usual_row)):
                 raise ValueError("its graph gives no numbers")
         return cls(schema, graph, files)
 
@@ -68,6 +67,7 @@ def describes(schema: Schema, encoding: Encoding, classes: int) -> bool:
         all(_all_are(each, str) for each in (texts, schema.missing, schema.positions))
         and _all_are(schema.classes, str | int | float)
         and len(schema.classes) == classes
+        and schema.spatial_shape == encoding.spatial_shape
         and len(set(schema.names)) == len(columns)
         and [len(column.categories) for column in columns] == encoding.categories.tolist()
     )

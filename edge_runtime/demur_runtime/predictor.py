@@ -13,8 +13,8 @@ from demur_runtime.backends.native import NativeBackend, RowCall
 from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.manifest import Manifest
-from demur_runtime.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.schema import Schema
 
 __all__ = ["Answer", "Predictor", "answer_rows"]

@@ -1,6 +1,6 @@
 """How runs and models are stored: JSON beside NumPy arrays, versioned and checksummed.
 
-Reading builds only the dataclasses that the caller lists, so a file can execute nothing.
+Reading builds only dataclasses that are declared as `stored`, so a file can execute nothing.
 """
 
 import dataclasses
@@ -8,7 +8,7 @@ import hashlib
 import json
 import tokenize
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,8 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from demur_runtime.errors import DemurError
+from demur_runtime.migration import FORMAT_1, Migration
+from demur_runtime.stored import kind_of, restore, stored_content
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MALFORMED = (ArithmeticError, AttributeError, EOFError, LookupError, MemoryError, OSError,
               RuntimeError, SyntaxError, TypeError, ValueError, tokenize.TokenError,
@@ -60,8 +62,7 @@ def write_record(path: Path, arrays_path: Path, content: Mapping[str, Any]) -> N
             arrays[key := f"array{len(arrays)}"] = value
             return {"kind": "array", "key": key}
         if dataclasses.is_dataclass(value):
-            names = [field.name for field in dataclasses.fields(value) if field.init]
-            return {"kind": type(value).__name__} | {n: pack(getattr(value, n)) for n in names}
+            return {"kind": kind_of(value)} | pack(stored_content(value))
         if isinstance(value, Mapping):
             return {key: pack(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -105,11 +106,16 @@ def read_versioned_json(path: Path, checksummed: bool = False) -> dict[str, Any]
     return record
 
 
-def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> dict[str, Any]:
-    """What `write_record` saved, with sequences as tuples and dataclasses from `kinds`."""
+def read_record(
+    path: Path, arrays_path: Path, format_1: Mapping[str, Migration] | None = None
+) -> dict[str, Any]:
+    """What `write_record` saved, with sequences as tuples.
+
+    `format_1` migrates the objects of that format which the runtime does not know.
+    """
     record = read_versioned_json(path, checksummed=True)
     verify_file(arrays_path, record.get("arrays_sha256", ""))
-    classes = {kind.__name__: kind for kind in kinds}
+    migrations = {**FORMAT_1, **(format_1 or {})}
 
     def unpack(value: Any) -> Any:
         if isinstance(value, list):
@@ -122,7 +128,10 @@ def read_record(path: Path, arrays_path: Path, kinds: Iterable[type] = ()) -> di
                 raise TypeError(f"an array holds {array.dtype}")
             return array
         items = {key: unpack(item) for key, item in value.items()}
-        return classes[items.pop("kind")](**items) if "kind" in items else items
+        if "kind" not in items:
+            return items
+        kind = items.pop("kind")
+        return migrations[kind](items) if record["format_version"] == 1 else restore(kind, items)
 
     with as_damage(path), np.load(arrays_path, allow_pickle=False) as arrays:
         if any(entry.compress_type != zipfile.ZIP_STORED for entry in arrays.zip.infolist()):

@@ -13,12 +13,14 @@ from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.containers import as_array, as_numbers, column_names, factorize, side_by_side
 from demur_runtime.errors import DemurError, listed
+from demur_runtime.stored import stored
 
 Label = str | int | float | bool
 
 UNKNOWN_CATEGORY = -1
 
 
+@stored("column", "name", "categories", "decimal")
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -75,6 +77,7 @@ def class_column(classes: Iterable[Label]) -> Column:
     return Column("class", tuple(map(str, classes)))
 
 
+@stored("schema", "columns", "classes", "missing", "target", "positions", "spatial_shape")
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
@@ -83,6 +86,7 @@ class Schema:
     target: str = ""
     # Each column of the training file, if it had no header: what places mean in other such files.
     positions: tuple[str, ...] = ()
+    spatial_shape: tuple[int, ...] = ()  # as in `Encoding`; the columns are then channels
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -144,6 +148,8 @@ class Schema:
             array = as_array(rows)
         except ValueError:
             raise DemurError(f"the rows differ in length; give each {count} values") from None
+        if self.spatial_shape:
+            return self._flattened(array)
         if array.shape == (0,):
             array = array.reshape(0, count)
         if array.ndim not in (1, 2) or array.shape[-1] != count:
@@ -160,6 +166,21 @@ class Schema:
         given = rows if isinstance(rows, Sequence) else array
         columns = np.asarray(given, dtype=object).reshape(-1, count).T
         return self._encode_columns(list(columns)).reshape(array.shape)
+
+    def _flattened(self, array: NDArray[Any]) -> Floats:
+        """Windows or images, given in their own shape or flat, as flat features."""
+        shape = (*self.spatial_shape, len(self.columns))
+        size = math.prod(shape)
+        # An axis of one channel is often left out.
+        forms = {shape, (size,), shape[:-1] if shape[-1] == 1 else shape}
+        if array.dtype.kind not in "biuf" or forms.isdisjoint([array.shape, array.shape[1:]]):
+            raise DemurError(
+                f"the model takes numbers in the shape {shape}, and the rows are {array.dtype} in "
+                f"the shape {array.shape}; pass that shape, with a first axis for many rows"
+            )
+        flat = array.reshape(size) if array.shape in forms else array.reshape(len(array), size)
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(flat, dtype=np.float32)
 
     def _encode_columns(self, columns: Sequence[Any]) -> Floats:
         shapes = {getattr(values, "shape", None) or _length(values) for values in columns}

@@ -10,8 +10,8 @@ from demur_runtime.arrays import Flags, Floats
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import DOUBT, Graph
-from demur_runtime.members import MEMBER_PROBABILITY, member_count
-from demur_runtime.operations import Trees
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph.operations import Trees
 
 TOLERANCE = 1e-5
 FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on scaled columns"

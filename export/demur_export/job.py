@@ -8,8 +8,8 @@ from demur_export.settings import ExportSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
-from demur_runtime.members import member_count
-from demur_runtime.operations import Mean, Trees
+from demur_runtime.graph.members import member_count
+from demur_runtime.graph.operations import Mean, Trees
 from demur_runtime.schema import Schema
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
+from demur_runtime.graph.encoding import Encoding
 
 
 def ordinary_rows(encoding: Encoding, count: int, seed: int = 0) -> Floats:

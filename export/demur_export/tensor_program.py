@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime import operations as op
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, FEATURES, INPUTS, NEVER, PROBABILITY, UNCERTAINTY, Graph
-from demur_runtime.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 
 ROWS = -1  # in a shape
 
@@ -169,7 +169,7 @@ def _operation(p: TensorProgram, node: op.Operation, sources: list[Tensor]) -> T
             return _dense(p, node, p.concatenate(sources))
         case op.HalfClamp():
             return p.step("min", p.step("max", x, 0.0), 0.5)
-        case op.Gaps():
+        case op.Margins():
             return _gaps(p, x)
         case op.Anchor():
             classes = sources[1].shape[-1] - 1
@@ -234,12 +234,12 @@ def _trees(p: TensorProgram, node: op.Trees, x: Tensor) -> Tensor:
 
 
 def _gaps(p: TensorProgram, logits: Tensor) -> Tensor:
-    gaps = p.step("max", p.step("sub", logits, p.reduce("reduce_max", logits)), op.GAP_FLOOR)
+    gaps = p.step("max", p.step("sub", logits, p.reduce("reduce_max", logits)), op.MARGIN_FLOOR)
     if logits.shape[-1] == 2:
         return p.concatenate([gaps, p.reduce("reduce_sum", gaps)])
     # The largest gap below the top, or zero if two classes share the top.
     top = p.step("cast", p.test("equal", gaps, 0.0))
-    below = p.reduce("reduce_max", p.step("add", gaps, p.step("mul", top, op.GAP_FLOOR)))
+    below = p.reduce("reduce_max", p.step("add", gaps, p.step("mul", top, op.MARGIN_FLOOR)))
     alone = p.step("max", p.step("sub", 2.0, p.reduce("reduce_sum", top)), 0.0)
     return p.concatenate([gaps, p.step("mul", below, alone)])
 

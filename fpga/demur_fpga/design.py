@@ -28,12 +28,10 @@ from demur_export.templating import templates
 from demur_fpga.resources import resources
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import LOGITS, SCORES, Graph, Outputs
-from demur_runtime.operations import OPERATIONS
 from demur_runtime.records import damaged, read_record, write_record
-from demur_runtime.schema import Column, Label, Schema
+from demur_runtime.schema import Label, Schema
 
 Simulator = Callable[[Floats], Decisions]
 
@@ -55,8 +53,7 @@ class Design:
 
     @classmethod
     def read(cls, project: Path) -> Self:
-        kinds = (Graph, Encoding, Schema, Column, *OPERATIONS)
-        record = read_record(project / _RECORD, project / _ARRAYS, kinds)
+        record = read_record(project / _RECORD, project / _ARRAYS)
         try:
             return cls(record["graph"], record["schema"], FpgaSettings(**record["settings"]))
         except (KeyError, TypeError, ValueError) as error:

@@ -15,9 +15,9 @@ from demur_export.fixed_point.ports import (
 )
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_export.fixed_point.trees import tree_nodes
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
+from demur_runtime.graph import operations as op
 
 Signal = Any  # alkaid's FVariable: a number whose range and step are known
 Item = TypeVar("Item")
@@ -65,14 +65,14 @@ def _lowered(node: op.Operation, sources: list[list[Signal]]) -> list[Signal]:
             return [_looked_up(each, node) for each in joined]
         case op.Trees():
             return _tree_sums(node, joined)
-        case op.Gaps():
+        case op.Margins():
             if len(joined) == 2:  # one subtraction serves all three
                 lead = joined[0] - joined[1]
                 gaps = [lead.min_of(0.0), (-lead).min_of(0.0), lead.min_of(-lead)]
             else:
                 top, second = _balanced(_top_two, [(each, None) for each in joined])
                 gaps = [(each - top).min_of(0.0) for each in (*joined, second)]
-            return [gap.max_of(op.GAP_FLOOR) for gap in gaps]
+            return [gap.max_of(op.MARGIN_FLOOR) for gap in gaps]
         case op.Anchor():
             offsets, (*gaps, runner_up) = sources
             return [

@@ -13,9 +13,9 @@ from demur_export.fixed_point.number_format import NumberFormat, value_formats
 from demur_export.fixed_point.ports import input_limits
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_export.fixed_point.signed_digits import signed_digits
-from demur_runtime import operations as op
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, Graph
+from demur_runtime.graph import operations as op
 
 METHOD = "demur's estimate for a fully parallel design of adders in 6-input LUTs, with no DSPs"
 
@@ -95,7 +95,7 @@ def _cost(node: op.Operation, read: Floats, bits: int, needed: Flags) -> Cost:
             )
             levels = math.log2(len(node.roots) * leaves / units + 1)
             return Cost(luts, _COMPARISON_DELAY + node.depth / 2 + levels * _ADDER_DELAY)
-        case op.Gaps():
+        case op.Margins():
             top = _largest(len(read), widest)
             return Cost(2.5 * top.luts + units * (widest + 2 * bits), top.delay + 4)
         case op.Anchor():

@@ -153,7 +153,7 @@ def test_a_failed_export_leaves_the_run_whole(run, monkeypatch):
         raise DemurError("it disagrees")
 
     before = snapshot(run)
-    monkeypatch.setattr("demur_export.tflite_file.export", fail)
+    monkeypatch.setattr("demur_export.tflite.float_file.export", fail)
     assert refused("export", run, "--to", "onnx,tflite") == "Error: it disagrees"
     assert snapshot(run) == before
 

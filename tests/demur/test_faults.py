@@ -53,7 +53,7 @@ sys.addaudithook(tell_watchers)
 
 @pytest.fixture
 def small(tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.latency._SECONDS_A_TURN", 0)
+    monkeypatch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0)
     return shutil.copytree(STORED / "run", tmp_path / "run")
 
 

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score
 
-from demur.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, reference_and_draws, sampling_fidelity
+from demur.evaluation.fidelity import (
+    REFERENCE_MEMBERS,
+    REFERENCE_SEED,
+    reference_and_draws,
+    sampling_fidelity,
+)
 from demur_train.network import flatten, random_network, with_parameters
-from demur_train.teacher import VariationalTeacher
+from demur_train.teachers.teacher import VariationalTeacher
 
 RANDOM = np.random.default_rng(0)
 MEANS = random_network([30, 30, 3], RANDOM)

@@ -13,11 +13,11 @@ import xlwt
 
 import made_up
 from demur import DemurError
+from demur.data.tables import limits
+from demur.data.tables.dataset import load_dataset, load_labelled
+from demur.data.tables.files import read_features
+from demur.data.tables.writing import writing
 from demur.settings import DataSettings
-from demur.table import limits
-from demur.table.dataset import load_dataset, load_labelled
-from demur.table.files import read_features
-from demur.table.writing import writing
 from demur_runtime.dict_reader import DictReader
 
 FRAME = made_up.machines(200)
@@ -93,7 +93,7 @@ def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
     ],
 )
 def test_a_name_is_read_right_however_late_it_comes(tmp_path, monkeypatch, encoding, name):
-    monkeypatch.setattr("demur.table.text_files._SAMPLE_BYTES", 1024)
+    monkeypatch.setattr("demur.data.tables.text_files._SAMPLE_BYTES", 1024)
     frame = FRAME.assign(maker=["Acme"] * 150 + [name] * 50)
     path = saved(tmp_path / "table.csv", frame.to_csv(index=False).encode(encoding))
     assert load(path).schema.columns[2].categories == ("Acme", name)
@@ -224,7 +224,7 @@ def test_a_table_past_a_limit_is_refused_with_it(tmp_path, message):
 
 
 def test_categories_count_towards_the_limit_on_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.table.dataset.MOST_INPUTS", 29)
+    monkeypatch.setattr("demur.data.tables.dataset.MOST_INPUTS", 29)
     with pytest.raises(DemurError, match="make 30 inputs"):
         load(saved(tmp_path / "table.csv", with_categories(10, columns=3, rows_each=20)))
 

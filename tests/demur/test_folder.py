@@ -5,14 +5,14 @@ import sys
 import pytest
 
 from demur import DemurError
-from demur.folder import changing, is_vacant, settle
+from demur.storage.folder import changing, is_vacant, settle
 
 BEFORE = {"a": "old", "b/inner": "old", "stale": "old", "mine": "kept"}
 AFTER = {"a": "new", "b/inner": "new", "mine": "kept"}
 
 DIES_AT_A_RENAME = """
 import os, pathlib, sys
-from demur.folder import changing
+from demur.storage.folder import changing
 left, rename = int(sys.argv[2]), pathlib.Path.rename
 def dying(self, target):
     global left

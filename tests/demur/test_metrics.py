@@ -4,9 +4,9 @@ from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from demur import metrics
-from demur.scores import WeightedCurve, scores
-from demur.table.rows import Rows
+from demur.data.tables.rows import Rows
+from demur.evaluation import metrics
+from demur.evaluation.scores import WeightedCurve, scores
 
 
 def calibrated(rows=1000, classes=2, seed=0):

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 import demur
 from demur.cli import main
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.rows import early_stopping_half, unseen_half
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset
-from demur.table.rows import early_stopping_half, unseen_half
 from demur_runtime.windows import PatientStream
 
 

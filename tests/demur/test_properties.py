@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import demur
 import made_up
 from demur import DemurError
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.files import read_features
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset
-from demur.table.files import read_features
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import Predictor
 from demur_runtime.manifest import Manifest

@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 
 import demur
 import made_up
-from demur.fidelity import samples_worth
+from demur.evaluation.fidelity import samples_worth
 from demur_runtime import Predictor
 
 

@@ -8,7 +8,8 @@ import demur
 from demur import DemurError
 from demur.exporting import export_formats
 from demur_export.job import Check
-from demur_fpga import hls4ml_project, verilog_project
+from demur_fpga.hls4ml import project as hls4ml_project
+from demur_fpga.verilog import project as verilog_project
 from demur_train.progress import silent
 
 QUICK_STUDENT = {"student_rows": 256, "student_epochs": 1}
@@ -40,7 +41,7 @@ def test_a_format_that_cannot_hold_the_model_is_refused_before_training(
 
 def test_a_default_format_that_cannot_hold_the_model_is_left_out(table, tmp_path, monkeypatch):
     for slow in ("bench", "report"):
-        monkeypatch.setattr(f"demur.steps.{slow}", lambda *_: None)
+        monkeypatch.setattr(f"demur.run.steps.{slow}", lambda *_: None)
     run = demur.build(table, "state", tmp_path / "run", **QUICK, **BY_WRONG_ANSWER)
     assert list(run.metrics["exports"]) == ["onnx", "tflite", "c"]
     assert "wrong answer" in run.metrics["not_exported"]["hls4ml"]
@@ -100,7 +101,7 @@ def test_an_interrupted_benchmark_leaves_the_earlier_figures(built, run, monkeyp
         if done:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("demur.latency._SECONDS_A_TURN", 0)
+    monkeypatch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0)
     before, opened = (run / "metrics.json").read_bytes(), demur.open_run(run)
     with pytest.raises(KeyboardInterrupt):
         opened.bench(progress=interrupt)

@@ -12,10 +12,10 @@ from click.testing import CliRunner
 import made_up
 from demur import DemurError
 from demur.cli import main
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.files import read_features, read_for_schema
 from demur.predictions import predict_files
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset
-from demur.table.files import read_features, read_for_schema
 from demur_runtime.manifest import Manifest
 from demur_runtime.schema import Column, Schema
 
@@ -30,8 +30,8 @@ def model(tmp_path):
 
 
 def use_blocks_of(monkeypatch, rows):
-    monkeypatch.setattr("demur.table.text_files.block_rows", lambda _: rows)
-    monkeypatch.setattr("demur.table.text_files._CHARACTERS_IN_A_CELL", 1)
+    monkeypatch.setattr("demur.data.tables.text_files.block_rows", lambda _: rows)
+    monkeypatch.setattr("demur.data.tables.text_files._CHARACTERS_IN_A_CELL", 1)
 
 
 READINGS = {
@@ -127,7 +127,7 @@ def test_a_late_fault_leaves_the_earlier_answers_file(model, tmp_path, monkeypat
 def test_memory_does_not_grow_with_the_rows(model, tmp_path, monkeypatch):
     use_blocks_of(monkeypatch, 10_000)
     for name in ("_SAMPLE_BYTES", "LONGEST_ROW"):
-        monkeypatch.setattr(f"demur.table.text_files.{name}", 4096)
+        monkeypatch.setattr(f"demur.data.tables.text_files.{name}", 4096)
     peaks = []
     for count in (10, 10_000, 100_000):
         (rows := tmp_path / "rows.csv").write_text("x,kind\n" + "1.5,7\n" * count)

@@ -18,13 +18,13 @@ import demur
 import made_up
 from demur import DemurError
 from demur.cli import main
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.rows import Rows, Split, unseen_half
 from demur.settings import Settings, read_config, validated
 from demur.sweeping import cluster
 from demur.sweeping.folds import make_folds
 from demur.sweeping.plan import read_plan
 from demur.sweeping.ranking import ranked, standing
-from demur.table.dataset import load_dataset
-from demur.table.rows import Rows, Split, unseen_half
 
 QUICK = {"target": "state", "epochs": 4, "student_rows": 1000, "student_epochs": 1}
 

@@ -4,10 +4,10 @@ import pytest
 
 import made_up
 from demur import DemurError
+from demur.data.tables.dataset import load_dataset, load_labelled
+from demur.data.tables.files import read_for_schema
+from demur.data.tables.rows import stratified_parts
 from demur.settings import DataSettings
-from demur.table.dataset import load_dataset, load_labelled
-from demur.table.files import read_for_schema
-from demur.table.rows import stratified_parts
 
 FRAME = made_up.machines(200)
 CLEAN = FRAME.to_csv(index=False)

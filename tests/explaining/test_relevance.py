@@ -14,7 +14,7 @@ import made_up
 from demur import BayesianClassifier, DemurError
 from demur.explaining.overview import relevance_by_value
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_train.teacher import VariationalTeacher
+from demur_train.teachers.teacher import VariationalTeacher
 from made_up_teachers import untrained
 
 CODING = made_up.encoding()

@@ -8,8 +8,8 @@ from sklearn.tree import DecisionTreeRegressor
 import demur
 import made_up
 from demur_export.reference_rows import ordinary_rows
-from demur_runtime.operations import Trees
-from demur_train.tree_conversion import from_scikit_learn, from_xgboost
+from demur_runtime.graph.operations import Trees
+from demur_train.students.tree_conversion import from_scikit_learn, from_xgboost
 from made_up_teachers import untrained
 
 GRAPH = made_up.paper_graph()

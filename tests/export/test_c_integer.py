@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_export.c_project import integer, integer_program
-from demur_export.c_project.folder import HostBuild, self_test_rows
-from demur_export.c_project.integer_program import IntegerProgram
+from demur_export.c import integer, integer_program
+from demur_export.c.folder import HostBuild, self_test_rows
+from demur_export.c.integer_program import IntegerProgram
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import DemurError
-from demur_runtime import operations as op
 from demur_runtime.graph import NEVER, Graph
+from demur_runtime.graph import operations as op
 
 pytestmark = made_up.needs("cc")
 
@@ -37,7 +37,7 @@ def gridded_graph(coding, value_fraction, weight_fraction):
         rounding("hidden", "sums"),
         dense("logit_sums", ["hidden", "rounded_inputs"], 7 + coding.width, 3, False),
         rounding("logits", "logit_sums"),
-        op.Gaps("gaps", ("logits",)),
+        op.Margins("gaps", ("logits",)),
         dense("score_sums", ["gaps"], 4, 3, True),
         op.Largest("doubt", ("score_sums",)),
         rounding("scores", "score_sums"),

@@ -10,8 +10,8 @@ import pydantic
 import pytest
 
 import made_up
-from demur_export import c_project
-from demur_export.c_project.integer import write_integer_folder
+from demur_export import c as c_project
+from demur_export.c.integer import write_integer_folder
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import ordinary_rows
 from demur_export.settings import ExportSettings

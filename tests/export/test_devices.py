@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_export.c_project import write_float_folder
-from demur_export.c_project.folder import self_test_rows
-from demur_export.c_project.integer import write_integer_folder
+from demur_export.c import write_float_folder
+from demur_export.c.folder import self_test_rows
+from demur_export.c.integer import write_integer_folder
 from demur_export.devices import measure_on_device, run_on_device
 from demur_export.devices.emulation import DEVICES, emulate
 from demur_export.fixed_point.widths import quantise

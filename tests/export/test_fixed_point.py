@@ -12,9 +12,9 @@ from demur_export.fixed_point.trial_rows import trial_rows
 from demur_export.fixed_point.units import with_nodes
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import ordinary_rows
-from demur_runtime import operations as op
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER, Outputs
+from demur_runtime.graph import operations as op
 
 
 @pytest.fixture(scope="module")

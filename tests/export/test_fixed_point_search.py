@@ -14,7 +14,7 @@ from demur_export.fixed_point.trees import with_grid_leaves, with_grid_threshold
 from demur_export.fixed_point.tuning import fine_tune, prune
 from demur_export.fixed_point.units import with_equal_peaks, with_nodes, without_idle_units
 from demur_export.reference_rows import ordinary_rows
-from demur_runtime import operations as op
+from demur_runtime.graph import operations as op
 
 
 def weights_in(graph):

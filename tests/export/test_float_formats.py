@@ -8,9 +8,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 import made_up
 from demur_export.agreement import check_float, tied
-from demur_export.onnx_file import to_onnx
+from demur_export.onnx.writer import to_onnx
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_export.tflite_file import to_tflite
+from demur_export.tflite.float_file import to_tflite
 from demur_runtime import DemurError
 from demur_runtime.backends import NativeBackend, OnnxBackend, TfliteBackend
 

@@ -9,14 +9,15 @@ from sklearn.metrics import r2_score
 
 import clear_cases
 import made_up
-from demur_export import tflite_integer, tflite_micro
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_export.tflite_integer import export_integer, search
-from demur_export.tflite_integer.quantising import Recipe
+from demur_export.tflite import integer as tflite_integer
+from demur_export.tflite import micro as tflite_micro
+from demur_export.tflite.integer import export_integer, search
+from demur_export.tflite.integer.quantising import Recipe
 from demur_runtime import DemurError
-from demur_runtime import operations as op
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.graph import NEVER
+from demur_runtime.graph import operations as op
 
 both_widths = pytest.mark.parametrize("bits", [8, 16])
 

@@ -14,7 +14,7 @@ import demur_runtime
 import made_up
 from demur.exporting import export_folder
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_export.tflite_micro import run_in_micro
+from demur_export.tflite.micro import run_in_micro
 from demur_runtime import DemurError, Predictor
 from demur_train.progress import silent
 

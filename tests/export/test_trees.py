@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_export import c_project, onnx_file, tflite_file
-from demur_runtime import operations as op
+from demur_export import c as c_project
+from demur_export.onnx import writer as onnx_file
+from demur_export.tflite import float_file as tflite_file
 from demur_runtime.backends import NativeBackend, OnnxBackend, TfliteBackend
-from demur_runtime.encoding import Encoding
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.encoding import Encoding
 
 SHAPES = [
     {},

@@ -16,8 +16,8 @@ import made_up
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
-from demur_fpga import hls4ml_project
-from demur_fpga.reuse import plan_reuse
+from demur_fpga.hls4ml import project as hls4ml_project
+from demur_fpga.hls4ml.reuse import plan_reuse
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.schema import Column
@@ -177,7 +177,7 @@ def test_without_a_compiler_the_same_files_are_written_quietly(job, exported, tm
 @pytest.mark.usefixtures("no_compiler")
 def test_exporting_imports_no_tensorflow(tmp_path):
     script = (
-        "import pathlib, sys, made_up; from demur_fpga.hls4ml_project import export;"
+        "import pathlib, sys, made_up; from demur_fpga.hls4ml.project import export;"
         "export(made_up.export_job(made_up.head_graph()), pathlib.Path(sys.argv[1]));"
         "print(sorted({'keras', 'tensorflow'} & set(sys.modules)))"
     )

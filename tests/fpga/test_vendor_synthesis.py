@@ -6,8 +6,8 @@ import tempfile
 import pytest
 from hls4ml.backends import get_backend
 
-from demur_fpga import hls4ml_project
-from demur_fpga.hls_backends import HLS_BACKENDS
+from demur_fpga.hls4ml import project as hls4ml_project
+from demur_fpga.hls4ml.backends import HLS_BACKENDS
 from demur_runtime.errors import DemurError, UnavailableError
 from small_designs import small_job
 

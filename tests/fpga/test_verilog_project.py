@@ -12,7 +12,8 @@ import pytest
 import made_up
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows
-from demur_fpga import rtl_files, verilog_project
+from demur_fpga.verilog import files as rtl_files
+from demur_fpga.verilog import project as verilog_project
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import NEVER
 from small_designs import small_job

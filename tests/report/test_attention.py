@@ -3,9 +3,9 @@ import copy
 import numpy as np
 import pytest
 
+from demur.data.tables.rows import Rows
 from demur.report.attention import findings
 from demur.report.giveaways import find_giveaways
-from demur.table.rows import Rows
 from demur_runtime.schema import Column, Schema
 
 SCHEMA = Schema((Column("a"),), ("no", "yes"))

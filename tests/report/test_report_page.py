@@ -17,15 +17,15 @@ from sklearn.metrics import roc_auc_score
 import demur
 import made_up
 from demur.cli import main
-from demur.evaluation import evaluate
+from demur.data.tables.dataset import Dataset
+from demur.data.tables.rows import Rows, Split
+from demur.evaluation.figures import evaluate_model
 from demur.report.figures import report_figures
 from demur.report.page import write_report
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
-from demur.run_files import RunFiles
+from demur.run.files import RunFiles
 from demur.settings import Settings
-from demur.table.dataset import Dataset
-from demur.table.rows import Rows, Split
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.schema import Column, Schema
 from made_up_teachers import untrained
@@ -65,7 +65,7 @@ def draft(columns, classes, evaluated=True):
         graph, rule = made_up.with_rule(made_up.head_graph(coding, classes=classes), parts[1])
         run.model = demur.Model(schema, graph, rule)
         run.metrics["macs"] = graph.macs._asdict()
-        run.metrics["evaluation"] = evaluate(run.teacher, run.model, run.split.test)
+        run.metrics["evaluation"] = evaluate_model(run.teacher, run.model, run.split.test)
     return run
 
 

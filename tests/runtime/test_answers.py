@@ -10,8 +10,8 @@ import made_up
 from demur.exporting import export_folder
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import DemurError, Predictor
-from demur_runtime import operations as op
 from demur_runtime.backends import native
+from demur_runtime.graph import operations as op
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 

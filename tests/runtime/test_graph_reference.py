@@ -6,9 +6,9 @@ import pytest
 
 import made_up
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_runtime import operations as op
-from demur_runtime.encoding import Encoding
 from demur_runtime.graph import NEVER, Graph
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.encoding import Encoding
 
 NAN, INF = math.nan, math.inf
 
@@ -44,7 +44,10 @@ def test_encoding_gives_the_values_worked_by_hand(row, inputs, strays):
 
 def test_gaps_are_floored_and_a_tie_leaves_the_runner_up_no_gap():
     logits = np.array([[1.0, 4.0, -20.0], [2.0, 2.0, 0.0]])
-    assert op.Gaps("gaps", ("logits",)).apply(logits).tolist() == [[-3, 0, -16, -3], [0, 0, -2, 0]]
+    assert op.Margins("gaps", ("logits",)).apply(logits).tolist() == [
+        [-3, 0, -16, -3],
+        [0, 0, -2, 0],
+    ]
 
 
 def test_the_top_class_is_anchored_to_the_runner_up():

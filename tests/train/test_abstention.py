@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from demur_runtime import operations as op
-from demur_runtime.encoding import Encoding
 from demur_runtime.graph import NEVER, Graph
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.encoding import Encoding
 from demur_train.abstention.rule import threshold_for_share
 
 

@@ -3,8 +3,10 @@ import pytest
 from scipy.special import expit
 
 import made_up
-from demur_export import c_project, onnx_file, tflite_file
+from demur_export import c as c_project
+from demur_export.onnx import writer as onnx_file
 from demur_export.reference_rows import ordinary_rows
+from demur_export.tflite import float_file as tflite_file
 from demur_runtime import DemurError
 from demur_train.abstention.confidence import low_confidence
 from demur_train.abstention.guarantee import certified_threshold, rows_needed

@@ -10,10 +10,10 @@ from sklearn.model_selection import train_test_split
 import made_up
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER
-from demur_train.distilling import distill_graph
-from demur_train.fitting import fit_teacher
 from demur_train.scaling import fit_encoding
 from demur_train.settings import StudentSettings, TeacherSettings
+from demur_train.students.distilling import distill_graph
+from demur_train.teachers.fitting import fit_teacher
 
 TABLES = {
     "two classes": lambda: load_breast_cancer(return_X_y=True),

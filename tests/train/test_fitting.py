@@ -5,16 +5,18 @@ import numpy as np
 import pytest
 
 from demur_runtime.errors import DemurError
-from demur_runtime.operations import softmax
-from demur_train.fitting import fit_plain, fit_teacher
+from demur_runtime.graph.operations import softmax
 from demur_train.network import activations, flatten
 from demur_train.progress import silent
 from demur_train.settings import TeacherSettings
+from demur_train.teachers.fitting import fit_plain, fit_teacher
 
 TINY_BUILD = """
 import hashlib, sys
 import numpy as np
-from demur_train import abstention, distilling, fitting, network, scaling, settings
+from demur_train.students import distilling
+from demur_train.teachers import fitting
+from demur_train import abstention, network, scaling, settings
 
 print("tensorflow" in sys.modules)
 features, labels = np.arange(10, dtype=np.float32)[:, None], np.arange(10) // 5
@@ -181,7 +183,7 @@ def test_a_setting_of_another_teacher_is_pointed_out():
 
 
 def test_a_batch_in_two_halves_trains_as_a_whole_one(monkeypatch):
-    from demur_train import variational
+    from demur_train.teachers import variational
 
     def means():
         return flatten(fit(*noise(101, 3), 0, hidden=(4,), epochs=3, batch_size=101)[0].means)

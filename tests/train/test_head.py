@@ -6,7 +6,7 @@ import pytest
 import made_up
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
-from demur_train.head import head_nodes, untrained_head
+from demur_train.students.head import head_nodes, untrained_head
 
 
 def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2, categories=()):
@@ -54,7 +54,7 @@ def test_the_head_of_an_image_classifier_leaves_the_pixels_alone():
 
 
 def test_the_loss_is_least_at_the_spread_of_all_members_though_few_labels_meet_a_dissenter():
-    from demur_train.head_training import _variance_deviance
+    from demur_train.students.head_training import _variance_deviance
 
     members = np.random.default_rng(0).random((20_000, 16)) < 0.01
     labels = members.std(axis=1, ddof=1).astype(np.float32)

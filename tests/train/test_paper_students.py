@@ -7,20 +7,22 @@ import pytest
 from sklearn.metrics import r2_score
 
 import made_up
-from demur_export import c_project, onnx_file, tflite_file
+from demur_export import c as c_project
+from demur_export.onnx import writer as onnx_file
 from demur_export.reference_rows import ordinary_rows
+from demur_export.tflite import float_file as tflite_file
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
-from demur_runtime.operations import Trees
+from demur_runtime.graph.operations import Trees
 from demur_runtime.schema import Column
-from demur_train.distilling import distill_graph
-from demur_train.mlp_student import fit_mlp
-from demur_train.paper_students import fit_regressor, real_lessons
 from demur_train.progress import silent
 from demur_train.settings import StudentSettings
-from demur_train.teacher import DropoutTeacher
-from demur_train.tree_rules import has_rules, rules_text
-from demur_train.tree_students import fit_cart, fit_xgboost
+from demur_train.students.distilling import distill_graph
+from demur_train.students.mlp import fit_mlp
+from demur_train.students.paper_students import fit_regressor, real_lessons
+from demur_train.students.tree_rules import has_rules, rules_text
+from demur_train.students.trees import fit_cart, fit_xgboost
+from demur_train.teachers.teacher import DropoutTeacher
 
 REGRESSORS = {"cart": fit_cart, "xgboost": fit_xgboost, "mlp": fit_mlp}
 

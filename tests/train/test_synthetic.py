@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from demur_train.scaling import fit_encoding
-from demur_train.synthetic import synthetic_blocks
+from demur_train.students.synthetic import synthetic_blocks
 
 
 def rows_from(real, chances, encoding, count):

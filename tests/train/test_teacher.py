@@ -7,11 +7,10 @@ from scipy import integrate, special, stats
 import made_up
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.errors import DemurError
-from demur_runtime.operations import Dense
+from demur_runtime.graph.operations import Dense
 from demur_runtime.records import read_record, write_record
 from demur_train.network import flatten, with_parameters
-from demur_train.teacher import (
-    TEACHER_KINDS,
+from demur_train.teachers.teacher import (
     DropoutTeacher,
     EnsembleTeacher,
     VariationalTeacher,
@@ -57,7 +56,7 @@ def test_moments_are_those_of_the_samples(teacher):
 
 def test_threads_change_no_bit_of_the_moments(teacher, monkeypatch):
     alone = teacher.moments(INPUTS, 21, seed=3)
-    monkeypatch.setattr("demur_train.teacher._MACS_WORTH_A_THREAD", 0)
+    monkeypatch.setattr("demur_train.teachers.teacher._MACS_WORTH_A_THREAD", 0)
     np.testing.assert_array_equal(teacher.moments(INPUTS, 21, seed=3), alone)
 
 
@@ -104,7 +103,7 @@ def test_a_stored_teacher_draws_the_same_members(teacher, kind, tmp_path):
     teacher = kind(teacher)
     paths = tmp_path / "teacher.json", tmp_path / "teacher.npz"
     write_record(*paths, {"teacher": teacher})
-    stored = read_record(*paths, TEACHER_KINDS)["teacher"]
+    stored = read_record(*paths)["teacher"]
     np.testing.assert_array_equal(
         stored.sample_proba(INPUTS, 3, seed=0), teacher.sample_proba(INPUTS, 3, seed=0)
     )

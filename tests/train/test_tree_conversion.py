@@ -3,7 +3,7 @@ import pytest
 import xgboost
 from sklearn.tree import DecisionTreeRegressor
 
-from demur_train.tree_conversion import from_scikit_learn, from_xgboost
+from demur_train.students.tree_conversion import from_scikit_learn, from_xgboost
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
-from demur_runtime.operations import Dense
+from demur_runtime.graph.operations import Dense
 
 Network = tuple[Dense, ...]  # each layer reads the one before it
 
@@ -58,7 +58,8 @@ def with_parameters(network: Network, flat: Floats) -> Network:
         np.ascontiguousarray(piece.reshape(*flat.shape[:-1], *array.shape))
         for piece, array in zip(pieces, arrays, strict=True)
     ]
+    members = len(flat) if flat.ndim == 2 else 0
     return tuple(
-        replace(layer, weights=weights, bias=bias)
+        replace(layer, weights=weights, bias=bias, members=members)
         for layer, weights, bias in zip(network, shaped[::2], shaped[1::2], strict=True)
     )

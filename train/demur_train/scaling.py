@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.encoding import Encoding
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
 from demur_train.settings.teacher import Scaling
 
 _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32

@@ -13,7 +13,7 @@ from demur_runtime.c.bridge import load_bridge
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.c.generator import answer_type, generate, read_source
 from demur_runtime.graph import Graph, Outputs
-from demur_runtime.members import member_count
+from demur_runtime.graph.members import member_count
 
 _FLOAT32 = np.dtype(np.float32)
 _LABEL, _ABSTAIN = -3, -2  # places among the 32-bit words of answer.h

@@ -6,7 +6,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import FEATURES, Outputs
-from demur_runtime.members import MEMBER_PROBABILITY
+from demur_runtime.graph.members import MEMBER_PROBABILITY
 
 ONNX_FILE = "model.onnx"
 

@@ -1,7 +1,7 @@
 """A wholly integer TFLite model, with the scaling of its inputs and outputs around it."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
-from demur_runtime.encoding import Encoding
 from demur_runtime.graph import UNCERTAINTY, Graph, Outputs
-from demur_runtime.operations import softmax
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import softmax
 
+_COLUMNS = ("low", "high", "center", "gain", "optional", "categories")
 _TYPES: dict[str, Any] = {"optional": np.bool_, "categories": np.int64}
 
 
@@ -43,15 +44,14 @@ class InputScaling:
         return [each.astype(f"int{self.bits}", order="C") for each in (encoded, stray)]
 
     def to_json(self) -> str:
-        columns = {f.name: getattr(self.encoding, f.name).tolist() for f in fields(Encoding)}
+        columns = {name: getattr(self.encoding, name).tolist() for name in _COLUMNS}
         return json.dumps({"bits": self.bits, "one": self.one, "split": self.split, **columns})
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
         record = json.loads(text)
-        names = [field.name for field in fields(Encoding)]
-        columns = {name: np.array(record[name], _TYPES.get(name, np.float32)) for name in names}
-        return cls(Encoding(**columns), record["bits"], record["one"], record["split"])
+        columns: Any = [np.array(record[name], _TYPES.get(name, np.float32)) for name in _COLUMNS]
+        return cls(Encoding(*columns), record["bits"], record["one"], record["split"])
 
 
 class IntegerTfliteBackend(BlockBackend):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.c.statements import brackets, indented, loop
 from demur_runtime.graph import DOUBT, INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 PADDING = 8  # floats in the widest vector
 
@@ -42,13 +42,13 @@ class Frame:
         # Members run one after another, and only what is read after their loop is kept for all.
         self.loops = [
             (members, list(group))
-            for members, group in groupby(self.nodes, lambda node: graph.shapes[node.name][:-1])
+            for members, group in groupby(self.nodes, lambda node: graph.members.get(node.name, 0))
         ]
         self._kept = {
-            source: graph.shapes[source][0]
+            source: graph.members[source]
             for _, group in self.loops
             for source in {s for node in group for s in node.sources} - {n.name for n in group}
-            if len(graph.shapes[source]) == 2
+            if source in graph.members
         }
 
     @property

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.c.frame import Frame
 from demur_runtime.c.statements import call, float_literal, indented, loop
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, INPUTS, NEVER, PROBABILITY, UNCERTAINTY
-from demur_runtime.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 
 
 def function_body(frame: Frame) -> list[str]:
     lines = [*frame.declarations(), "", *_encode(frame)]
     for members, group in frame.loops:
         steps = [line for node in group for line in ("", *_operation(frame, node))]
-        lines += ["", *loop("member", members[0], steps[1:])] if members else steps
+        lines += ["", *loop("member", members, steps[1:])] if members else steps
     return [*lines, "", *_decide(frame)]
 
 
@@ -70,10 +70,10 @@ def _operation(frame: Frame, node: op.Operation) -> list[str]:
         return _trees(frame, node)
     source = node.sources[0]
     x, y = frame.value(source), frame.value(node.name)
-    *members, count = frame.graph.shapes[source]
+    members, count = frame.graph.members.get(source), frame.graph.shapes[source][-1]
     match node:
-        case op.Gaps():
-            line = call("gaps", x, count, float_literal(op.GAP_FLOOR), y)
+        case op.Margins():
+            line = call("gaps", x, count, float_literal(op.MARGIN_FLOOR), y)
         case op.Anchor():
             gaps, classes = frame.value(node.sources[1]), frame.widths[node.name]
             line = call("anchor", x, count, gaps, classes, float_literal(node.slope), y)
@@ -90,7 +90,7 @@ def _operation(frame: Frame, node: op.Operation) -> list[str]:
             if frame.rows > 1:
                 first += f" + row * {frame.widths[source]}"
             kernel = "mean" if isinstance(node, op.Mean) else "spread"
-            line = call(kernel, first, members[0], frame.rows * frame.widths[source], count, y)
+            line = call(kernel, first, members, frame.rows * frame.widths[source], count, y)
         case _:
             raise DemurError(f"float C has no {type(node).__name__}; choose another format")
     return frame.each_row(line)
@@ -99,7 +99,7 @@ def _operation(frame: Frame, node: op.Operation) -> list[str]:
 def _dense(frame: Frame, node: op.Dense) -> list[str]:
     encoding = frame.graph.encoding
     outputs, width = node.bias.shape[-1], frame.widths[node.name]
-    member = "[member]" if node.weights.ndim == 3 else ""
+    member = "[member]" if node.members else ""
 
     def table(suffix: str, array: Floats) -> str:
         padding = [(0, 0)] * (array.ndim - 1) + [(0, width - outputs)]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from demur_export.agreement import TOLERANCE, unsteady
-from demur_export.c_project import write_float_folder
-from demur_export.c_project.folder import CFolder, answer_words
-from demur_export.c_project.integer import reference_answers, stored_model, write_integer_folder
+from demur_export.c import write_float_folder
+from demur_export.c.folder import CFolder, answer_words
+from demur_export.c.integer import reference_answers, stored_model, write_integer_folder
 from demur_export.devices.emulation import DEVICES, Emulated, emulate
 from demur_export.fixed_point.trial_rows import spaced_rows
 from demur_export.reference_rows import ordinary_rows

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
+from demur_runtime.graph import operations as op
 
 Values = dict[str, Floats]
 
@@ -79,8 +79,8 @@ def _at_sources(
             return parts
         case op.Round():
             return [gradient * ((sources[0] >= node.low) & (sources[0] <= node.high))]
-        case op.Gaps():
-            return [_at_logits(gradient * (result > op.GAP_FLOOR), sources[0])]
+        case op.Margins():
+            return [_at_logits(gradient * (result > op.MARGIN_FLOOR), sources[0])]
         case op.Anchor():
             offsets, gaps = sources
             on_top = gradient * (gaps[:, :-1] > gaps[:, -1:])

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from demur_export.fixed_point.gradients import Values, forward
-from demur_runtime import operations as op
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 # Stricter than the promises (1% of classes, 0.005 of fidelity), so that they hold on new rows.
 _OTHER_CLASS = 0.005

@@ -8,9 +8,9 @@ import numpy as np
 
 from demur_export.fixed_point.trees import tree_nodes
 from demur_export.job import UnsuitedError
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
+from demur_runtime.graph import operations as op
 
 # Float64 holds such a number exactly, even with half a step added to round it.
 _EXACT_BITS = 52
@@ -92,8 +92,8 @@ def _result_format(
         case op.Dense():
             terms = zip(sources, graph.weights_by_source(node), strict=True)
             return _sum_format(list(terms), node.bias)
-        case op.Gaps():
-            widest = max(op.GAP_FLOOR, sources[0].low - sources[0].high)
+        case op.Margins():
+            widest = max(op.MARGIN_FLOOR, sources[0].low - sources[0].high)
             return NumberFormat.spanning(widest, 0, sources[0].fraction)
         case op.Lookup():
             return NumberFormat.holding(node.table)

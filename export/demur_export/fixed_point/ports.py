@@ -17,7 +17,7 @@ from demur_runtime.graph import (
     Outputs,
     costs_need_probabilities,
 )
-from demur_runtime.operations import HalfClamp, round_to_grid, softmax
+from demur_runtime.graph.operations import HalfClamp, round_to_grid, softmax
 
 
 class Decisions(NamedTuple):

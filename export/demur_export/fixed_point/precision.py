@@ -14,9 +14,9 @@ from demur_export.fixed_point.signed_digits import with_few_digits
 from demur_export.fixed_point.tables import with_tables
 from demur_export.fixed_point.tuning import fine_tune
 from demur_export.fixed_point.units import with_nodes
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 SHORT = 15  # bits that fit an int16, signed or not
 LONG = 20
@@ -127,10 +127,12 @@ class Precision:
     def _luts_for_a_bit(self, name: str) -> float:
         is_table = any(isinstance(n, op.Softmax) and n.name == name for n in self._model)
         each = _LUTS_FOR_A_TABLE_BIT if is_table else _LUTS_FOR_A_BIT
-        luts = float(each * math.prod(self._graph.shapes[name]))
-        # Gaps are as wide as the logits that they come from.
+        luts = float(each * self._graph.shapes[name][-1] * self._graph.members.get(name, 1))
+        # Margins are as wide as the logits that they come from.
         alike = {name} | {
-            node.name for node in self._model if isinstance(node, op.Gaps) and name in node.sources
+            node.name
+            for node in self._model
+            if isinstance(node, op.Margins) and name in node.sources
         }
         for node in self._model:
             if isinstance(node, op.Dense):

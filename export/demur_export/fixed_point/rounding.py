@@ -8,8 +8,8 @@ import numpy as np
 from demur_export.fixed_point.gradients import Values, joined
 from demur_export.fixed_point.number_format import NumberFormat
 from demur_export.fixed_point.trees import with_grid_leaves, with_grid_thresholds
-from demur_runtime import operations as op
 from demur_runtime.graph import INPUTS, Graph
+from demur_runtime.graph import operations as op
 
 ROUNDED_INPUTS = "rounded_inputs"
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.operations import Dense, round_to_grid
+from demur_runtime.graph.operations import Dense, round_to_grid
 
 _BEAM = 32
 _MOST_SEARCHED = 12_000  # weights in a layer

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from demur_export.fixed_point.number_format import NumberFormat
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 _ADDRESS_BITS = 12  # of the largest table
 _REACH = 8.0  # a class whose logit is this far behind has a probability of 0
@@ -18,9 +18,8 @@ _ROOT_RANGES = 3  # tables that share a square root, each for variances 16 times
 
 def with_tables(graph: Graph) -> Graph:
     """The graph without members, and with tables wherever a softmax is rounded."""
-    graph_has_members = any(len(shape) > 1 for shape in graph.shapes.values())
     built = _Builder(graph.classes)
-    for node in _members_apart(graph) if graph_has_members else graph.nodes:
+    for node in _members_apart(graph) if graph.members else graph.nodes:
         source = next((each for each in built.nodes if each.name == node.sources[0]), None)
         if isinstance(node, op.Round) and isinstance(source, op.Softmax):
             built.softmax(node.name, source.sources[0], node.fraction)
@@ -33,15 +32,15 @@ def _members_apart(graph: Graph) -> list[op.Operation]:
     """A copy of the network for each member, and then what joins their probabilities."""
     spread = next(node for node in graph.nodes if isinstance(node, op.Spread))
     network = graph.nodes_for(*spread.sources)
-    shared = [node for node in network if len(graph.shapes[node.name]) == 1]
+    shared = [node for node in network if node.name not in graph.members]
     own = {node.name for node in network if node not in shared}
     nodes, probabilities = list(shared), []
-    for member in range(graph.shapes[spread.sources[0]][0]):
+    for member in range(graph.members[spread.sources[0]]):
         names = {name: f"member{member + 1}_{name}" for name in own}
         for node in network:
             if node.name in own:
                 if isinstance(node, op.Dense):
-                    node = replace(node, weights=node.weights[member], bias=node.bias[member])
+                    node = node.member(member)
                 sources = tuple(names.get(source, source) for source in node.sources)
                 nodes.append(replace(node, name=names[node.name], sources=sources))
         probabilities.append(nodes[-1].name)
@@ -76,7 +75,7 @@ class _Builder:
         def power(behind: Floats) -> Floats:
             return np.where(behind < behind.max(), np.exp(-behind), 0)
 
-        self.nodes.append(op.Gaps(gaps := f"{name}_gaps", (logits,)))
+        self.nodes.append(op.Margins(gaps := f"{name}_gaps", (logits,)))
         negated = -np.eye(self.classes + 1, self.classes)
         behind = self._mix(f"{name}_behind", {gaps: negated})
         address = _address(0, _REACH, fraction)

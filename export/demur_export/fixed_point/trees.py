@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.operations import Trees, round_to_grid
+from demur_runtime.graph.operations import Trees, round_to_grid
 
 
 def tree_nodes(trees: Trees) -> list[Integers]:

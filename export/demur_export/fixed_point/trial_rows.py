@@ -5,7 +5,7 @@ import numpy as np
 from demur_export.job import ExportJob
 from demur_export.reference_rows import edge_rows
 from demur_runtime.arrays import Floats
-from demur_runtime.encoding import Encoding
+from demur_runtime.graph.encoding import Encoding
 
 _GIVEN_SHARE = 0.5
 _REPEATS = 3

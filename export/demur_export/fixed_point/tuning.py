@@ -8,9 +8,9 @@ import numpy as np
 
 from demur_export.fixed_point.gradients import backward, forward, from_layers, joined
 from demur_export.fixed_point.lessons import Lessons, Strain
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 Judge = Callable[[Sequence[op.Operation]], Strain]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from demur_export.fixed_point.gradients import forward
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 _PEAK = 7.75  # leaves a little room below a power of two
 _FAINTEST = 1 / 16  # of a layer's largest peak; a unit that the rows hardly wake may yet rise

@@ -20,9 +20,9 @@ from demur_export.fixed_point.units import (
     without_idle_units,
 )
 from demur_export.job import ExportJob, Outline, UnsuitedError
-from demur_runtime import operations as op
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
 
 _PROMISED_SAME_CLASS = 0.99
 _MADE_UP_LENIENCE = 2.5  # made-up rows lie further from the data, and nearer to class boundaries

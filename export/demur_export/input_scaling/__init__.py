@@ -11,7 +11,7 @@ from demur_export.fixed_point.ports import input_limits
 from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_export.templating import templates
 from demur_runtime.graph import Graph
-from demur_runtime.operations import Round
+from demur_runtime.graph.operations import Round
 from demur_runtime.schema import Schema
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import PROBABILITY, Graph
-from demur_runtime.members import member_count
-from demur_runtime.operations import Largest, Operation
+from demur_runtime.graph.members import member_count
+from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import bends, gaps_if_absent, layer
-from demur_train.head import GAPS
+from demur_train.students.head import GAPS
 
 _BEHIND = np.array([-5, -2.8, -1.6, -0.7, 0])  # logits behind the runner-up
 _MASSES = np.array([1, 1.4, 2, 3, 5, 10])

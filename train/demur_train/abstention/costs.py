@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
-from demur_runtime.members import member_count
-from demur_runtime.operations import Largest, Operation
+from demur_runtime.graph.members import member_count
+from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Rule, gaps_if_absent, layer
-from demur_train.head import GAPS
+from demur_train.students.head import GAPS
 
 
 class CheapestAction(Rule):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
@@ -10,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, LOGITS, Graph
-from demur_runtime.members import member_count
-from demur_runtime.operations import Dense, Largest, Mean, Operation
+from demur_runtime.graph.members import member_count
+from demur_runtime.graph.operations import Dense, Largest, Mean, Operation
 from demur_train.abstention.rule import (
     Evidence,
     Rule,
@@ -23,7 +24,7 @@ from demur_train.abstention.rule import (
     values_with,
 )
 from demur_train.abstention.uncertainty import has_log_scores
-from demur_train.head import GAPS
+from demur_train.students.head import GAPS
 
 _DISTANCES = np.array([0.02, 0.1, 0.3, 0.7, 1.4, 2.5, 4, 6, 9])  # from the threshold, in log-odds
 _LEVELS = np.geomspace(1e-3, 0.5, 8)  # of uncertainty
@@ -116,7 +117,7 @@ def _counted(graph: Graph) -> list[Operation]:
 
     def for_each_member(node: Dense) -> Dense:
         weights, bias = (np.stack([each] * members) for each in (node.weights, node.bias))
-        return Dense(node.name, node.sources, weights, bias, node.relu)
+        return replace(node, weights=weights, bias=bias, members=len(weights))
 
     short = layer("rule_short", [LOGITS], [1, -1], _center(graph), relu=True)
     vote = layer("rule_vote", [short.name], [-_VOTE_SLOPE], 1, relu=True)

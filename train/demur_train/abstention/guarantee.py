@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
-from demur_runtime.operations import Operation
+from demur_runtime.graph.operations import Operation
 from demur_train.abstention.confidence import low_confidence
 from demur_train.abstention.rule import (
     Evidence,

@@ -9,12 +9,12 @@ import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, NEVER, PROBABILITY, SCORES, UNCERTAINTY, Graph
-from demur_runtime.operations import Dense, Gaps, Largest, Operation
+from demur_runtime.graph.operations import Dense, Largest, Margins, Operation
 from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
-from demur_train.head import GAPS
 from demur_train.settings import AbstentionSettings
-from demur_train.teacher import Teacher
+from demur_train.students.head import GAPS
+from demur_train.teachers.teacher import Teacher
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def top_score(graph: Graph, name: str) -> Largest:
 
 def gaps_if_absent(graph: Graph) -> list[Operation]:
     present = any(node.name == GAPS for node in graph.nodes_for(PROBABILITY, UNCERTAINTY))
-    return [] if present else [Gaps(GAPS, (LOGITS,))]
+    return [] if present else [Margins(GAPS, (LOGITS,))]
 
 
 def layer(name: str, sources: Sequence[str], weights: Any, bias: Any, relu: bool = False) -> Dense:

@@ -3,7 +3,7 @@
 import math
 
 from demur_runtime.graph import Graph
-from demur_runtime.operations import HalfSigmoid
+from demur_runtime.graph.operations import HalfSigmoid
 from demur_train.abstention.rule import Rule, threshold_for_share
 
 

@@ -15,17 +15,19 @@ class StudentKind(NamedTuple):
 
 TEACHERS = {
     "vi": TeacherKind(
-        "demur_train.variational:variational_epochs",
+        "demur_train.teachers.variational:variational_epochs",
         ("learned_prior", "initial_scale", "softplus_scale", "stochastic_layers"),
     ),
-    "dropout": TeacherKind("demur_train.point_estimates:dropout_epochs", ("dropout",)),
-    "ensemble": TeacherKind("demur_train.point_estimates:ensemble_epochs", ("ensemble_size",)),
+    "dropout": TeacherKind("demur_train.teachers.point_estimates:dropout_epochs", ("dropout",)),
+    "ensemble": TeacherKind(
+        "demur_train.teachers.point_estimates:ensemble_epochs", ("ensemble_size",)
+    ),
 }
 STUDENTS = {
-    "head": StudentKind("demur_train.head_student:distill_head"),
-    "mlp": StudentKind("demur_train.mlp_student:distill_mlp"),
-    "xgboost": StudentKind("demur_train.tree_students:distill_xgboost", has_trees=True),
-    "cart": StudentKind("demur_train.tree_students:distill_cart", has_trees=True),
+    "head": StudentKind("demur_train.students.head_student:distill_head"),
+    "mlp": StudentKind("demur_train.students.mlp:distill_mlp"),
+    "xgboost": StudentKind("demur_train.students.trees:distill_xgboost", has_trees=True),
+    "cart": StudentKind("demur_train.students.trees:distill_cart", has_trees=True),
 }
 
 if TYPE_CHECKING:

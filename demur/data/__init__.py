@@ -1,0 +1,1 @@
+"""Users' data on its way to rows: tables, and patients' records."""

@@ -1,0 +1,130 @@
+"""Reads files whose columns have types: Parquet, and NumPy's `.npz` and `.npy`."""
+
+import math
+import re
+import tokenize
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from demur.data.tables.layout import Expected, positional_names
+from demur.data.tables.limits import require_few_columns
+from demur.data.tables.source import Source, block_rows
+from demur_runtime.errors import DemurError
+
+LABEL_NAMES = ("y", "label", "labels", "target", "targets")
+
+_PART = re.compile(r"(?:^|_)(train(?:ing)?|val(?:id(?:ation)?)?|test)(?:_|$)", re.IGNORECASE)
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def open_parquet(path: Path) -> Source:
+    schema = pyarrow.parquet.read_schema(path)
+    names = [name for name in schema.names if not name.startswith("__index_level_")]
+    require_few_columns(path, len(names))
+
+    def blocks() -> Iterator[pa.Table]:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+            batches = file.iter_batches(block_rows(len(names)), columns=names, use_threads=False)
+            for batch in batches if file.metadata.num_rows else [schema.empty_table()]:
+                yield pa.table([_plain(batch[name]) for name in names], names)
+
+    return Source(tuple(names), True, blocks)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Numbers, flags and categories stay as they are, and all else becomes text."""
+    kind = column.type
+    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_temporal(kind) or kind in (pa.large_string(), pa.string_view(), pa.null()):
+        return column.cast(pa.string())
+    if pa.types.is_primitive(kind) or pa.types.is_dictionary(kind) or kind == pa.string():
+        return column
+    cells = column.to_pylist()
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+
+def without_part(name: str) -> str:
+    """`y` for `y_train`, and `labels` for `test_labels`."""
+    return _PART.sub("", name) or name
+
+
+def open_arrays(path: Path, expected: Expected) -> Source:
+    """Arrays of several axes are flattened into numbered columns, and vectors follow by name."""
+    parts: dict[str, Arrays] = {}
+    for name, array in _load(path).items():
+        part = found[1].lower() if (found := _PART.search(name)) else ""
+        parts.setdefault(part, {})[without_part(name)] = array
+    if len(parts) > 1:
+        parts.pop("", None)  # such as the names of the classes
+    test = parts.pop("test", None) if len(parts) > 1 else None
+    chosen = [test] if test and expected.for_testing else parts.values()
+    tables = [_columns(path, arrays) for arrays in chosen]
+    if not tables or any(list(table) != list(tables[0]) for table in tables):
+        raise DemurError(f"{path} holds no arrays that make one table; save x and y in it")
+    names = tuple(tables[0])
+
+    def blocks() -> Iterator[pa.Table]:
+        step = 8 * block_rows(len(names))
+        for table in tables:
+            for start in range(0, max(len(table[names[0]]), 1), step):
+                yield pa.table({name: each[start : start + step] for name, each in table.items()})
+
+    has_header = names[0] != positional_names(1)[0]
+    target = names[-1] if names[-1].lower() in LABEL_NAMES or not has_header else None
+    return Source(names, has_header, blocks, target, bool(test) and not expected.for_testing)
+
+
+def _load(path: Path) -> Arrays:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {name: loaded[name] for name in loaded.dtype.names or ()} or {"x": loaded}
+        with loaded:
+            return {name: array for name in loaded if np.ndim(array := loaded[name])}
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        raise DemurError(
+            f"{path} cannot be read ({error}); save arrays of numbers or text, not of objects"
+        ) from error
+
+
+def _columns(path: Path, arrays: Arrays) -> Arrays:
+    rows = len(np.atleast_1d(max(arrays.values(), key=lambda array: array.size)))
+    numbered: list[NDArray[Any]] = []
+    named: Arrays = {}
+    for name in sorted(arrays, key=lambda name: name.lower() in LABEL_NAMES):
+        array, is_label = np.atleast_1d(arrays[name]), name.lower() in LABEL_NAMES
+        if len(array) != rows and not is_label:
+            continue  # such as the names of the columns
+        if len(array) != rows or array.dtype.kind not in "biufUS":
+            raise DemurError(
+                f'{path}: "{name}" holds {len(array)} rows of {array.dtype}; '
+                f"give each array {rows} rows of real numbers or text"
+            )
+        require_few_columns(path, len(numbered) + len(named) + math.prod(array.shape[1:]))
+        flat = array.reshape(rows, math.prod(array.shape[1:]))
+        flat = flat.astype(_arrow_type(array.dtype), copy=False)
+        if is_label and flat.shape[1] != 1:
+            if flat.dtype.kind == "U" or not (np.count_nonzero(flat, axis=1) == 1).all():
+                raise DemurError(f'{path}: "{name}" has several labels a row; give each row one')
+            named[name] = flat.argmax(axis=1)
+        elif is_label or array.ndim == 1:
+            named[name] = flat[:, 0]
+        else:
+            numbered.extend(flat.T)
+    if not numbered and not named:
+        raise DemurError(f"{path} is empty; name a file that holds a table")
+    return dict(zip(positional_names(len(numbered)), numbered, strict=True)) | named
+
+
+def _arrow_type(dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+        return np.float64
+    return str if dtype.kind == "S" else dtype.newbyteorder("=")

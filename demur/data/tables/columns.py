@@ -1,0 +1,146 @@
+"""Decides from training rows which columns are numbers, which categories, and which useless."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.data.tables.limits import LARGEST_VALUE, MOST_CATEGORIES
+from demur_runtime import cells
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError, suggest
+from demur_runtime.schema import Column
+
+_MANY_SPELLINGS = 5 * MOST_CATEGORIES
+
+_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|index|key|uuid)|row|unnamed.*|.*[a-z](?-i:Id|ID)", re.I)
+_TIME_STAMP = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?:\d\d"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})(?![\d-])",
+    re.IGNORECASE,
+)
+
+
+def find_column(name: str, names: Iterable[str], option: str) -> str:
+    """The column that the user means by `name`."""
+    names = list(names)
+    if name in names:
+        return name
+    matches = [each for each in names if cells.fold_name(each) == cells.fold_name(name)]
+    if len(matches) != 1:
+        raise DemurError(f'{option}: the table has no column "{name}"; {suggest(name, names)}')
+    return matches[0]
+
+
+def count_cells(values: "pd.Series[Any]", marks: Collection[str]) -> dict[Any, int]:
+    """How often each cell occurs, gaps apart, the most frequent first."""
+    counts = values.value_counts()
+    pairs = zip(counts.index.tolist(), counts.tolist(), strict=True)
+    return {cell: count for cell, count in pairs if count and not cells.is_gap(cell, marks)}
+
+
+def spellings(counts: Iterable[Any]) -> dict[str, str]:
+    """For each category's key, its first spelling."""
+    found: dict[str, str] = {}
+    for cell in counts:
+        key = cells.category_key(cell)
+        found.setdefault(key, cell.strip() if isinstance(cell, str) else key)
+    return found
+
+
+def identify(values: "pd.Series[Any]", remedy: str) -> tuple[Integers, list[str]]:
+    """For a column of identifiers: each row's place among their sorted names, and those names."""
+    names = sorted(spellings(count_cells(values, ())).values())
+    places = Column(str(values.name), (*names, "")).encode(values, frozenset())
+    if (gaps := np.isnan(places)).any():
+        raise DemurError(f'column "{values.name}": row {values.index[gaps][0]} is empty; {remedy}')
+    return places.astype(int), names
+
+
+def infer_column(
+    values: "pd.Series[Any]",
+    marks: Collection[str] = (),
+    decimal: str = "",
+    categorical: bool = False,
+) -> Column:
+    """A column that is nearly all numbers stays numeric, so that encoding names its odd cell."""
+    name = str(values.name)
+    categorical = categorical or values.dtype.kind == "b" or values.dtype.name == "category"
+    if values.dtype.kind in "iuf" and not categorical:
+        return Column(name)
+    counts = count_cells(values, marks)
+    if not categorical:
+        read = {cell: cells.read_number(cell, ".") for cell in counts}
+        words = sum(counts[cell] for cell, number in read.items() if number is None)
+        numbers = [counts[c] for c, n in read.items() if n is not None and not math.isnan(n)]
+        # "0", "1", "2" and "3+" are categories; many numbers and a word are a slip.
+        if words <= sum(numbers) * (1.0 if len(numbers) > 20 else 0.05):
+            return Column(name, decimal=cells.decimal_mark(counts) or decimal)
+    return Column(name, tuple(sorted(spellings(counts).values())))
+
+
+def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str | None:
+    """Why a column can teach the model nothing that holds for new rows, if so."""
+    present = training[~np.isnan(training)]
+    if len(present) == 0:
+        return "empty"
+    if len(present) == len(training) and present.min() == present.max():
+        return "constant"
+    if column.categories:
+        return _why_no_categories(column.categories, len(column.categories), len(present))
+    if len(whole) >= 20:
+        named = _IDENTIFIER.fullmatch(column.name) and (np.floor(present) == present).all()
+        if (whole[1:] == whole[:-1] + 1).all() or (named and len(np.unique(whole)) == len(whole)):
+            return "identifiers"
+    return None
+
+
+def reason_to_leave_unread(training: "pd.Series[Any]", marks: Collection[str]) -> str | None:
+    """The verdict on text with far too many values, from a few: reading all takes minutes."""
+    if training.dtype.kind in "biuf" or (count := training.nunique()) <= _MANY_SPELLINGS:
+        return None
+    some = infer_column(training.drop_duplicates().head(_MANY_SPELLINGS), marks)
+    if len(some.categories) <= MOST_CATEGORIES:
+        return None
+    present = int((training.notna() & (training != "")).sum())
+    if why := _why_no_categories(some.categories, count, present):
+        return why
+    raise _too_many_categories(some.name, count)
+
+
+def _why_no_categories(names: Sequence[str], count: int, rows: int) -> str | None:
+    if np.mean([bool(_TIME_STAMP.match(name)) for name in names[:200]]) > 0.9:
+        return "time stamps"
+    return "identifiers or free text" if count > max(20, rows // 5) else None
+
+
+def _too_many_categories(name: str, count: int) -> DemurError:
+    return DemurError(
+        f'column "{name}" has {count} categories, and the limit is {MOST_CATEGORIES}; '
+        "group them, or leave it out with --drop"
+    )
+
+
+def require_usable(column: Column, training: Floats) -> None:
+    """Refuse a column, given as float64, that a float32 model cannot hold."""
+    if len(column.categories) > MOST_CATEGORIES:
+        raise _too_many_categories(column.name, len(column.categories))
+    finite = training[np.isfinite(training)].astype(np.float64)
+    if len(finite) == 0 or finite.min() == finite.max() == 0:
+        return
+    largest = np.abs(finite).max()
+    if not 1 / LARGEST_VALUE <= largest <= LARGEST_VALUE:
+        raise DemurError(
+            f'column "{column.name}" reaches {largest:g}, which float32 arithmetic cannot handle; '
+            "give it in other units, or leave it out with --drop"
+        )
+    center, spread = np.median(finite), finite.std()
+    lost = np.abs(finite - finite.astype(np.float32)).max()
+    if spread > 1e-13 * largest and lost > spread / 100:
+        raise DemurError(
+            f'column "{column.name}" varies by {spread:.2g} around {center:.12g}, too finely for '
+            f"float32; subtract {center:.12g} from it, or leave it out with --drop"
+        )

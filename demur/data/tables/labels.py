@@ -1,0 +1,77 @@
+"""The classes that a target column holds, and each row's class."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.data.tables.columns import count_cells, spellings
+from demur.data.tables.limits import MOST_CLASSES
+from demur_runtime import cells
+from demur_runtime.arrays import Integers
+from demur_runtime.errors import DemurError, listed
+from demur_runtime.schema import UNKNOWN_CATEGORY, Label, class_column
+
+NO_LABEL = -1
+
+
+def find_classes(
+    target: "pd.Series[Any]", marks: Collection[str], categorical: bool
+) -> tuple[Label, ...]:
+    """The classes in order: integers if all are, else text."""
+    distinct, rows = target.drop_duplicates(), len(target)
+    if len(distinct) > 10 * MOST_CLASSES:  # refused below, and sooner from a part of the rows
+        target = distinct.head(10 * MOST_CLASSES)
+    counts = count_cells(target, marks)
+    names = spellings(counts)
+    count = len(names) if len(target) == rows else len(distinct)
+    subject = f'the target "{target.name}"'
+    if len(names) < 2:
+        held = f'only the class "{next(iter(names.values()))}"' if names else "no labels"
+        raise DemurError(f"{subject} holds {held}; a classifier needs rows of two classes or more")
+    numbers = [cells.read_number(key, ".") for key in names]
+    if not categorical and _is_continuous(numbers):
+        raise DemurError(
+            f"{subject} is continuous ({count} different numbers), and demur classifies; "
+            f'bin it into classes, or pass --categorical "{target.name}" if these are class codes'
+        )
+    if count > min(MOST_CLASSES, max(20, sum(counts.values()) // 3)):
+        raise DemurError(
+            f"{subject} has {count} classes in {rows} rows, and the limit is "
+            f"{MOST_CLASSES}, with three rows a class; group them, or choose another --target"
+        )
+    if all(re.fullmatch(r"-?[0-9]{1,15}", key) for key in names):
+        return tuple(sorted(map(int, names)))
+    return tuple(sorted(names.values()))
+
+
+def class_indexes(
+    target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
+) -> Integers:
+    """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
+    known = class_column(classes)
+    codes, distinct = target.factorize()
+    indexes = []
+    for cell in distinct.tolist():
+        index = known.index(cell)
+        if cells.is_gap(cell, marks):
+            index = NO_LABEL
+        elif index == UNKNOWN_CATEGORY:
+            raise DemurError(
+                f'the target "{target.name}" holds "{cell}", which is none of the trained classes '
+                f"({listed(classes)}); spell it as in training, or remove those rows"
+            )
+        indexes.append(index)
+    return np.take([*indexes, NO_LABEL], codes)
+
+
+def _is_continuous(read: list[float | None]) -> bool:
+    numbers = np.array([number for number in read if number is not None])
+    if len(numbers) < 0.9 * len(read) or len(numbers) <= 10:
+        return False
+    if (np.floor(numbers) != numbers).any():
+        return True
+    counts_classes = numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
+    return len(numbers) > 20 and not counts_classes

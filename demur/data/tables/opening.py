@@ -1,0 +1,108 @@
+"""Opens files of any kind as a source of rows. The content tells the kind, not the suffix."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from demur.data.tables import packing
+from demur.data.tables.array_files import open_arrays, open_parquet
+from demur.data.tables.layout import Expected
+from demur.data.tables.source import Source, reading
+from demur.data.tables.text_files import open_text
+from demur.data.tables.workbooks import open_workbook
+from demur_runtime import cells
+from demur_runtime.errors import DemurError
+
+_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+def open_file(path: Path, expected: Expected) -> Source:
+    if not path.exists():
+        raise DemurError(f"there is no file {path}; check the path")
+    if path.is_dir():
+        raise DemurError(f"{path} is a folder; name the table's file, or several as {path}/*.csv")
+    if not path.is_file():
+        raise DemurError(f"{path} is a pipe or a device; save the table as a file first")
+    with reading(path):
+        source = _open_by_content(path, expected)
+    if repeated := [name for name, count in Counter(source.names).items() if count > 1]:
+        raise DemurError(f'{path} has two columns named "{repeated[0]}"; rename one')
+    if not source.names:
+        raise DemurError(f"{path} is empty; name a file that holds a table")
+
+    def blocks() -> Iterator[pa.Table]:
+        with reading(path):
+            yield from map(_tidied, source.blocks())
+
+    return replace(source, blocks=blocks)
+
+
+def _open_by_content(path: Path, expected: Expected) -> Source:
+    with path.open("rb") as file:
+        start = file.read(16)
+    members = packing.zip_members(path) if start.startswith(b"PK\x03\x04") else None
+    if start.startswith(b"\xd0\xcf\x11\xe0") or _WORKBOOK_MEMBERS.intersection(members or ()):
+        return open_workbook(path, expected)
+    if expected.sheet is not None:
+        raise DemurError(f"{path} is not a workbook, so it has no sheets; leave out --sheet")
+    if start.startswith(b"PAR1\x15"):
+        return open_parquet(path)
+    if start.startswith(b"\x93NUMPY") or (members and all(m.endswith(".npy") for m in members)):
+        return open_arrays(path, expected)
+    opener = packing.unpacking(path, start) if members is None else packing.unzipping(path, members)
+    return open_text(path, opener, expected)
+
+
+def _tidied(block: pa.Table) -> pa.Table:
+    """Without padding, and without rows of nothing but empty text."""
+    is_text = [column.type == pa.string() for column in block.columns]
+    pairs = zip(block.columns, is_text, strict=True)
+    columns = [pc.utf8_trim_whitespace(column) if text else column for column, text in pairs]
+    block = pa.table(columns, block.column_names)
+    if not all(is_text):
+        return block
+    empty = pa.scalar(True)
+    for column in columns:
+        empty = pc.and_(empty, pc.equal(column, "").fill_null(False))
+        if not pc.any(empty).as_py():
+            return block
+    return block.filter(pc.invert(empty))
+
+
+def open_files(paths: Sequence[Path], expected: Expected) -> Source:
+    """The rows of one file after another's, in the columns of the first."""
+    if not paths:
+        raise DemurError("no table is given; name its file")
+    first = open_file(paths[0], expected)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DemurError("a file is named twice, so its rows would be tested on too; name it once")
+    alike = replace(expected, names=first.names, header=first.has_header)
+    sources = [first, *(open_file(path, alike) for path in paths[1:])]
+    if len(paths) > 1 and any(source.has_test_rows for source in sources):
+        raise DemurError("a file with test arrays of its own is a whole table; name it alone")
+    orders = [_order(*pair, first, paths[0]) for pair in zip(sources, paths, strict=True)]
+
+    def blocks() -> Iterator[pa.Table]:
+        for source, order in zip(sources, orders, strict=True):
+            yield from (block.select(order) for block in source.blocks())
+
+    return replace(first, blocks=blocks)
+
+
+def _order(source: Source, path: Path, first: Source, first_path: Path) -> list[int]:
+    """For each column of the first file, its place in another."""
+    own, wanted = ([*map(cells.fold_name, each.names)] for each in (source, first))
+    if own == wanted or (len(own) == len(wanted) and not source.has_header):
+        return list(range(len(own)))
+    places = {name: place for place, name in enumerate(own)}
+    if sorted(places) != sorted(wanted) or len(places) < len(own):
+        odd = min(set(own) ^ set(wanted), default=own[0])
+        raise DemurError(
+            f'{path} and {first_path} differ in their columns, such as "{odd}"; '
+            "give each file the same ones"
+        )
+    return [places[name] for name in wanted]

@@ -1,0 +1,160 @@
+"""Times a model against Monte Carlo sampling, on one thread, in each runtime that is present.
+
+The baseline is the strongest: members drawn beforehand, batched in one graph, and lowered by the
+same code as the model.
+"""
+
+import ctypes
+import itertools
+import platform
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.classifier import BayesianClassifier
+from demur_export.c.folder import answer_words
+from demur_export.onnx.writer import to_onnx
+from demur_export.tflite.float_file import to_tflite
+from demur_runtime.arrays import Floats
+from demur_runtime.backends import Backend
+from demur_runtime.backends.native import NativeBackend
+from demur_runtime.backends.onnx import OnnxBackend
+from demur_runtime.backends.tflite import TfliteBackend
+from demur_runtime.c.compiler import cached_library
+from demur_runtime.errors import UnavailableError
+from demur_runtime.graph import Graph
+from demur_runtime.predictor import Predictor
+from demur_train.progress import Progress, silent
+from demur_train.teachers.teacher import members_graph
+
+MEMBERS = (10, 30, 100)
+BATCH_ROWS = 256
+
+_SINGLE_ROWS = 4096  # over fewer, the CPU learns which units each row leaves at zero
+_ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of them
+_SECONDS_A_TURN = 0.04
+_C_CALLS_A_SAMPLE = 8  # the clock costs as much as a tenth of a small model
+
+_RUNTIMES: dict[str, Callable[[Graph], Backend]] = {
+    "onnx": lambda graph: OnnxBackend(to_onnx(graph)),
+    "tflite": lambda graph: TfliteBackend(to_tflite(graph)),
+    "c": NativeBackend,
+}
+
+Timer = Callable[[], Sequence[float]]  # takes one turn, and gives the seconds of each call
+
+
+def benchmark(
+    teacher: BayesianClassifier,
+    graph: Graph,
+    predictor: Predictor,
+    features: Floats,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Microseconds a row, by runtime, by `model` or `members_<n>`, and by `one_row` or `batch`.
+
+    The `c` runtime's one-row times are taken inside C. All others are calls from Python.
+    """
+    batch = np.resize(features, (BATCH_ROWS, features.shape[1]))
+    singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
+    counts = sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
+    graphs = {"model": graph} | {
+        f"members_{n}": members_graph(teacher.teacher_, graph.encoding, n, seed=0) for n in counts
+    }
+    result: dict[str, Any] = {
+        "machine": platform.machine(),
+        "members": counts,
+        "batch_rows": BATCH_ROWS,
+        "predictor_backend": predictor.backend,
+        "runtimes": {},
+        "not_run": {},
+    }
+    for done, (runtime, load) in enumerate(_RUNTIMES.items()):
+        progress("Benchmarking", done, len(_RUNTIMES))
+        try:
+            backends = {name: load(each) for name, each in graphs.items()}
+        except UnavailableError as error:
+            result["not_run"][runtime] = str(error)
+            continue
+        one_row = {name: one_row_timer(backend, singles) for name, backend in backends.items()}
+        if "predictor" not in result:
+            one_row["predictor"] = python_timer(predictor.predict, singles)
+        alone = side_by_side(one_row, rows=1)
+        if "predictor" in alone:
+            result["predictor"] = alone.pop("predictor")
+        batches = {name: python_timer(backend, [batch]) for name, backend in backends.items()}
+        batched = side_by_side(batches, rows=BATCH_ROWS)
+        result["runtimes"][runtime] = {
+            name: {"one_row": alone[name], "batch": batched[name]} for name in graphs
+        }
+    progress("Benchmarking", len(_RUNTIMES), len(_RUNTIMES))
+    return result
+
+
+def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, float]]:
+    """Each timer's median and 99th percentile in microseconds a row, and its number of samples."""
+    seconds: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(_ROUNDS):
+        for name, timer in timers.items():
+            seconds[name] += timer()
+    return {
+        name: {
+            "median_us": float(np.median(times)) * 1e6 / rows,
+            "p99_us": float(np.percentile(times, 99)) * 1e6 / rows,
+            "samples": len(times),
+        }
+        for name, times in seconds.items()
+    }
+
+
+def one_row_timer(backend: Backend, batch: Floats) -> Timer:
+    if isinstance(backend, NativeBackend):
+        predict_row = backend.library.demur_predict_row
+        words = answer_words(backend(batch[:1]).probability.shape[1])
+        return c_timer(predict_row, backend.constants, batch, answer_bytes=4 * words)
+    return python_timer(backend, batch[:, None])
+
+
+def python_timer(call: Callable[[Any], Any], arguments: Iterable[Any]) -> Timer:
+    endless = itertools.cycle(list(arguments))
+
+    def turn() -> list[float]:
+        call(next(endless))  # warms the caches, and lets a runtime resize its tensors
+        seconds: list[float] = []
+        clock = time.perf_counter
+        deadline = clock() + _SECONDS_A_TURN
+        while len(seconds) < 3 or clock() < deadline:
+            argument = next(endless)
+            start = clock()
+            call(argument)
+            seconds.append(clock() - start)
+        return seconds
+
+    return turn
+
+
+def c_timer(
+    predict_row: Any, constants: NDArray[np.uint8], batch: Floats, answer_bytes: int
+) -> Timer:
+    """Times a library's `void predict_row(constants, features, answer)`."""
+    source = files(__package__).joinpath("timing.c").read_text(encoding="utf-8")
+    time_rows = cached_library(source).demur_time_rows
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    time_rows.argtypes = [*[pointer] * 4, *[size] * 3, pointer, size]
+    answer = ctypes.create_string_buffer(answer_bytes)
+
+    def sample(count: int) -> list[float]:
+        seconds = np.empty(count)
+        call = predict_row, constants.ctypes.data, batch.ctypes.data, answer
+        time_rows(*call, *batch.shape, _C_CALLS_A_SAMPLE, seconds.ctypes.data, count)
+        return list(seconds.tolist())
+
+    def turn() -> list[float]:
+        a_sample = max(min(sample(2)) * _C_CALLS_A_SAMPLE, 1e-6)
+        return sample(max(3, int(_SECONDS_A_TURN / a_sample)))
+
+    return turn

@@ -1,0 +1,93 @@
+"""Scores of predicted probabilities, with bootstrap confidence intervals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from demur.data.tables.rows import Rows
+from demur_runtime.arrays import Floats, Integers
+
+_RESAMPLES = 300
+_LEVEL = 0.95
+_FEWEST_FOR_AN_INTERVAL = 10
+_SMALLEST_PROBABILITY = 1e-7  # about what float32 can tell from certainty
+
+
+def scores(probability: Floats, answers: Integers, rows: Rows) -> dict[str, Any]:
+    """Accuracy, AUROC, AUPRC, log loss and Brier score, and under `intervals` their 95% ranges.
+
+    With two classes the second is the positive one. With more, AUROC and AUPRC are means over the
+    classes that the rows hold. What the rows cannot give is None.
+    """
+    probability = np.clip(probability.astype(np.float64), _SMALLEST_PROBABILITY, None)
+    probability /= probability.sum(axis=1, keepdims=True)
+    classes = list(range(probability.shape[1]))
+    truth = rows.labels[:, None] == np.array(classes)
+    judged = [k for k in (classes if classes[2:] else [1]) if 0 < truth[:, k].sum() < len(rows)]
+
+    def mean_over_classes(score: Callable[..., float]) -> float | None:
+        each = [score(truth[:, k], probability[:, k]) for k in judged]
+        return float(np.mean(each)) if each else None
+
+    values = {
+        "accuracy": float(metrics.accuracy_score(rows.labels, answers)),
+        "auroc": mean_over_classes(metrics.roc_auc_score),
+        "auprc": mean_over_classes(metrics.average_precision_score),
+        "log_loss": float(metrics.log_loss(rows.labels, probability, labels=classes)),
+        "brier": float(metrics.brier_score_loss(rows.labels, probability, labels=classes)),
+    }
+    by_row = {
+        "accuracy": answers == rows.labels,
+        "log_loss": -np.log(probability[truth]),
+        "brier": np.sum((probability - truth) ** 2, axis=1) / (1 if classes[2:] else 2),
+    }
+    curves = [WeightedCurve(probability[:, k], truth[:, k]) for k in judged]
+    return values | {"intervals": _intervals(by_row, curves, rows)}
+
+
+class WeightedCurve:
+    """AUROC and average precision under any weights of the rows, with only one sort."""
+
+    def __init__(self, score: Floats, positive: Any) -> None:
+        self._order = np.argsort(-score)
+        self._positive = positive[self._order]
+        falling = score[self._order]
+        self._tie_ends = np.flatnonzero(np.append(falling[:-1] != falling[1:], True))
+
+    def areas(self, weights: Integers) -> tuple[float, float]:
+        """NaN where the weights leave one class."""
+        ordered = weights[self._order]
+        called = np.cumsum(ordered)[self._tie_ends]
+        hits = np.cumsum(ordered * self._positive)[self._tie_ends]
+        alarms = called - hits
+        if hits[-1] == 0 or alarms[-1] == 0:
+            return np.nan, np.nan
+        new_hits, new_alarms = np.diff(hits, prepend=0), np.diff(alarms, prepend=0)
+        auroc = new_alarms @ (hits - new_hits / 2) / (hits[-1] * alarms[-1])
+        return float(auroc), float(new_hits @ (hits / np.maximum(called, 1)) / hits[-1])
+
+
+def _intervals(by_row: dict[str, Any], curves: list[WeightedCurve], rows: Rows) -> dict[str, Any]:
+    """Percentile intervals. Whole groups are resampled, where rows have groups."""
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    names, units = np.unique(groups, return_inverse=True)
+    draws: dict[str, list[float]] = {name: [] for name in (*by_row, "auroc", "auprc")}
+    random = np.random.default_rng(0)
+    for _ in range(_RESAMPLES if len(names) >= _FEWEST_FOR_AN_INTERVAL else 0):
+        drawn = random.integers(len(names), size=len(names))
+        weights = np.bincount(drawn, minlength=len(names))[units]
+        for name, values in by_row.items():
+            draws[name].append(weights @ values / weights.sum())
+        areas = [pair for curve in curves if not np.isnan((pair := curve.areas(weights))[0])]
+        if areas:
+            for name, area in zip(("auroc", "auprc"), np.mean(areas, axis=0), strict=True):
+                draws[name].append(area)
+    tails = [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]
+    found = {
+        name: np.quantile(each, tails).tolist() if each else None for name, each in draws.items()
+    }
+    if found["accuracy"] == [1, 1]:  # no resample can hold an error, so take the exact bound
+        found["accuracy"] = [tails[0] ** (1 / len(names)), 1.0]
+    return found

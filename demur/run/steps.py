@@ -1,0 +1,141 @@
+"""The steps of a build. Each adds to a draft of the run, and writes into a staging folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from demur.classifier import BayesianClassifier
+from demur.data.tables.dataset import load_dataset
+from demur.data.tables.rows import early_stopping_half
+from demur.evaluation import latency
+from demur.evaluation.figures import evaluate_model
+from demur.exporting import export_formats, require_formats
+from demur.formats import FORMATS
+from demur.importing import load_network
+from demur.model import distill_by_rule
+from demur.run.files import RunFiles
+from demur.run.provenance import provenance
+from demur.settings import Settings
+from demur.storage.layout import MEMBERS, MODEL, REPORT, model_folder
+from demur_export.devices import measure_on_device, require_device
+from demur_export.job import Outline
+from demur_runtime.graph.members import member_count
+from demur_runtime.manifest import Manifest
+from demur_runtime.predictor import Predictor
+from demur_runtime.schema import Schema
+from demur_train.progress import Progress
+from demur_train.settings.kinds import STUDENTS
+from demur_train.teachers.fitting import fit_plain
+
+
+def train(
+    draft: RunFiles, staging: Path, progress: Progress, data: Sequence[Path], will_export: bool
+) -> None:
+    settings = draft.settings
+    own = load_network(settings.from_, settings.classes) if settings.from_ else None
+    dataset = load_dataset(data, settings, keep_constant=own is not None)
+    draft.config = provenance(data, settings.test, settings.from_)
+    draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
+    rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
+    if will_export:
+        outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
+        require_formats(outline, settings.to, settings, has_default_formats(settings))
+    if own is None:
+        _fit(draft, dataset.schema, progress)
+    else:
+        rows = dataset.split.training
+        draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, rows.labels)
+        draft.plain = None
+    draft.write_trained(staging)
+
+
+def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
+    settings, training = draft.settings, draft.split.training
+    stopping = early_stopping_half(draft.split.validation)
+    teacher = BayesianClassifier.from_settings(settings, settings.seed)
+    draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
+    draft.metrics["training"] = teacher.history_
+    draft.plain = fit_plain(
+        teacher.encoding_.inputs(training.features),
+        training.labels,
+        teacher.encoding_.inputs(stopping.features),
+        stopping.labels,
+        classes=len(schema.classes),
+        settings=settings,
+        seed=settings.seed,
+        progress=progress,
+    )
+
+
+def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
+    teacher, settings = draft.teacher, draft.settings
+    rule = draft.rule(teacher.schema_)
+    draft.model = distill_by_rule(teacher, rule, settings, settings.seed, progress)
+    # Every other figure was measured on the older model.
+    kept = {name: draft.metrics[name] for name in ("data", "training") if name in draft.metrics}
+    draft.metrics = kept | {"macs": draft.model.macs._asdict()}
+    Manifest(draft.model.schema, draft.model.graph).write(staging / MODEL)
+
+
+def has_default_formats(settings: Settings) -> bool:
+    """Whether the user named no format, so that one which cannot hold the model is left out."""
+    return "to" not in settings.model_fields_set
+
+
+def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -> None:
+    settings, metrics = draft.settings, draft.metrics
+    job = draft.model.export_job(settings)
+    earlier = None if (staging / MODEL).exists() else draft.path
+    exported, left_out = export_formats(
+        job, settings.to, staging, MODEL, earlier, progress, optional
+    )
+    metrics["exports"] = exports = metrics.get("exports", {}) | exported
+    left_out = metrics.pop("not_exported", {}) | left_out
+    if reasons := {name: why for name, why in left_out.items() if name not in exports}:
+        metrics["not_exported"] = reasons
+    metrics.pop("devices", None)  # measured on the earlier exports
+    # Each project keeps its own figures. Verilog comes last, since its counts are the closest.
+    projects = [exports.get(name, {}).get("details", {}).get("fpga", {}) for name in FORMATS]
+    if any(projects):
+        metrics["fpga"] = {key: value for each in projects for key, value in each.items()}
+    # Synthesis takes minutes, so a later export does it only when asked.
+    draft.settings = settings.model_copy(update={"to": tuple(exports), "synthesize": False})
+
+
+def export_members(
+    draft: RunFiles, staging: Path, progress: Progress, count: int, formats: Sequence[str]
+) -> None:
+    """Write a fresh folder of members, with its FPGA projects inside it."""
+    members = draft.model.members(count, draft.settings.seed)
+    job = members.export_job(draft.settings)
+    exported, _ = export_formats(job, formats, staging / MEMBERS, "", None, progress)
+    for figures in exported.values():
+        figures["path"] = f"{MEMBERS}/{figures['path']}"
+    draft.metrics["members"] = {"count": member_count(members.graph), "exports": exported}
+    draft.settings = draft.settings.model_copy(update={"synthesize": False})
+
+
+def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
+    model, rows = draft.model, draft.split.test
+    draft.metrics["evaluation"] = evaluate_model(
+        draft.teacher, model, rows, progress, plain=draft.plain
+    )
+
+
+def bench_device(draft: RunFiles, _: Path, progress: Progress, device: str) -> None:
+    require_device(device)
+    progress(f"Emulating {device}", 0, 1)
+    folder, rows = model_folder(draft.path), draft.split.validation.features
+    draft.metrics.setdefault("devices", {})[device] = measure_on_device(folder, device, rows)
+
+
+def bench(draft: RunFiles, staging: Path, progress: Progress) -> None:
+    graph, rows = draft.model.graph, draft.split.validation.features
+    predictor = Predictor((staging if (staging / MODEL).exists() else draft.path) / MODEL)
+    draft.metrics["latency"] = latency.benchmark(draft.teacher, graph, predictor, rows, progress)
+
+
+def report(draft: RunFiles, staging: Path, progress: Progress, **settings: Any) -> None:
+    from demur.report.page import write_report  # Matplotlib is slow to load
+
+    write_report(draft, staging / REPORT, progress=progress, **settings)

@@ -1,0 +1,1 @@
+"""Keeps folders whole, and users' own files in them safe."""

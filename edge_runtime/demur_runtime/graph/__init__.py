@@ -1,0 +1,175 @@
+"""A model as one graph, and the NumPy reference that every format must agree with."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.forward import forward, members_of, needed_for
+from demur_runtime.graph.operations import (
+    Anchor,
+    Dense,
+    Largest,
+    Margins,
+    Operation,
+    Softmax,
+    Trees,
+)
+from demur_runtime.stored import stored
+
+# Values that formats look for by name.
+FEATURES = "features"  # the row as an export takes it
+INPUTS = "inputs"  # the encoded row
+PROBABILITY = "probability"
+UNCERTAINTY = "uncertainty"
+DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
+LOGITS = "logits"  # what fixed-point formats give in place of probability
+SCORES = "scores"  # and in place of uncertainty, which rises with them
+
+NEVER = float(np.finfo(np.float32).max)  # the threshold that no doubt is above
+
+_VALUES_IN_A_BLOCK = 1 << 20
+_ON_FLAT_VALUES = (Anchor, Dense, Margins, Largest, Softmax, Trees)
+
+
+class Outputs(NamedTuple):
+    probability: Floats  # rows × classes
+    uncertainty: Floats  # rows × classes
+    abstain: Flags  # rows
+
+
+class Macs(NamedTuple):
+    """Multiply-adds for one row, counting a one-hot input like any other."""
+
+    classifier: int
+    student: int
+
+
+def costs_need_probabilities(costs: Floats | None) -> bool:
+    """Whether the cost of missing some class depends on which wrong answer is given."""
+    if costs is None:
+        return False
+    return not np.array_equal(costs, costs.max(axis=1)[:, None] * (1 - np.eye(len(costs))))
+
+
+@stored("graph", "encoding", "nodes", "threshold", "costs")
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An encoding, operations in the order that they run, and the threshold on doubt."""
+
+    encoding: Encoding
+    nodes: tuple[Operation, ...]
+    threshold: float = NEVER
+    # The cost of each answer (columns) for each true class (rows). None makes all mistakes alike.
+    costs: Floats | None = None
+    # Each value's shape, channels last, without the axes of members and rows.
+    shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
+    # The values that have a members' axis, and its length.
+    members: dict[str, int] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        names = [INPUTS, *(node.name for node in self.nodes)]
+        # Names become identifiers in C and HDL.
+        if len(set(names)) < len(names) or not all(
+            re.fullmatch(r"[a-z][a-z0-9_]*", name) for name in names
+        ):
+            raise ValueError("a graph's values need distinct lower-case names")
+        members = members_of(self.nodes)
+        # With no rows, the operations check and give their shapes at no cost.
+        values = forward(self.nodes, {INPUTS: np.zeros((0, *self.encoding.input_shape))})
+        shapes = {name: value.shape[1 + (name in members) :] for name, value in values.items()}
+        object.__setattr__(self, "shapes", shapes)
+        object.__setattr__(self, "members", members)
+        for node in self.nodes:
+            if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
+                raise ValueError(f"{node.name}: its sources must be flat")
+        outputs = {DOUBT: (1,), PROBABILITY: (self.classes,), UNCERTAINTY: (self.classes,)}
+        if (
+            any(
+                shapes.get(name, shape) != shape or name in members
+                for name, shape in outputs.items()
+            )
+            or not abs(self.threshold) <= NEVER
+            or len(set(members.values())) > 1
+            or (self.costs is not None and self.costs.shape != (self.classes, self.classes))
+        ):
+            raise ValueError("a graph's outputs, threshold or members are malformed")
+
+    @property
+    def classes(self) -> int:
+        return self.shapes[PROBABILITY if PROBABILITY in self.shapes else LOGITS][-1]
+
+    @property
+    def macs(self) -> Macs:
+        classifier, both = self.macs_for(PROBABILITY), self.macs_for(PROBABILITY, UNCERTAINTY)
+        return Macs(classifier, both - classifier)
+
+    def macs_for(self, *names: str) -> int:
+        """The multiply-adds that the named values take for one row."""
+        nodes = self.nodes_for(*names)
+        return sum(node.macs * math.prod(self.shapes[node.name][:-1]) for node in nodes)
+
+    def choose(self, probability: Floats) -> Integers:
+        """The index of each row's label: the likeliest class, or the cheapest under `costs`."""
+        merit = probability if self.costs is None else -(probability @ self.costs)
+        best: Integers = merit.argmax(axis=-1)
+        return best
+
+    def label_offsets(self) -> Floats:
+        """For formats with no softmax: the label is the first largest of logits plus these."""
+        if self.costs is None:
+            return np.zeros(self.classes)
+        if costs_need_probabilities(self.costs):
+            raise DemurError(
+                "costs that depend on the wrong answer need probabilities, which fixed-point "
+                "formats lack; give one cost for missing each class, or export float formats only"
+            )
+        missing = self.costs.max(axis=1)
+        return np.asarray(np.log(missing / missing.max()), dtype=np.float64)
+
+    def nodes_for(self, *names: str) -> tuple[Operation, ...]:
+        """The operations that the named values depend on, in order."""
+        return needed_for(self.nodes, *names)
+
+    def weights_by_source(self, node: Dense) -> list[Floats]:
+        """A dense layer's weights, cut into the part that each of its sources meets."""
+        ends = np.cumsum([self.shapes[source][-1] for source in node.sources])
+        return np.split(node.weights, ends[:-1], axis=-2)
+
+    def values(self, features: Floats, *names: str, **given: Floats) -> list[Floats]:
+        """The named values, in float64, for float32 features of rows × size.
+
+        Values in `given`, of rows × width, are taken in place of computing them.
+        """
+        nodes = tuple(node for node in self.nodes_for(*names) if node.name not in given)
+        blocks = []
+        for rows in self._blocks(len(features)):
+            known = {INPUTS: self.encoding.inputs(features[rows])}
+            known |= {name: value[rows] for name, value in given.items()}
+            values = forward(nodes, {name: each.astype(np.float64) for name, each in known.items()})
+            blocks.append([values[name] for name in names])
+        return [
+            np.concatenate(parts, axis=int(name in self.members))
+            for name, *parts in zip(names, *blocks, strict=True)
+        ]
+
+    def run(self, features: Floats, **given: Floats) -> Outputs:
+        """The reference answer for float32 features of rows × size."""
+        probability, uncertainty, doubt = self.values(
+            features, PROBABILITY, UNCERTAINTY, DOUBT, **given
+        )
+        abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
+        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
+
+    def _blocks(self, rows: int) -> list[slice]:
+        values_in_a_row = sum(
+            math.prod(shape) * self.members.get(name, 1) for name, shape in self.shapes.items()
+        )
+        values_in_a_row += sum(len(node.roots) for node in self.nodes if isinstance(node, Trees))
+        step = max(1, _VALUES_IN_A_BLOCK // values_in_a_row)
+        return [slice(start, start + step) for start in range(0, max(rows, 1), step)]

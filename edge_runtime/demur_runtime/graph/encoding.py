@@ -1,0 +1,147 @@
+"""The first stage of a graph: features in the user's units become network inputs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.stored import stored
+
+
+@stored(
+    "encoding",
+    "low",
+    "high",
+    "center",
+    "gain",
+    "optional",
+    "categories",
+    "code_columns",
+    "marks",
+    "spatial_shape",
+)
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """Scaling, missing-value flags, one-hot categories and the range guard.
+
+    Each array has one entry for each column. A table's inputs are laid out as
+    `[numeric columns | a flag for each optional column | a slot for each category]`.
+    In a window or an image, the columns are the channels, and all are numeric and required.
+    """
+
+    low: Floats  # the guard's limits, to which values are also clipped
+    high: Floats
+    center: Floats  # stands in for a missing value
+    gain: Floats  # input = (value - center) * gain, in float32
+    optional: Flags  # training saw gaps here, so a gap is no reason to abstain
+    categories: Integers  # how many; 0 for a numeric column
+    code_columns: tuple[int, ...] = ()  # numeric columns of a few codes, where a fraction is wrong
+    marks: tuple[float, ...] = ()  # numbers that mean "missing" in a numeric column, as NaN does
+    spatial_shape: tuple[int, ...] = ()  # (readings,) of a window, (height, width) of an image
+
+    def __post_init__(self) -> None:
+        floats = (self.low, self.high, self.center, self.gain)
+        if {each.shape for each in (*floats, self.optional, self.categories)} != {(self.columns,)}:
+            raise ValueError("the encoding's arrays differ in length")
+        if any(each.dtype != np.float32 or not np.isfinite(each).all() for each in floats):
+            raise ValueError("the encoding's constants must be finite float32")
+        if self.optional.dtype != bool or self.categories.dtype.kind != "i":
+            raise ValueError("the encoding's flags or counts have the wrong type")
+        if (self.categories < 0).any():
+            raise ValueError("the encoding has a negative number of categories")
+        if not set(self.code_columns) <= set(self.numeric) or not np.isfinite(self.marks).all():
+            raise ValueError("the encoding's code columns or marks are malformed")
+        if self.spatial_shape and (self.width != len(self.numeric) or min(self.spatial_shape) < 1):
+            raise ValueError("the channels of a window or an image must be numeric and required")
+
+    @property
+    def columns(self) -> int:
+        return len(self.low)
+
+    @property
+    def width(self) -> int:
+        """The number of network inputs at each position."""
+        return len(self.input_columns)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return (*self.spatial_shape, self.columns)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (*self.spatial_shape, self.width)
+
+    @property
+    def size(self) -> int:
+        """The number of features in a row."""
+        return math.prod(self.feature_shape)
+
+    @property
+    def usual_row(self) -> Floats:
+        """Features of 1 × size, each at its column's centre."""
+        return np.resize(self.center, (1, self.size))
+
+    @cached_property
+    def whole(self) -> Flags:
+        """For each column, whether only whole numbers pass the guard."""
+        return (self.categories > 0) | np.isin(np.arange(self.columns), self.code_columns)
+
+    @cached_property
+    def numeric(self) -> Integers:
+        return np.flatnonzero(self.categories == 0)
+
+    @cached_property
+    def categorical(self) -> Integers:
+        return np.flatnonzero(self.categories)
+
+    @cached_property
+    def flagged(self) -> Integers:
+        return np.flatnonzero(self.optional)
+
+    @cached_property
+    def slot_columns(self) -> Integers:
+        """For each one-hot slot, its column."""
+        return np.repeat(np.arange(self.columns), self.categories)
+
+    @cached_property
+    def slot_values(self) -> Floats:
+        """For each one-hot slot, the category index that sets it."""
+        return np.concatenate([np.arange(count, dtype=np.float32) for count in self.categories])
+
+    @cached_property
+    def input_columns(self) -> Integers:
+        """For each network input, the column that it comes from."""
+        return np.concatenate([self.numeric, self.flagged, self.slot_columns])
+
+    def inputs(self, features: Floats) -> Floats:
+        """Float32 rows × size to float32 rows × input shape, finite whatever comes in."""
+        features = self._shaped(features)
+        missing = self._missing(features)
+        clipped = np.clip(np.where(missing, self.center, features), self.low, self.high)
+        scaled = (clipped - self.center) * self.gain
+        one_hot = features[..., self.slot_columns] == self.slot_values
+        parts = [scaled[..., self.numeric], missing[..., self.flagged], one_hot]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def stray_values(self, features: Floats) -> Flags:
+        """Rows × feature shape: values out of range, unexpectedly missing or no category."""
+        features = self._shaped(features)
+        known = (features >= self.low) & (features <= self.high)
+        known &= ~self.whole | (np.floor(features) == features)
+        return np.where(self._missing(features), ~self.optional, ~known)
+
+    def strays(self, features: Floats) -> Flags:
+        """Rows × columns: whether a column, or a channel at any position, holds a stray value."""
+        spatial_axes = tuple(range(1, 1 + len(self.spatial_shape)))
+        return np.asarray(self.stray_values(features).any(axis=spatial_axes))
+
+    def _shaped(self, features: Floats) -> Floats:
+        return features.reshape(len(features), *self.feature_shape)
+
+    def _missing(self, features: Floats) -> Flags:
+        missing: Flags = np.isnan(features)
+        for mark in self.marks:
+            missing |= (features == np.float32(mark)) & (self.categories == 0)
+        return missing

@@ -1,0 +1,81 @@
+"""Operations that treat each number on its own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph.operations.base import Operation
+from demur_runtime.stored import stored
+
+
+@stored("add", "relu")
+@dataclass(frozen=True, eq=False)
+class Add(Operation):
+    """The sum of two values with equally many axes. An axis of size 1 is broadcast."""
+
+    relu: bool = False
+
+    def apply(self, *values: Floats) -> Floats:
+        total: Floats = np.add(*_pair(self, values))
+        return np.maximum(total, 0.0, out=total) if self.relu else total
+
+
+@stored("multiply")
+@dataclass(frozen=True, eq=False)
+class Multiply(Operation):
+    """The product of two values with equally many axes. An axis of size 1 is broadcast."""
+
+    def apply(self, *values: Floats) -> Floats:
+        return np.asarray(np.multiply(*_pair(self, values)))
+
+
+@stored("activation", "function", "slope")
+@dataclass(frozen=True, eq=False)
+class Activation(Operation):
+    function: str  # one of `ACTIVATIONS`
+    slope: float = 0.0  # of `leaky_relu` below zero
+
+    def __post_init__(self) -> None:
+        if self.function not in ACTIVATIONS or not math.isfinite(self.slope):
+            raise ValueError(f'{self.name}: there is no activation "{self.function}"')
+
+    def apply(self, *values: Floats) -> Floats:
+        (value,) = values
+        return ACTIVATIONS[self.function](value, self.slope)
+
+
+def sigmoid(x: Floats) -> Floats:
+    return np.asarray(1.0 / (1.0 + np.exp(np.minimum(-x, 80.0))))  # the limit prevents overflow
+
+
+def _normal_cdf(x: Floats) -> Floats:
+    """NumPy has no erf. This is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8."""
+    t = 1 / (1 + 0.2316419 * np.abs(x))
+    series = 0.31938153 + t * (
+        -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
+    )
+    tail = t * series * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    return np.where(x < 0, tail, 1 - tail)
+
+
+ACTIVATIONS: dict[str, Callable[[Floats, float], Floats]] = {
+    "relu": lambda x, _: np.maximum(x, 0.0),
+    "relu6": lambda x, _: np.clip(x, 0.0, 6.0),
+    "leaky_relu": lambda x, slope: np.where(x < 0, slope * x, x),
+    "tanh": lambda x, _: np.tanh(x),
+    "sigmoid": lambda x, _: sigmoid(x),
+    "gelu": lambda x, _: x * _normal_cdf(x),
+    "gelu_tanh": lambda x, _: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "swish": lambda x, _: x * sigmoid(x),
+    "hard_swish": lambda x, _: x * np.clip(x + 3.0, 0.0, 6.0) / 6.0,
+}
+
+
+def _pair(node: Operation, values: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+    first, second = values
+    if first.ndim != second.ndim:
+        raise ValueError(f"{node.name}: its sources differ in their number of axes")
+    return first, second

@@ -1,0 +1,92 @@
+"""The operations that hold a network's weights."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph.operations.base import Layer, Operation
+from demur_runtime.graph.operations.sliding import NO_PADDING, Padding, Pair, taps
+from demur_runtime.stored import stored
+
+
+@stored("dense")
+@dataclass(frozen=True, eq=False)
+class Dense(Layer):
+    """A dense layer over its flat sources, side by side. The weights are inputs × outputs."""
+
+    def __post_init__(self) -> None:
+        self._require_weights(axes=2)
+
+    def apply(self, *values: Floats) -> Floats:
+        joined = values[0] if len(values) == 1 else np.concatenate(values, axis=-1)
+        total: Floats = joined @ self.weights
+        total += self.bias[..., None, :]
+        return np.maximum(total, 0.0, out=total) if self.relu else total
+
+
+@stored("conv", "stride", "dilation", "padding", "groups")
+@dataclass(frozen=True, eq=False)
+class Conv(Layer):
+    """A convolution of height × width × channels, padded with zeros. A 1-D one has a height of 1.
+
+    The weights are height × width × the inputs of one group × outputs. Group `g` reads the `g`-th
+    run of input channels and gives the `g`-th run of outputs. A depthwise convolution has a group
+    for each input channel.
+    """
+
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Padding = NO_PADDING
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        self._require_weights(axes=4)
+        if self.groups < 1 or self.bias.shape[-1] % self.groups:
+            raise ValueError(f"{self.name}: the groups do not divide the outputs")
+
+    @property
+    def size(self) -> Pair:
+        """The kernel's height and width."""
+        return self.weights.shape[-4], self.weights.shape[-3]
+
+    def apply(self, *values: Floats) -> Floats:
+        (image,) = values
+        if self.members:
+            return np.stack([self.member(i).apply(image[i]) for i in range(self.members)])
+        total = self.products(image, self.weights)
+        total += self.bias
+        return np.maximum(total, 0.0, out=total) if self.relu else total
+
+    def products(self, image: Floats, weights: Floats) -> Floats:
+        """The sums of products with these weights, before the bias."""
+        inputs, outputs = weights.shape[-2:]
+        if image.shape[-1] != inputs * self.groups:
+            raise ValueError(f"{self.name}: the weights do not fit {image.shape[-1]} channels")
+        read = taps(image, self.size, self.stride, self.padding, self.dilation)
+        shape = (*read[0].shape[:-1], outputs)
+        if self.groups == 1:
+            patches = np.concatenate(read, axis=-1).reshape(-1, len(read) * inputs)
+            return np.asarray(patches @ weights.reshape(-1, outputs)).reshape(shape)
+        kernels = weights.reshape(len(read), inputs, self.groups, -1)
+        parts = (
+            np.einsum("...gi,igo->...go", tap.reshape(*shape[:-1], self.groups, inputs), kernel)
+            for tap, kernel in zip(read, kernels, strict=True)
+        )
+        return np.asarray(reduce(np.add, parts)).reshape(shape)
+
+
+@stored("affine", "gain", "offset")
+@dataclass(frozen=True, eq=False)
+class Affine(Operation):
+    """`x * gain + offset` for each channel, such as a batch normalisation that cannot be folded."""
+
+    gain: Floats  # channels
+    offset: Floats  # channels
+
+    def apply(self, *values: Floats) -> Floats:
+        (value,) = values
+        if not self.gain.shape == self.offset.shape == value.shape[-1:]:
+            raise ValueError(f"{self.name}: needs a gain and an offset for each channel")
+        return value * self.gain + self.offset

@@ -1,0 +1,41 @@
+"""Reads the runtime's records of format 1, which named each object after its Python class."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from demur_runtime.stored import restore
+
+# From the content that an older format saved to the object of today.
+Migration = Callable[[dict[str, Any]], Any]
+
+
+def renamed(kind: str) -> Migration:
+    """For an object whose keys are the same today."""
+    return partial(restore, kind)
+
+
+def _dense(content: dict[str, Any]) -> Any:
+    """Format 1 took a third axis of the weights for members."""
+    weights = content["weights"]
+    return restore("dense", content | {"members": len(weights) if weights.ndim == 3 else 0})
+
+
+FORMAT_1: dict[str, Migration] = {
+    "Anchor": renamed("anchor"),
+    "Column": renamed("column"),
+    "Dense": _dense,
+    "Encoding": renamed("encoding"),
+    "Gaps": renamed("margins"),
+    "Graph": renamed("graph"),
+    "HalfClamp": renamed("half_clamp"),
+    "HalfSigmoid": renamed("half_sigmoid"),
+    "Largest": renamed("largest"),
+    "Lookup": renamed("lookup"),
+    "Mean": renamed("member_mean"),
+    "Round": renamed("round"),
+    "Schema": renamed("schema"),
+    "Softmax": renamed("softmax"),
+    "Spread": renamed("member_spread"),
+    "Trees": renamed("trees"),
+}

@@ -1,0 +1,129 @@
+"""What the folders `c` and `c-int` share: their layout, and building them on this machine."""
+
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_export.agreement import FLOAT_REMEDY
+from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.templating import templates
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.c.compiler import compile_c
+from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.schema import Schema
+
+FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast")
+
+_LONGEST_STRING = 4095  # that C99 promises
+# Programs stay out of the top folder, where Arduino and many IDEs compile every source.
+_PLACES = {
+    "Makefile": "Makefile",
+    "CMakeLists.txt": "CMakeLists.txt",
+    "library.properties": "library.properties",
+    "example.c": "examples/example.c",
+    "selftest.c": "examples/selftest.c",
+    "arduino.ino": "examples/arduino/arduino.ino",
+}
+
+
+@dataclass(frozen=True)
+class CFolder:
+    path: Path
+    name: str  # the prefix of its files and functions
+    integer: bool
+
+    @property
+    def source(self) -> Path:
+        return self.path / f"{self.name}.c"
+
+    def write(self, schema: Schema, encoding: Encoding, rows: Floats, **context: Any) -> None:
+        """`rows` are those of the self-test."""
+        names = [*schema.classes, *(n for c in schema.columns for n in (c.name, *c.categories))]
+        longest = max(len(str(name).encode(errors="backslashreplace")) for name in names)
+        context |= {
+            "schema": schema,
+            "encoding": encoding,
+            "rows": rows,
+            "stray_column": stray_columns(encoding, rows),
+            "has_long_names": longest > _LONGEST_STRING,
+            "flags": " ".join(FLAGS),
+        }
+        kind = "integer" if self.integer else "float"
+        model = {f"{kind}_model.{suffix}": f"{self.name}.{suffix}" for suffix in ("h", "c")}
+        for template, place in (model | _PLACES).items():
+            (self.path / place).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / place).write_text(self.render(template, **context), encoding="ascii")
+
+    def render(self, template: str, **context: Any) -> str:
+        name, integer = self.name, self.integer
+        return (
+            templates(__package__)
+            .get_template(template)
+            .render(
+                context,
+                name=name,
+                NAME=name.upper(),
+                integer=integer,
+                header=f"{name}_encode.h" if integer else f"{name}.h",
+                predict=f"{name}_predict_features" if integer else f"{name}_predict",
+            )
+        )
+
+
+class HostBuild:
+    """A folder, built as a user would build it, that has passed its self-test."""
+
+    def __init__(self, folder: CFolder) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        self._remedy = (
+            "name another compiler in CC, or leave c-int out of --to"
+            if folder.integer
+            else f"{FLOAT_REMEDY}, or name another compiler in CC"
+        )
+        scratch = Path(self._scratch.name)
+        (scratch / "pipe.c").write_text(folder.render("pipe.c"), encoding="ascii")
+        compile_c([*FLAGS, "-c", folder.source], scratch / "model.o")
+        for source in (folder.path / "examples/selftest.c", scratch / "pipe.c"):
+            arguments: list[str | Path] = [
+                *FLAGS,
+                "-iquote",
+                folder.path,
+                source,
+                scratch / "model.o",
+            ]
+            compile_c(arguments, scratch / source.stem)
+        self._execute("selftest", b"")
+
+    def answers(self, features: Floats) -> NDArray[np.int32]:
+        """The answer structs of all rows, one after another, as 32-bit words."""
+        return np.frombuffer(self._execute("pipe", features.astype(np.float32).tobytes()), np.int32)
+
+    def _execute(self, program: str, given: bytes) -> bytes:
+        command = [Path(self._scratch.name, program)]
+        done = subprocess.run(command, input=given, capture_output=True, check=False)
+        if done.returncode != 0:
+            raise DemurError(
+                f"the compiled C failed its {program} with status {done.returncode}, so it was "
+                f"not kept; {self._remedy}"
+            )
+        return done.stdout
+
+
+def self_test_rows(encoding: Encoding) -> Floats:
+    return np.concatenate([ordinary_rows(encoding, 24), edge_rows(encoding, columns=2)])
+
+
+def stray_columns(encoding: Encoding, features: Floats) -> Integers:
+    """For each row, the first column that the range guard refuses, or -1."""
+    strays = encoding.strays(features)
+    return np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
+
+
+def answer_words(classes: int) -> int:
+    return 2 * classes + 3

@@ -1,0 +1,1 @@
+"""The TFLite formats, float and integer, and their folders for TFLite Micro."""

@@ -1,0 +1,37 @@
+"""The `tflite` format: the whole model in float32, with a copy for TFLite Micro beside it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from demur_export.agreement import TOLERANCE, check_float, unsteady
+from demur_export.job import Check, ExportJob
+from demur_export.reference_rows import edge_rows
+from demur_export.tensor_program import lower
+from demur_export.tflite.flatbuffer import flatbuffer
+from demur_export.tflite.micro import TRIAL_ROWS, MicroRun, export_for_micro
+from demur_runtime.backends.tflite import TfliteBackend
+from demur_runtime.graph import Graph
+from demur_runtime.graph.members import member_count
+
+
+def export(job: ExportJob, path: Path) -> Check:
+    graph = job.graph
+    path.write_bytes(to_tflite(graph, member_output=True))
+    check = check_float(job, "LiteRT", lambda: TfliteBackend(path.read_bytes()))
+    rows = np.concatenate([job.held_out[:TRIAL_ROWS], edge_rows(graph.encoding, columns=2)])
+    rows = rows[~unsteady(graph, rows)]
+
+    def agrees(run: MicroRun) -> bool:
+        pairs = zip(run.outputs, graph.run(rows), strict=False)
+        return all(np.allclose(got, wanted, rtol=0, atol=TOLERANCE) for got, wanted in pairs)
+
+    prefix, members = f"{job.settings.name}_tflite", member_count(graph)
+    micro = export_for_micro(job, path, prefix, [rows], agrees, bits=None, members=members)
+    return replace(check, details={**check.details, "tflite_micro": micro})
+
+
+def to_tflite(graph: Graph, member_output: bool = False) -> bytes:
+    program = lower(graph, member_output)
+    return flatbuffer([program.features], program.steps, program.outputs)

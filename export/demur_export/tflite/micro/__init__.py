@@ -1,0 +1,106 @@
+"""A TFLite file for TFLite Micro: a C array, the operations to register and the arena's size."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_export.job import ExportJob
+from demur_export.templating import templates
+from demur_export.tflite.flatbuffer import operator_names, output_count
+from demur_runtime.errors import DemurError, UnavailableError
+
+TRIAL_ROWS = 100
+
+_LARGEST_MODEL = 4 << 20  # bytes
+_BYTES_IN_A_LINE = 16
+
+
+class MicroRun(NamedTuple):
+    arena: int  # bytes in which the model ran
+    outputs: list[NDArray[Any]]  # each row's, joined along the first axis
+
+
+def run_in_micro(model: Path, inputs: Sequence[NDArray[Any]]) -> MicroRun:
+    """Run a file on each row of `inputs`, in an arena that is just large enough."""
+    if find_spec("tflite_micro") is None:
+        raise UnavailableError(
+            "TFLite Micro is missing; pip install tflite-micro, and export again"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        given, results = Path(scratch, "inputs.npz"), Path(scratch, "results.npz")
+        np.savez(given, *inputs)
+        outputs = output_count(model.read_bytes())
+        script = Path(__file__).with_name("interpreter.py")
+        done = subprocess.run(
+            [sys.executable, "-P", script, model, given, results, str(outputs)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode != 0:
+            lines = done.stderr.splitlines()
+            cause = next(
+                (line for line in lines if not line.startswith((" ", "Trace"))), "it crashed"
+            )
+            raise DemurError(f"TFLite Micro cannot run this model ({cause}); use the C formats")
+        with np.load(results) as found:
+            return MicroRun(int(found["arena"]), [found[f"arr_{i}"] for i in range(outputs)])
+
+
+def export_for_micro(
+    job: ExportJob,
+    model: Path,
+    prefix: str,
+    inputs: Sequence[NDArray[Any]],
+    agrees: Callable[[MicroRun], bool],
+    scaling_header: str | None = None,
+    **ports: Any,
+) -> dict[str, Any]:
+    """Try a file on `inputs`, and write its folder unless it fails. Returns what was found."""
+    content = model.read_bytes()
+    if len(content) > _LARGEST_MODEL:
+        return {"not_written": "the model is larger than a microcontroller's flash"}
+    found: dict[str, Any] = {"operations": operator_names(content), "arena_bytes": None}
+    try:
+        run = run_in_micro(model, inputs)
+        if not agrees(run):
+            return {"not_written": "TFLite Micro gave other answers than the reference"}
+        found |= {"arena_bytes": run.arena, "rows": len(inputs[0])}
+    except UnavailableError as error:
+        found["not_run"] = str(error)
+    except DemurError as error:
+        return {"not_written": str(error)}
+
+    lines = (content[i : i + _BYTES_IN_A_LINE] for i in range(0, len(content), _BYTES_IN_A_LINE))
+    context = {
+        "name": prefix,
+        "NAME": prefix.upper(),
+        "schema": job.schema,
+        "encoding": job.graph.encoding,
+        "file": model.name,
+        "size": len(content),
+        "lines": [f"0x{line.hex(' ').replace(' ', ', 0x')}," for line in lines],
+        "operators": [_method_name(name) for name in found["operations"]],
+        "arena": found["arena_bytes"],
+    }
+    folder = model.with_name(f"{model.stem}_micro")
+    folder.mkdir(exist_ok=True)
+    for suffix in ("h", "c"):
+        text = templates(__name__).get_template(f"model.{suffix}").render(context | ports)
+        (folder / f"{prefix}.{suffix}").write_text(text, encoding="ascii")
+    if scaling_header:
+        (folder / f"{prefix}_encode.h").write_text(scaling_header, encoding="ascii")
+    return found
+
+
+def _method_name(operator: str) -> str:
+    """As `MicroMutableOpResolver` spells it, after `Add`."""
+    return operator.title().replace("_", "").replace("Matmul", "MatMul")

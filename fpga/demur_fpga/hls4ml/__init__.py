@@ -1,0 +1,1 @@
+"""The `hls4ml` format: the project, its simulation and its synthesis."""

@@ -1,0 +1,66 @@
+"""Compiles an hls4ml project with its test bench, and runs rows through it."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from demur_export.fixed_point.ports import Decisions
+from demur_fpga.design import Design, decisions_in
+from demur_fpga.hls4ml.backends import HLS_BACKENDS
+from demur_fpga.tools import run_tool, scratch_folder
+from demur_runtime.arrays import Floats
+from demur_runtime.c.compiler import named_or_usual
+from demur_runtime.errors import UnavailableError
+
+_FEATURES = "tb_data/tb_input_features.dat"
+_EXPECTED = "tb_data/tb_output_predictions.dat"
+_RESULTS = "tb_data/csim_results.log"
+_REMEDY = "set CXX to another compiler, or export without hls4ml"
+
+# hls4ml keeps all the products of a layer on the stack, which a wide layer would overflow.
+_RUN_TEST_BENCH = ["/bin/sh", "-c", 'ulimit -s "$(ulimit -H -s)"; exec ./test_bench']
+
+
+def write_test_data(project: Path, features: Floats, expected: Decisions | None = None) -> None:
+    (project / _FEATURES).parent.mkdir(exist_ok=True)
+    np.savetxt(project / _FEATURES, features, fmt="%.9g")
+    if expected is not None:
+        np.savetxt(project / _EXPECTED, np.column_stack(expected), fmt="%.17g")
+
+
+class Simulation:
+    """A compiled copy of a project, in a temporary folder that lasts as long as this object."""
+
+    def __init__(self, design: Design, project: Path, top: str) -> None:
+        compiler = _find_compiler()
+        self._outputs = 2 * design.graph.classes + 2
+        self._lock, self._folder = threading.Lock(), scratch_folder(self)
+        shutil.copytree(project, self._folder, dirs_exist_ok=True)
+        (self._folder / _EXPECTED).unlink(missing_ok=True)
+        options = HLS_BACKENDS[design.settings.hls_backend].compiler_options
+        # As one translation unit, so that the heavy headers are compiled once.
+        sources = ["-include", f"firmware/{top}.cpp", f"{top}_test.cpp"]
+        command = [*compiler, *options, *sources, "-o", "test_bench"]
+        failure = f"{compiler[0]} could not compile the hls4ml project"
+        run_tool(command, self._folder, failure, _REMEDY)
+
+    def __call__(self, features: Floats) -> Decisions:
+        with self._lock:
+            write_test_data(self._folder, features)
+            run_tool(_RUN_TEST_BENCH, self._folder, "hls4ml's C simulation failed", _REMEDY)
+            numbers = np.fromfile(self._folder / _RESULTS, sep=" ")
+        return decisions_in(numbers.reshape(len(features), self._outputs))
+
+
+def _find_compiler() -> list[str]:
+    if command := named_or_usual("CXX", "g++", "c++", "clang++"):
+        program, *options = command
+        return [str(Path(shutil.which(program) or program).absolute()), *options]
+    named = os.environ.get("CXX", "").strip()
+    cause = f'CXX names "{named}", which is missing' if named else "there is none on the PATH"
+    raise UnavailableError(
+        f"hls4ml's C simulation needs a C++ compiler, and {cause}; install g++, or set CXX"
+    )

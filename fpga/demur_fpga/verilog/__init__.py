@@ -1,0 +1,1 @@
+"""The `verilog` format: the project, its simulation and its synthesis."""

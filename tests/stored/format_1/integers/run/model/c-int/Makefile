@@ -1,0 +1,18 @@
+# For the fastest code on this machine alone: make ARCH=-march=native
+CFLAGS ?= -std=c99 -O2 -ffp-contract=fast -Wall -Wextra -pedantic $(ARCH)
+LDLIBS = -lm
+
+all: example selftest
+
+example selftest: %: examples/%.c demur_model_int.o
+	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+
+demur_model_int.o: demur_model_int.h
+
+test: selftest
+	./selftest
+
+clean:
+	rm -f example selftest demur_model_int.o
+
+.PHONY: all test clean

@@ -1,0 +1,1 @@
+"""Students: regressors that estimate a teacher's uncertainty in one pass."""

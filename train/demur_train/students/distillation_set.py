@@ -1,0 +1,75 @@
+"""What a student learns from: rows labelled with the teacher's mean and spread."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph.encoding import Encoding
+from demur_train.progress import Progress
+from demur_train.students.synthetic import synthetic_blocks
+from demur_train.teachers.teacher import Teacher
+
+_STAGE = "Sampling the teacher"
+# Few members are enough when each block draws its own: the student averages out the noise.
+_FEWEST_MEMBERS = 48
+_MOST_MEMBERS = 96
+_SCOUTING_MEMBERS = 16
+_MACS_TO_SPEND = 5e10  # a few seconds
+_ROWS_IN_A_BLOCK = 1024
+_MOST_INPUT_VALUES = 100_000_000  # bounds the memory that a wide table takes
+
+
+class Lessons(NamedTuple):
+    inputs: Floats  # rows × width
+    probability: Floats  # rows × classes
+    uncertainty: Floats  # rows × classes
+
+
+def draw_lessons(
+    teacher: Teacher,
+    encoding: Encoding,
+    features: Floats,
+    count: int | None,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Lessons:
+    """`count` real and synthetic rows made from `features`, with the teacher's answers."""
+    count = count or _adapted_rows(len(features), encoding.width)
+    macs = count * sum(layer.macs for layer in teacher.central_network)
+    members = int(np.clip(_MACS_TO_SPEND / macs, _FEWEST_MEMBERS, _MOST_MEMBERS))
+    unbiasing = 1.0 if teacher.size else (members / (members - 1)) ** 0.5
+    widths = (encoding.width, teacher.classes, teacher.classes)
+    lessons = Lessons(*(np.empty((count, width), np.float32) for width in widths))
+    features = features[random.permutation(len(features))[:count]]
+    chances = _chances(teacher, encoding, features, random)
+    start = 0
+    for rows in synthetic_blocks(features, chances, encoding, count, _ROWS_IN_A_BLOCK, random):
+        progress(_STAGE, start, count)
+        end = start + len(rows)
+        lessons.inputs[start:end] = inputs = encoding.inputs(rows)
+        mean, spread = teacher.moments(inputs, members, int(random.integers(2**63)))
+        lessons.probability[start:end] = mean
+        lessons.uncertainty[start:end] = spread * unbiasing
+        start = end
+    progress(_STAGE, count, count)
+    return lessons
+
+
+def _chances(
+    teacher: Teacher, encoding: Encoding, features: Floats, random: np.random.Generator
+) -> Floats:
+    """Half of the lessons start from any row, and half from the uncertain ones, which are few."""
+    seed = int(random.integers(2**63))
+    blocks = np.array_split(features, math.ceil(len(features) / _ROWS_IN_A_BLOCK))
+    spreads = [
+        teacher.moments(encoding.inputs(rows), _SCOUTING_MEMBERS, seed)[1] for rows in blocks
+    ]
+    doubt = np.concatenate(spreads, dtype=np.float64).max(axis=1) + 1e-9
+    return np.asarray((doubt / doubt.sum() + 1 / len(doubt)) / 2)
+
+
+def _adapted_rows(rows: int, width: int) -> int:
+    wanted = min(250 * rows, 80_000 + 5 * rows, 150_000, _MOST_INPUT_VALUES // width)
+    return max(wanted, 4096)

@@ -1,0 +1,112 @@
+"""Students that read only a classifier's inputs and probabilities.
+
+They follow "Learning to Estimate Epistemic Uncertainty in Neural Networks".
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import (
+    Dense,
+    HalfClamp,
+    Largest,
+    Operation,
+    Softmax,
+    Trees,
+    softmax,
+)
+from demur_train.network import Network, activations
+from demur_train.progress import Progress
+from demur_train.settings import StudentSettings
+from demur_train.students.distillation_set import Lessons, draw_lessons
+from demur_train.students.head_student import fit_classifier
+from demur_train.teachers.teacher import Teacher
+
+# From inputs and probabilities side by side, and the targets, to operations that end in the scores.
+Regressor = Callable[
+    [Floats, Floats, StudentSettings, np.random.Generator, Progress], tuple[Dense | Trees, ...]
+]
+
+TOP_SCORE = "top_score"
+
+_MEMBERS_FOR_A_REAL_ROW = 200  # each row is seen once, so its label has to be good
+_ROWS_IN_A_BLOCK = 1024
+
+
+def distill_regressor(
+    regressor: Regressor,
+    teacher: Teacher,
+    encoding: Encoding,
+    features: Floats,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> tuple[Operation, ...]:
+    """The operations of a whole model, for float32 training features of rows × columns."""
+    if settings.student_data == "real":
+        lessons = real_lessons(teacher, encoding.inputs(features), random, progress)
+    else:
+        lessons = draw_lessons(teacher, encoding, features, settings.student_rows, random, progress)
+    classifier = fit_classifier(teacher.central_network, lessons, settings, random, progress)
+    return fit_regressor(regressor, classifier, lessons, settings, random, progress)
+
+
+def real_lessons(
+    teacher: Teacher, inputs: Floats, random: np.random.Generator, progress: Progress
+) -> Lessons:
+    """Each row once, with the teacher's answers."""
+    answers: list[tuple[Floats, Floats]] = []
+    for block in _blocks(inputs):
+        progress("Sampling the teacher", len(answers) * _ROWS_IN_A_BLOCK, len(inputs))
+        answers.append(teacher.moments(block, _MEMBERS_FOR_A_REAL_ROW, int(random.integers(2**63))))
+    progress("Sampling the teacher", len(inputs), len(inputs))
+    return Lessons(inputs, *np.concatenate(answers, axis=1))
+
+
+def fit_regressor(
+    regressor: Regressor,
+    classifier: Network,
+    lessons: Lessons,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> tuple[Operation, ...]:
+    """The operations of a model whose classifier is finished."""
+    logits = [activations(classifier, block)[-1] for block in _blocks(lessons.inputs)]
+    probability = softmax(np.concatenate(logits))
+    classes = probability.shape[1]
+    targets = lessons.uncertainty
+    # Two classes have one spread between them, so one model serves whatever the setting.
+    if classes == 2 or settings.student_outputs == "top":
+        targets = np.take_along_axis(targets, probability.argmax(axis=1, keepdims=True), axis=1)
+    read = np.concatenate([lessons.inputs, probability], axis=1, dtype=np.float32)
+    *earlier, last = regressor(read, targets, settings, random, progress)
+    return (
+        *classifier,
+        Softmax(PROBABILITY, (LOGITS,)),
+        *earlier,
+        *((last,) if targets.shape[1] == classes else _for_each_class(last, classes)),
+        Largest(DOUBT, (SCORES,)),
+        HalfClamp(UNCERTAINTY, (SCORES,)),
+    )
+
+
+def _for_each_class(last: Dense | Trees, classes: int) -> tuple[Operation, ...]:
+    """Scores that repeat the one output of `last`."""
+    bias = np.tile(last.bias, classes)
+    if isinstance(last, Dense):
+        return (replace(last, weights=np.tile(last.weights, classes), bias=bias),)
+    if classes == 2:
+        return (replace(last, values=np.tile(last.values, classes), bias=bias),)
+    # Leaves with many copies would take as much memory as those of a model for all classes.
+    ones = np.ones((1, classes), np.float32)
+    return replace(last, name=TOP_SCORE), Dense(SCORES, (TOP_SCORE,), ones, 0 * bias, relu=False)
+
+
+def _blocks(inputs: Floats) -> list[Floats]:
+    return np.split(inputs, range(_ROWS_IN_A_BLOCK, len(inputs), _ROWS_IN_A_BLOCK))

@@ -1,0 +1,1 @@
+"""Teachers: distributions over networks, and how each kind is trained."""
