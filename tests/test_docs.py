@@ -17,7 +17,7 @@ from manual import belongings
 from manual.reader import Reader
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # A shell line or a block that matches one of these is not run, for the reason beside it.
 EXCUSES = {
@@ -139,7 +139,9 @@ def test_the_reference_is_current():
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in read(PAGES[0])] == []
+    for index, folder in ((ROOT / "README.md", "docs"), (ROOT / "docs/figures.md", "figures")):
+        pages = (index.parent / folder).glob("*.md")
+        assert [page.name for page in pages if f"({folder}/{page.name})" not in read(index)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
