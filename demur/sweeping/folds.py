@@ -33,7 +33,7 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
 
     With a count, each row is judged once, by a trial that has not met it or its group.
     """
-    rows = _together(split.training, split.validation)
+    rows = split.training.followed_by(split.validation)
     if count is None:
         first, second = np.split(np.arange(len(rows)), [len(split.training)])
         return Folds(rows, [(first, second, second)])
@@ -54,14 +54,6 @@ def without_unseen_half(split: Split, seed: int) -> Split:
 
     A guarantee that had been tried on them for each candidate would be passed by luck too often.
     """
-    rows = _together(split.training, early_stopping_half(split.validation))
+    rows = split.training.followed_by(early_stopping_half(split.validation))
     training, validation = map(rows.take, stratified_parts(rows.labels, 1, seed, rows.groups))
     return Split(training, validation, split.test)
-
-
-def _together(first: Rows, second: Rows) -> Rows:
-    groups = None
-    if first.groups is not None and second.groups is not None:
-        groups = np.concatenate([first.groups, second.groups])
-    features = np.concatenate([first.features, second.features])
-    return Rows(features, np.concatenate([first.labels, second.labels]), groups)

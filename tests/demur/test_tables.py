@@ -161,3 +161,12 @@ def test_a_row_with_no_header_may_leave_out_a_target_that_came_first(load, tmp_p
 def test_a_table_that_cannot_be_learnt_is_refused_by_cause(load, content, target, message):
     with pytest.raises(DemurError, match=message):
         load(content, target)
+
+
+def test_rows_keep_their_number_in_the_file(tmp_path):
+    path, numbers = tmp_path / "table.csv", np.random.default_rng(0).permutation(60)
+    labels = np.where(numbers % 10 == 0, "", np.where(numbers % 2, "odd", "even"))
+    pd.DataFrame({"x": numbers, "y": labels}).to_csv(path, index=False)
+    dataset = load_dataset(path, DataSettings(target="y"))
+    for rows in (dataset.split.training, dataset.split.test, load_labelled(path, dataset.schema)):
+        assert rows.features[:, 0].tolist() == numbers[rows.numbers - 1].tolist()

@@ -115,9 +115,10 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
 
     positions = () if table.source.has_header else tuple(frame.columns)
     schema = Schema(tuple(used), classes, settings.missing, target, positions)
+    numbers = frame.index.to_numpy(np.int64)[places]
     del table, frame
     pa.default_memory_pool().release_unused()
-    rows = Rows(np.ascontiguousarray(by_column[: len(used)].T), labels, groups)
+    rows = Rows(np.ascontiguousarray(by_column[: len(used)].T), labels, groups, numbers)
     del by_column
     test = load_labelled(test_file, schema, group, trained) if test_file else rows.take(parts[2])
     split = Split(rows.take(parts[0]), rows.take(parts[1]), test)
@@ -144,7 +145,7 @@ def load_labelled(
         groups = group_indexes(values)
         if trained is not None:
             require_new_groups(path, values, trained)
-    return Rows(schema.encode(frame), labels[labelled], groups)
+    return Rows(schema.encode(frame), labels[labelled], groups, frame.index.to_numpy(np.int64))
 
 
 def _require_few_inputs(used: list[Column]) -> None:

@@ -14,19 +14,23 @@ from demur_runtime.stored import stored
 HELD_OUT_SHARE = 0.15
 
 
-@stored("rows", "features", "labels", "groups")
+@stored("rows", "features", "labels", "groups", "numbers")
 @dataclass(frozen=True, eq=False)
 class Rows:
     features: Floats  # float32, rows × columns
     labels: Integers  # class indexes
     groups: Integers | None = None  # rows of one group, such as a patient, are not independent
+    numbers: Integers | None = None  # each row's number in the user's file, from 1; not in format 1
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indexes: Integers) -> "Rows":
-        groups = None if self.groups is None else self.groups[indexes]
-        return Rows(self.features[indexes], self.labels[indexes], groups)
+        return Rows(*(None if each is None else each[indexes] for each in vars(self).values()))  # type: ignore[arg-type]
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Rows(*(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs))  # type: ignore[arg-type]
 
     def one_for_each_group(self) -> "Rows":
         """Independent rows. The choice is a random one, since split rows are shuffled."""
@@ -52,7 +56,7 @@ class Split:
         """For a split that was read from a file."""
         width = self.training.features.shape[1]
         for rows in (self.training, self.validation, self.test):
-            indexes = [rows.labels] if rows.groups is None else [rows.labels, rows.groups]
+            indexes = [a for a in (rows.labels, rows.groups, rows.numbers) if a is not None]
             if (
                 rows.features.shape != (len(rows), width)
                 or rows.features.dtype != np.float32
