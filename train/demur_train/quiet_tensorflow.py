@@ -9,7 +9,7 @@ from typing import Any
 
 from demur_runtime.native_noise import native_noise_hidden
 
-__all__ = ["Tensor", "quietly", "tf", "tfp"]
+__all__ = ["Tensor", "quietly", "tf", "tf_keras", "tfp"]
 
 Tensor = Any  # TensorFlow ships no type information
 
@@ -30,6 +30,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 with quietly():
     import tensorflow as tf
     import tensorflow_probability as tfp
+    import tf_keras
 
     # TensorFlow Probability loads lazily, and warns when it does.
     tfp.distributions  # noqa: B018
