@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from demur_runtime.graph import Graph, Macs
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
 from demur_train.abstention import Evidence, Rule, rule_for
+from demur_train.augmentation import synthetic_rows
 from demur_train.progress import Progress, silent
 from demur_train.settings import StudentSettings
 from demur_train.students.distilling import distill_graph
@@ -80,6 +81,7 @@ class Model:
             rows.held_out,
             self.rule.with_threshold,
             settings,
+            partial(synthetic_rows, rows.training, self.graph.encoding),
         )
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Column, Schema
 from demur_train.abstention import Evidence, rule_for
+from demur_train.augmentation import synthetic_rows
 from demur_train.settings import AbstentionSettings
 
 
@@ -170,13 +172,15 @@ def schema_for(graph):
 
 def export_job(graph, schema=None, settings=None):
     held_out = ordinary_rows(graph.encoding, 300, seed=5)
+    training = ordinary_rows(graph.encoding, 1000, seed=6)
     return ExportJob(
         schema or schema_for(graph),
         graph,
-        training=ordinary_rows(graph.encoding, 1000, seed=6),
+        training=training,
         held_out=held_out,
         with_threshold=lambda changed: with_rate(changed, held_out),
         settings=settings or ExportSettings(),
+        synthetic=partial(synthetic_rows, training, graph.encoding),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from demur_export.settings import ExportSettings
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Flags, Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
@@ -45,6 +45,8 @@ class ExportJob:
     # Fits the model's abstention rule to a changed graph, such as a quantised one.
     with_threshold: Callable[[Graph], Graph]
     settings: ExportSettings
+    # So many real and augmented training rows, and which of them are shifted away from the data.
+    synthetic: Callable[[int], tuple[Floats, Flags]]
 
     def with_rounded_threshold(self, rounded: Graph) -> Graph:
         """A rule that the float model only just meets may be beyond a rounded one."""

@@ -129,5 +129,5 @@ def test_a_rate_of_zero_freezes_a_parameter_and_a_projection_constrains_one():
 
 
 def test_divergence_names_the_remedy():
-    with pytest.raises(DemurError, match="diverged in epoch .*slow down"):
+    with pytest.raises(DemurError, match=r"diverged in epoch .*slow down"):
         least_squares(optimizer="sgd", learning_rate=1e3)

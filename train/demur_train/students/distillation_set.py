@@ -7,8 +7,8 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
+from demur_train.augmentation import synthetic_blocks
 from demur_train.progress import Progress
-from demur_train.students.synthetic import synthetic_blocks
 from demur_train.teachers.teacher import Teacher
 
 _STAGE = "Sampling the teacher"
@@ -45,7 +45,7 @@ def draw_lessons(
     features = features[random.permutation(len(features))[:count]]
     chances = _chances(teacher, encoding, features, random)
     start = 0
-    for rows in synthetic_blocks(features, chances, encoding, count, _ROWS_IN_A_BLOCK, random):
+    for rows, _ in synthetic_blocks(features, chances, encoding, count, random):
         progress(_STAGE, start, count)
         end = start + len(rows)
         lessons.inputs[start:end] = inputs = encoding.inputs(rows)

@@ -1,4 +1,4 @@
-"""Rows near and beyond the data, so that a student is right where the teacher is unsure."""
+"""Synthetic rows near and beyond the data, on which students learn and formats are calibrated."""
 
 import math
 from collections.abc import Iterator
@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
 from demur_train.scaling import fit_encoding
+
+
+class SyntheticRows(NamedTuple):
+    features: Floats  # float32, rows × size
+    shifted: Flags  # moved away from the data by noise or drift, and not mixed from real rows
 
 
 class _Kind(NamedTuple):
@@ -28,8 +33,12 @@ class _Columns(NamedTuple):
     mean: Floats
     spread: Floats
     least: Floats
+    low: Floats
+    high: Floats
+    numeric: Flags
 
 
+# The shares and sizes were set by trial, for fidelity on the tables of the benchmarks.
 _KINDS = (
     _Kind(0.27),
     _Kind(0.08, blend=0.1, step=0.2, swap=0.04, noise=0.1),
@@ -43,55 +52,72 @@ _KINDS = (
 )
 _REPEATS = 2  # beyond this, a real row is changed a little, or a student would learn it by heart
 _ROWS_THAT_SHOW_THE_SPREAD = 5000
+_ROWS_IN_A_BLOCK = 1024
+_SHIFTING_NOISE = 0.5  # kinds with less stay near the data
+
+
+def synthetic_rows(features: Floats, encoding: Encoding, count: int) -> SyntheticRows:
+    """`count` rows in no order, the same on each call, that start from all real rows alike."""
+    random = np.random.default_rng(0)
+    blocks = synthetic_blocks(features, None, encoding, count, random)
+    return SyntheticRows(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def synthetic_blocks(
     features: Floats,
-    chances: Floats,
+    chances: Floats | None,
     encoding: Encoding,
     count: int,
-    block: int,
     random: np.random.Generator,
-) -> Iterator[Floats]:
-    """`count` float32 rows, `block` at a time, of which each is a real row or a changed one.
+) -> Iterator[SyntheticRows]:
+    """`count` float32 rows, a block at a time, of which each is a real row or a changed one.
 
     `chances` says how often each row of `features` is the one to start from.
     """
     sample = features[random.permutation(len(features))[:_ROWS_THAT_SHOW_THE_SPREAD]]
-    standard = fit_encoding(sample, encoding.categories)
-    least = np.fmin.reduce(np.clip(sample, encoding.low, encoding.high))
-    columns = _Columns(standard.center, 1 / standard.gain, least)
+    columns = _columns(sample, encoding)
     real, near, *far = _KINDS
     kept = min(real.share, _REPEATS * len(features) / count)
     kinds = np.array([_Kind(kept), near._replace(share=near.share + real.share - kept), *far])
-    for start in range(0, count, block):
-        size = min(block, count - start)
-        most = kinds[random.choice(len(kinds), size, p=kinds[:, 0]), 1:]
+    shifts = np.array([False, False, *(k.noise >= _SHIFTING_NOISE or k.wander > 0 for k in far)])
+    for start in range(0, count, _ROWS_IN_A_BLOCK):
+        size = min(_ROWS_IN_A_BLOCK, count - start)
+        chosen = random.choice(len(kinds), size, p=kinds[:, 0])
+        most = kinds[chosen, 1:]
         amounts = (most * random.random(most.shape)).astype(np.float32)
         starts = random.choice(len(features), size, p=chances)
         drawn = features[np.vstack([starts, random.integers(len(features), size=(2, size))])]
-        yield _changed(drawn, encoding, columns, amounts, random)
+        yield SyntheticRows(_changed(drawn, columns, amounts, random), shifts[chosen])
+
+
+def _columns(sample: Floats, encoding: Encoding) -> _Columns:
+    """In a window or an image, each position has the constants of its channel."""
+    readings = sample.reshape(-1, encoding.columns)
+    standard = fit_encoding(readings, encoding.categories)
+    least = np.fmin.reduce(np.clip(readings, encoding.low, encoding.high))
+    numeric, spread = encoding.categories == 0, 1 / standard.gain
+    each = (standard.center, spread, least, encoding.low, encoding.high, numeric)
+    return _Columns(*(np.resize(constants, encoding.size) for constants in each))
 
 
 def _changed(
     drawn: Floats,
-    encoding: Encoding,
     columns: _Columns,
     amounts: Floats,
     random: np.random.Generator,
 ) -> Floats:
     """The first of each three rows in `drawn`, changed with the help of the other two."""
     blend, step, swap, splice, noise, drift, wander = amounts.T[:, :, None]
-    numeric = encoding.categories == 0
+    numeric = columns.numeric
     # Infinities would blend to NaN. Clipping changes nothing that the network sees.
-    drawn = np.where(numeric, np.clip(drawn, encoding.low, encoding.high), drawn)
+    drawn = np.where(numeric, np.clip(drawn, columns.low, columns.high), drawn)
     rows, partners, others = drawn
     normal = random.standard_normal(rows.shape, np.float32)
     jitter = noise * normal
     jitter += drift * random.choice(np.array([-1, 1], np.float32), drift.shape)
     moves = np.nan_to_num(blend * (partners - rows) + step * (partners - others))
     moves += wander * (_wandering(normal, columns, random) - rows) + jitter * columns.spread
-    # Categories and gaps have no values in between, so they are swapped instead.
+    # Categories and missing values have no values in between, so they are swapped instead.
     continuous = numeric & ~np.isnan(rows) & ~np.isnan(partners)
     swap_chance = swap + np.where(continuous, 0, blend + step / 2 + noise / 8)
     moved = np.where(numeric, rows + moves, rows)

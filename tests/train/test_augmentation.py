@@ -1,13 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from demur_train.augmentation import synthetic_blocks, synthetic_rows
 from demur_train.scaling import fit_encoding
-from demur_train.students.synthetic import synthetic_blocks
 
 
 def rows_from(real, chances, encoding, count):
-    blocks = synthetic_blocks(real, chances, encoding, count, 1024, np.random.default_rng(0))
-    return np.concatenate(list(blocks))
+    blocks = synthetic_blocks(real, chances, encoding, count, np.random.default_rng(0))
+    return np.concatenate([block.features for block in blocks])
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def test_categories_stay_categories(real_and_mixed):
     assert set(real_and_mixed[1][:, 2]) == {0, 1, 2, 3}
 
 
-def test_gaps_appear_only_in_columns_that_have_them(real_and_mixed):
+def test_missing_values_appear_only_in_columns_that_have_them(real_and_mixed):
     assert np.isfinite(real_and_mixed[1]).all(axis=0).tolist() == [True, False, True]
 
 
@@ -52,3 +54,12 @@ def test_many_rows_take_a_stretch_of_neighbours_from_another():
     unblended = rows[np.isin(rows, [0, 1]).all(axis=1)]
     edges = (unblended != np.roll(unblended, 1, axis=1)).sum(axis=1)
     assert np.sum(edges == 2) > 400
+
+
+def test_only_shifted_windows_leave_the_range_of_a_channel_by_far():
+    real = (np.random.default_rng(0).random((500, 8, 2)) + np.array([0, 100])).astype(np.float32)
+    encoding = replace(fit_encoding(real.reshape(-1, 2), [0, 0]), spatial_shape=(8,))
+    rows, shifted = synthetic_rows(real.reshape(500, 16), encoding, 3000)
+    outside = np.abs(rows.reshape(-1, 8, 2) - [0.5, 100.5]).max(axis=(1, 2)) > 0.8
+    assert shifted.mean() == pytest.approx(0.13, abs=0.02)
+    assert outside[shifted].mean() > 0.3 > 0.02 > outside[~shifted].mean()
