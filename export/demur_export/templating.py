@@ -15,13 +15,16 @@ def templates(package: str) -> jinja2.Environment:
     """The files in a package's `templates` folder, and the parts that all formats may include."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(each) for each in (package, "demur_export")]
+            [
+                *(jinja2.PackageLoader(each) for each in (package, "demur_export")),
+                jinja2.PackageLoader("demur_runtime", "c"),  # for float_bits.h
+            ]
         ),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    environment.filters.update(c_string=c_string, c_array=c_array, c_number=c_number)
+    environment.filters.update(c_string=c_string, c_array=c_array, c_number=c_number, c_bits=c_bits)
     return environment
 
 
@@ -37,10 +40,15 @@ def c_string(text: Any) -> str:
 
 def c_number(value: Any) -> str:
     if not isinstance(value, float | np.floating):
-        return str(int(value))
-    if np.isfinite(value):
-        return float_literal(float(value))
-    return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        return f"0x{value:08X}" if isinstance(value, np.uint32) else str(int(value))
+    if not np.isfinite(value):
+        raise ValueError("NaN and infinity are no portable constants; write them with c_bits")
+    return float_literal(float(value))
+
+
+def c_bits(floats: NDArray[Any]) -> NDArray[np.uint32]:
+    """For an array of `uint32_t` that `memcpy` turns into floats, which may be NaN or infinite."""
+    return floats.astype(np.float32).view(np.uint32)
 
 
 def c_array(array: NDArray[Any], depth: int = 0) -> str:

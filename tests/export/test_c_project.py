@@ -49,7 +49,12 @@ def shell(folder, command):
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=made_up.needs("clang"))])
 @pytest.mark.parametrize(
     ("kind", "extra"),
-    [("c", ""), ("c", "-march=native"), ("c", "-U__SSE2__ -U__ARM_NEON"), ("c-int", "")],
+    [
+        ("c", ""),
+        ("c", "-Ofast -march=native"),
+        ("c", "-ffast-math -U__SSE2__ -U__ARM_NEON"),
+        ("c-int", ""),
+    ],
 )
 def test_the_folder_builds_without_warnings_and_passes_its_self_test(
     tmp_path, compiler, kind, extra
@@ -172,7 +177,8 @@ def test_the_arduino_sketch_prints_its_answer_against_a_mock_board(tmp_path, kin
     sketch = "-include Arduino.h -I. -x c++ examples/arduino/arduino.ino"
     printed = shell(tmp_path, f"cc -c *.c && g++ {WARNINGS} pump.o {sketch} && ./a.out")
     graph = graph_for("c")
-    (label,) = graph.choose(graph.run(ordinary_rows(graph.encoding, 24)[:1]).probability)
+    row = ordinary_rows(graph.encoding, 24)[:1]
+    (label,) = graph.choose(graph.run(np.where(np.isnan(row), graph.encoding.center, row))[0])
     assert printed == f"class{label}\n"
 
 

@@ -26,11 +26,23 @@ int main(void)
     predict_rows(&given, (const float *)rows, together, ROWS);
     for (int row = 0; row < ROWS; row++) {
         predict_row(&given, rows[row], &alone);
-        if (memcmp(&alone, together + row, sizeof alone)) return 2;
+        if (SAME_BITS && memcmp(&alone, together + row, sizeof alone)) return 2;
     }
     return !fwrite(together, sizeof together, 1, stdout);
 }
 """
+
+
+def run_build(folder, compiler, emulator, graph, rows, same_bits=True):
+    program, source, binary = generate(graph), folder / "main.c", folder / "main"
+    source.write_text(answer_type("answer", graph.classes) + program.code + MAIN)
+    sizes = f"-DROWS={len(rows)} -DCOLUMNS={rows.shape[1]} -DSAME_BITS={same_bits:d}"
+    subprocess.run(
+        [*f"{compiler} {STRICT} {sizes}".split(), source, "-o", binary, "-lm"], check=True
+    )
+    given = program.packed_constants().tobytes() + rows.tobytes()
+    output = subprocess.check_output([*emulator, binary], input=given)
+    return np.frombuffer(output, np.float32).reshape(len(rows), -1)
 
 
 def wide_graph():
@@ -59,17 +71,37 @@ def wide_graph():
 )
 def test_each_build_gives_the_reference_with_the_same_bits_in_a_batch(tmp_path, compiler, emulator):
     graph, rows = wide_graph()
-    program, source, binary = generate(graph), tmp_path / "main.c", tmp_path / "main"
-    source.write_text(answer_type("answer", graph.classes) + program.code + MAIN)
-    sizes = f"-DROWS={len(rows)} -DCOLUMNS={rows.shape[1]}"
-    subprocess.run(
-        [*f"{compiler} {STRICT} {sizes}".split(), source, "-o", binary, "-lm"], check=True
-    )
-    given = program.packed_constants().tobytes() + rows.tobytes()
-    output = subprocess.check_output([*emulator, binary], input=given)
-    actual = split_answers(np.frombuffer(output, np.float32).reshape(len(rows), -1))
+    actual = split_answers(run_build(tmp_path, compiler, emulator, graph, rows))
     for got, wanted in zip(actual, graph.run(rows), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
+
+
+@made_up.needs("gcc", "clang")
+@pytest.mark.parametrize("compiler", ["gcc -Ofast", "clang -O2 -ffast-math"])
+@pytest.mark.parametrize("marks", [(), (-999.0, 0.0, 1.0, 99.5)], ids=["plain", "marks"])
+def test_the_guard_sees_every_odd_value_under_fast_math(tmp_path, compiler, marks):
+    optional = np.array([0, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0], bool) & bool(marks)
+    coding = made_up.encoding([0, 3, 0, 0, 0, 4, *[0] * 6], optional)
+    numeric = coding.categories == 0
+    coding = replace(
+        coding,
+        low=np.zeros(12, np.float32),
+        high=np.where(numeric, np.float32(200), coding.high),
+        center=np.where(numeric, np.float32(5), coding.center),
+        gain=np.where(numeric, np.float32(0.02), coding.gain),
+        code_columns=(3, 4),
+        marks=marks,
+    )
+    graph = made_up.head_graph(coding, hidden=(5,), head=(3,))
+    odd = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0, 1, 1e-45, -1e-45, 0.5, 99.5, -999, 200, 3e38]
+    rows = np.full((12, len(odd), 12), 2, np.float32)
+    rows[range(12), :, range(12)] = odd
+    rows = rows.reshape(-1, 12)
+    answers = run_build(tmp_path, f"{compiler} -march=native", [], graph, rows, same_bits=False)
+    strays = coding.strays(rows)
+    expected = np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
+    np.testing.assert_array_equal(answers.view(np.int32)[:, -1], expected)
+    np.testing.assert_allclose(split_answers(answers)[0], graph.run(rows)[0], atol=1e-5, rtol=0)
 
 
 @made_up.needs("cc")

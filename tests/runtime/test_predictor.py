@@ -7,6 +7,7 @@ import made_up
 from demur.exporting import export_folder
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import DemurError, Predictor
+from demur_runtime.backends import native
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 
@@ -53,6 +54,15 @@ def test_auto_falls_back_to_what_is_present(model, no_compiler):
     assert Predictor(model).backend == "onnx"
     with pytest.raises(DemurError, match="no C compiler"):
         Predictor(model, "c")
+
+
+@pytest.mark.parametrize("failure", [OSError, AttributeError])
+def test_auto_outlives_a_library_that_cannot_load(model, monkeypatch, failure):
+    def refuse(*_):
+        raise failure("undefined symbol")
+
+    monkeypatch.setattr(native, "cached_library", refuse)
+    assert Predictor(model).backend == "tflite"
 
 
 def test_saving_and_opening_changes_nothing(tmp_path):

@@ -45,8 +45,9 @@ def open_backend(name: str, folder: Path, manifest: Manifest) -> tuple[str, Back
         for candidate in optional:
             try:
                 return candidate, BACKENDS[candidate](folder, manifest)
-            except UnavailableError:
-                continue
+            except Exception as error:  # a library that cannot load may raise anything
+                if isinstance(error, DemurError) and not isinstance(error, UnavailableError):
+                    raise  # a damaged file must not go unnoticed
     if name == "c-int":
         raise DemurError(
             '"c-int" is source for firmware; try it with demur predict --backend c-int'

@@ -9,7 +9,7 @@ import numpy as np
 
 from demur_runtime.answer import Answer, Reasons
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.c.bridge import load_bridge
+from demur_runtime.c.bridge import holding_the_gil, load_bridge
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.c.generator import answer_type, generate, read_source
 from demur_runtime.graph import Graph, Outputs
@@ -65,8 +65,8 @@ class NativeBackend:
 
     def row_call(self, reasons: Reasons) -> RowCall:
         """The quickest call for one row. It keeps the GIL, which costs more to release."""
-        bridge = load_bridge()
-        if bridge is None:
+        bind = load_bridge()
+        if bind is None:
             return self._ctypes_row_call(reasons)
         schema = reasons.schema
         bound = (  # in the order that bridge.c lists
@@ -80,12 +80,11 @@ class NativeBackend:
             reasons,
             self,  # keeps the constants alive
         )
-        call: RowCall = bridge.demur_bind(bound)
+        call: RowCall = bind(bound)
         return call
 
     def _ctypes_row_call(self, reasons: Reasons) -> RowCall:
-        predict = ctypes.PyDLL("", handle=self.library._handle).demur_predict_row
-        predict.restype = None
+        predict = holding_the_gil(self.library, "demur_predict_row", None, *[ctypes.c_void_p] * 3)
         constants = self.constants.ctypes.data_as(ctypes.c_void_p)
         struct = ctypes.c_int32 * self._words
         labels, shape = reasons.schema.classes, (self._graph.encoding.columns,)

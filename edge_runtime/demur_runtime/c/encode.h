@@ -1,5 +1,6 @@
-/* Encode. A stray value is out of range, an unknown category, or missing where it may not be.
- * Kernels give the first column that holds one, which `stray` is so far. */
+/* Encode. A stray value is out of range, an unknown category or code, or missing where it may not
+ * be. Kernels give the first column that holds one, which `stray` is so far. Limits and marks are
+ * given as ranks, and `column` is NULL if the columns are the first `count` features. */
 
 #define NO_STRAY INT32_MAX
 
@@ -9,58 +10,112 @@ KERNEL int32_t first_stray(int32_t stray, int32_t is_stray, int32_t column)
     return found < stray ? found : stray;
 }
 
-KERNEL int32_t scale_numbers(const float *features, int first, int end, const int32_t *column,
-                             const float *low, const float *high, const float *center,
-                             const float *origin, const float *gain, const int32_t *optional,
-                             int32_t stray, float *UNSHARED inputs)
+KERNEL int32_t is_missing(const float *value, int marks, const int32_t *mark)
+{
+    int32_t missing = demur_is_nan(value);
+    UNROLL for (int i = 0; i < marks; i++) {
+        missing |= demur_rank(value) == mark[i];
+    }
+    return missing;
+}
+
+KERNEL int32_t scale_range(const float *features, int first, int end, const int32_t *column,
+                           const int32_t *low, const int32_t *high, const float *origin,
+                           const float *gain, float *UNSHARED inputs)
+{
+    int32_t outside = 0;
+    for (int i = first; i < end; i++) {
+        const float *value = features + (column ? column[i] : i);
+        const int32_t rank = demur_rank(value);
+        outside |= -(rank < low[i]) | -(rank > high[i]);
+        inputs[i] = (*value - origin[i]) * gain[i];
+    }
+    return outside;
+}
+
+/* Scales numbers that are all within their limits. If they are not, it says so, and
+ * `encode_numbers` must do the work again. */
+KERNEL int32_t scale_numbers(const float *features, int count, const int32_t *column,
+                             const int32_t *low, const int32_t *high, const float *origin,
+                             const float *gain, float *inputs)
+{
+    /* At -O2, compilers vectorise only a loop over whole vectors. */
+    const int whole = count / LANES * LANES;
+    return scale_range(features, 0, whole, column, low, high, origin, gain, inputs) |
+           scale_range(features, whole, count, column, low, high, origin, gain, inputs);
+}
+
+KERNEL int32_t encode_range(const float *features, int first, int end, const int32_t *column,
+                            const int32_t *low, const int32_t *high, const float *origin,
+                            const float *gain, const int32_t *center, const int32_t *optional,
+                            int marks, const int32_t *mark, int32_t stray, float *UNSHARED inputs)
 {
     for (int i = first; i < end; i++) {
         const int32_t place = column ? column[i] : i;
-        const float value = features[place];
-        const float least = low[i], most = high[i], middle = center[i];
-        const int32_t missing = value != value;
-        const float filled = missing ? middle : value;
-        const float raised = filled < least ? least : filled;
-        const float clipped = raised > most ? most : raised;
+        const int32_t least = low[i], most = high[i], middle = center[i];
+        const int32_t rank = demur_rank(features + place);
+        const int32_t missing = is_missing(features + place, marks, mark);
+        const int32_t filled = missing ? middle : rank;
+        const int32_t raised = filled < least ? least : filled;
+        const int32_t clipped = raised > most ? most : raised;
+        const int32_t bits = clipped < 0 ? INT32_MIN - clipped : clipped;
+        float value;
+        memcpy(&value, &bits, sizeof value);
         stray = first_stray(stray, (clipped != filled) | (missing & ~optional[i]), place);
-        inputs[i] = (clipped - origin[i]) * gain[i];
+        inputs[i] = (value - origin[i]) * gain[i];
     }
     return stray;
 }
 
-/* Scales numeric columns. `column` is NULL if they are the first `count` features. */
+/* Fills in missing numbers, holds the others within their limits, and scales them. */
 KERNEL int32_t encode_numbers(const float *features, int count, const int32_t *column,
-                              const float *low, const float *high, const float *center,
-                              const float *origin, const float *gain, const int32_t *optional,
-                              float *inputs)
+                              const int32_t *low, const int32_t *high, const float *origin,
+                              const float *gain, const int32_t *center, const int32_t *optional,
+                              int marks, const int32_t *mark, int32_t stray, float *inputs)
 {
-    /* At -O2, compilers vectorise only a loop over whole vectors. */
     const int whole = count / LANES * LANES;
-    const int32_t stray = scale_numbers(features, 0, whole, column, low, high, center, origin,
-                                        gain, optional, NO_STRAY, inputs);
-    return scale_numbers(features, whole, count, column, low, high, center, origin, gain,
-                         optional, stray, inputs);
+    stray = encode_range(features, 0, whole, column, low, high, origin, gain, center, optional,
+                         marks, mark, stray, inputs);
+    return encode_range(features, whole, count, column, low, high, origin, gain, center, optional,
+                        marks, mark, stray, inputs);
 }
 
-KERNEL void encode_gaps(const float *features, int count, const int32_t *column, float *inputs)
+/* In a numeric column that holds codes, a fraction is stray. */
+KERNEL int32_t check_codes(const float *features, int count, const int32_t *column, int marks,
+                           const int32_t *mark, int32_t stray)
 {
     for (int i = 0; i < count; i++) {
-        const float value = features[column[i]];
-        inputs[i] = value != value ? 1.0f : 0.0f;
+        const float *value = features + column[i];
+        const int32_t known = demur_is_whole(value) || is_missing(value, marks, mark);
+        stray = first_stray(stray, !known, column[i]);
+    }
+    return stray;
+}
+
+KERNEL void flag_missing(const float *features, int count, const int32_t *column,
+                         const int32_t *numeric, int marks, const int32_t *mark, float *inputs)
+{
+    for (int i = 0; i < count; i++) {
+        const float *value = features + column[i];
+        const int32_t marked = marks && numeric[i] && is_missing(value, marks, mark);
+        inputs[i] = (demur_is_nan(value) | marked) ? 1.0f : 0.0f;
     }
 }
 
-/* Finds each category's row in the look-up tables, whose row 0 is all zeros. */
+/* Finds each category's row in the look-up tables, whose row 0 is all zeros. `last` is the rank
+ * of each column's highest index. */
 KERNEL int32_t encode_categories(const float *features, int count, const int32_t *column,
-                                 const int32_t *categories, const int32_t *first_slot,
+                                 const int32_t *last, const int32_t *first_slot,
                                  const int32_t *optional, int32_t stray, int32_t *slots)
 {
     for (int i = 0; i < count; i++) {
-        const float value = features[column[i]];
-        const int32_t index = value >= 0.0f && value < (float)categories[i] ? (int32_t)value : 0;
-        const int32_t known = (float)index == value;
-        stray = first_stray(stray, !(known | ((value != value) & optional[i])), column[i]);
-        slots[i] = known ? first_slot[i] + index : 0;
+        const float *value = features + column[i];
+        if ((uint32_t)demur_rank(value) <= (uint32_t)last[i] && demur_is_whole(value)) {
+            slots[i] = first_slot[i] + (int32_t)*value;
+        } else {
+            slots[i] = 0;
+            stray = first_stray(stray, !(demur_is_nan(value) & optional[i]), column[i]);
+        }
     }
     return stray;
 }

@@ -17,7 +17,7 @@ from demur_runtime.graph import Graph
 
 __all__ = ["Program", "answer_type", "float_literal", "generate", "read_source"]
 
-_KERNELS = ("target.h", "encode.h", "dense.h", "operations.h", "decide.h")
+_KERNELS = ("float_bits.h", "target.h", "encode.h", "dense.h", "operations.h", "decide.h")
 _ALIGNMENT = 64  # bytes in a cache line
 _BLOCK_ROWS = (16, 4, 1)  # the first whose values fit in the stack's allowance
 _STACK_FLOATS = 16 * 1024  # musl gives a thread twice this

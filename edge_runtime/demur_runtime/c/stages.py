@@ -6,8 +6,8 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.c.frame import Frame
-from demur_runtime.c.statements import call, float_literal, indented, loop
-from demur_runtime.errors import DemurError
+from demur_runtime.c.statements import call, float_literal, indented, loop, ranks
+from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import DOUBT, INPUTS, NEVER, PROBABILITY, UNCERTAINTY
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
@@ -32,34 +32,52 @@ def _encode(frame: Frame) -> list[str]:
     encoding = frame.graph.encoding
     features = f"features + row * {encoding.columns}" if frame.rows > 1 else "features"
     stray, inputs = f"v.stray[{frame.row}]", frame.value(INPUTS)
-    lines = [] if len(encoding.numeric) else [f"{stray} = NO_STRAY;"]
+    marks = [len(encoding.marks), "NULL"]
+    if encoding.marks:
+        marks[1] = frame.constant("marks", ranks(encoding.marks))
+    lines = [f"{stray} = NO_STRAY;"]
     if count := len(numeric := encoding.numeric):
-        column = "NULL" if numeric[-1] == count - 1 else frame.constant("number_column", numeric)
-        low, high, center, gain, optional = (
-            frame.constant(f"number_{field}", getattr(encoding, field)[numeric])
-            for field in ("low", "high", "center", "gain", "optional")
-        )
-        origin = center
-        if (frame.origin != encoding.center).any():
-            origin = frame.constant("number_origin", frame.origin[numeric])
-        tables = column, low, high, center, origin, gain, optional
-        lines.append(call(f"{stray} = encode_numbers", features, count, *tables, inputs))
+        scaling = [
+            "NULL" if numeric[-1] == count - 1 else frame.constant("number_column", numeric),
+            frame.constant("number_low", ranks(encoding.low[numeric])),
+            frame.constant("number_high", ranks(encoding.high[numeric])),
+            frame.constant("number_origin", frame.origin[numeric]),
+            frame.constant("number_gain", encoding.gain[numeric]),
+        ]
+        filling = [
+            frame.constant("number_center", ranks(encoding.center[numeric])),
+            frame.constant("number_optional", encoding.optional[numeric]),
+        ]
+        arguments = *scaling, *filling, *marks, stray, inputs
+        careful = call(f"{stray} = encode_numbers", features, count, *arguments)
+        if encoding.marks or encoding.optional[numeric].any():
+            lines.append(careful)
+        else:
+            quick = call("if (scale_numbers", features, count, *scaling, inputs)
+            lines += [f"{quick[:-1]}) {{", indented([careful]), "}"]
+    if codes := encoding.code_columns:
+        column = frame.constant("code_column", np.array(codes))
+        lines.append(call(f"{stray} = check_codes", features, len(codes), column, *marks, stray))
     if len(flagged := encoding.flagged):
-        column = frame.constant("gap_column", flagged)
-        lines.append(call("encode_gaps", features, len(flagged), column, f"{inputs} + {count}"))
+        column = frame.constant("flag_column", flagged)
+        is_numeric = frame.constant("flag_numeric", encoding.categories[flagged] == 0)
+        flags = f"{inputs} + {count}"
+        lines.append(
+            call("flag_missing", features, len(flagged), column, is_numeric, *marks, flags)
+        )
     if INPUTS in frame.sparse and (padding := frame.widths[INPUTS] - frame.stored_inputs):
         lines.append(call("clear", padding, f"{inputs} + {frame.stored_inputs}"))
     if len(chosen := encoding.categorical):
         counts = encoding.categories[chosen]
-        arguments = [
+        tables = [
             frame.constant("category_column", chosen),
-            frame.constant("category_count", counts),
+            frame.constant("category_last", ranks(counts - 1)),
             frame.constant("category_first_slot", 1 + np.cumsum(counts) - counts),
             frame.constant("category_optional", encoding.optional[chosen]),
             stray,
             f"v.slots[{frame.row}]",
         ]
-        lines.append(call(f"{stray} = encode_categories", features, len(chosen), *arguments))
+        lines.append(call(f"{stray} = encode_categories", features, len(chosen), *tables))
     return frame.each_row(*lines)
 
 
@@ -92,7 +110,7 @@ def _operation(frame: Frame, node: op.Operation) -> list[str]:
             kernel = "mean" if isinstance(node, op.Mean) else "spread"
             line = call(kernel, first, members, frame.rows * frame.widths[source], count, y)
         case _:
-            raise DemurError(f"float C has no {type(node).__name__}; choose another format")
+            raise UnavailableError(f"float C has no {type(node).__name__}; choose another format")
     return frame.each_row(line)
 
 

@@ -4,6 +4,7 @@ from textwrap import indent
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 _LINE_WIDTH = 88
 
@@ -11,6 +12,12 @@ _LINE_WIDTH = 88
 def float_literal(value: float) -> str:
     """The shortest C literal that is exactly this float32."""
     return f"{np.float32(value)!s}f"
+
+
+def ranks(values: ArrayLike) -> NDArray[np.int32]:
+    """What `demur_rank` of float_bits.h gives for these numbers as float32."""
+    bits = np.array(values, np.float32).view(np.int32)
+    return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
 
 def call(function: str, *arguments: Any) -> str:

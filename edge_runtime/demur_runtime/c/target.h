@@ -6,10 +6,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "Compile this file without -ffast-math: the range guard must see NaN and infinity."
-#endif
-
 #if defined(__GNUC__) && defined(__AVX__)
 #include <immintrin.h>
 #define LANES 8

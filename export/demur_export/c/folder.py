@@ -13,7 +13,7 @@ from demur_export.agreement import FLOAT_REMEDY
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.c.compiler import compile_c
+from demur_runtime.c.compiler import PROGRAM_SUFFIX, compile_c
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
@@ -50,6 +50,7 @@ class CFolder:
             "schema": schema,
             "encoding": encoding,
             "rows": rows,
+            "example": np.where(np.isnan(rows[0]), encoding.center, rows[0]),
             "stray_column": stray_columns(encoding, rows),
             "has_long_names": longest > _LONGEST_STRING,
             "flags": " ".join(FLAGS),
@@ -97,22 +98,24 @@ class HostBuild:
                 source,
                 scratch / "model.o",
             ]
-            compile_c(arguments, scratch / source.stem)
-        self._execute("selftest", b"")
+            compile_c(arguments, scratch / f"{source.stem}{PROGRAM_SUFFIX}")
+        self._execute("selftest", scratch)
 
     def answers(self, features: Floats) -> NDArray[np.int32]:
         """The answer structs of all rows, one after another, as 32-bit words."""
-        return np.frombuffer(self._execute("pipe", features.astype(np.float32).tobytes()), np.int32)
+        with tempfile.TemporaryDirectory() as scratch:
+            features.astype(np.float32).tofile(Path(scratch, "rows.bin"))
+            self._execute("pipe", Path(scratch))
+            return np.fromfile(Path(scratch, "answers.bin"), np.int32)
 
-    def _execute(self, program: str, given: bytes) -> bytes:
-        command = [Path(self._scratch.name, program)]
-        done = subprocess.run(command, input=given, capture_output=True, check=False)
+    def _execute(self, program: str, folder: Path) -> None:
+        command = [Path(self._scratch.name, program + PROGRAM_SUFFIX)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         if done.returncode != 0:
             raise DemurError(
                 f"the compiled C failed its {program} with status {done.returncode}, so it was "
                 f"not kept; {self._remedy}"
             )
-        return done.stdout
 
 
 def self_test_rows(encoding: Encoding) -> Floats:

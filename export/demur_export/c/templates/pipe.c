@@ -1,4 +1,4 @@
-/* Answers binary rows from standard input, so that demur can check the folder. */
+/* Answers the binary rows of rows.bin into answers.bin, so that demur can check the folder. */
 
 #include <stdio.h>
 
@@ -8,9 +8,10 @@ int main(void)
 {
     float features[{{ NAME }}_COLUMNS];
     {{ name }}_answer answer;
-    while (fread(features, sizeof features, 1, stdin) == 1) {
+    FILE *rows = fopen("rows.bin", "rb"), *answers = fopen("answers.bin", "wb");
+    while (rows && answers && fread(features, sizeof features, 1, rows) == 1) {
         {{ predict }}(features, &answer);
-        fwrite(&answer, sizeof answer, 1, stdout);
+        fwrite(&answer, sizeof answer, 1, answers);
     }
-    return 0;
+    return !rows || !answers || fclose(rows) || fclose(answers);
 }
