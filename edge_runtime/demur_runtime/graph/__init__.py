@@ -10,7 +10,7 @@ import numpy as np
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.forward import forward, members_of, needed_for
+from demur_runtime.graph.forward import forward, members_of, needed_for, quantizations_of
 from demur_runtime.graph.operations import (
     Anchor,
     Dense,
@@ -20,6 +20,7 @@ from demur_runtime.graph.operations import (
     Softmax,
     Trees,
 )
+from demur_runtime.graph.quantization import Operand, Quantization
 from demur_runtime.stored import stored
 
 # Values that formats look for by name.
@@ -30,6 +31,7 @@ UNCERTAINTY = "uncertainty"
 DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
 LOGITS = "logits"  # what fixed-point formats give in place of probability
 SCORES = "scores"  # and in place of uncertainty, which rises with them
+SATURATED = "saturated"  # width 1, in integer graphs; a row abstains when this is not 0
 
 NEVER = float(np.finfo(np.float32).max)  # the threshold that no doubt is above
 
@@ -71,6 +73,8 @@ class Graph:
     shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
     # The values that have a members' axis, and its length.
     members: dict[str, int] = field(init=False, repr=False)
+    # The values that are made of codes.
+    quantizations: dict[str, Quantization] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         names = [INPUTS, *(node.name for node in self.nodes)]
@@ -85,6 +89,7 @@ class Graph:
         shapes = {name: value.shape[1 + (name in members) :] for name, value in values.items()}
         object.__setattr__(self, "shapes", shapes)
         object.__setattr__(self, "members", members)
+        object.__setattr__(self, "quantizations", quantizations_of(self.nodes))
         for node in self.nodes:
             if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
                 raise ValueError(f"{node.name}: its sources must be flat")
@@ -141,17 +146,28 @@ class Graph:
         ends = np.cumsum([self.shapes[source][-1] for source in node.sources])
         return np.split(node.weights, ends[:-1], axis=-2)
 
+    def operands(self, node: Operation) -> list[Operand]:
+        """The sources of a quantised operation, as its integer arithmetic takes them."""
+        return [Operand(self.quantizations[name], self.shapes[name]) for name in node.sources]
+
+    def codes(self, features: Floats, *names: str) -> list[Integers]:
+        """The codes of the named quantised values."""
+        pairs = zip(names, self.values(features, *names), strict=True)
+        return [self.quantizations[name].codes(value) for name, value in pairs]
+
     def values(self, features: Floats, *names: str, **given: Floats) -> list[Floats]:
         """The named values, in float64, for float32 features of rows × size.
 
         Values in `given`, of rows × width, are taken in place of computing them.
         """
         nodes = tuple(node for node in self.nodes_for(*names) if node.name not in given)
+        earlier = [node for node in self.nodes if node.name in given]
         blocks = []
         for rows in self._blocks(len(features)):
             known = {INPUTS: self.encoding.inputs(features[rows])}
             known |= {name: value[rows] for name, value in given.items()}
-            values = forward(nodes, {name: each.astype(np.float64) for name, each in known.items()})
+            known = {name: each.astype(np.float64) for name, each in known.items()}
+            values = forward(nodes, known, earlier)
             blocks.append([values[name] for name in names])
         return [
             np.concatenate(parts, axis=int(name in self.members))
@@ -160,10 +176,13 @@ class Graph:
 
     def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × size."""
-        probability, uncertainty, doubt = self.values(
-            features, PROBABILITY, UNCERTAINTY, DOUBT, **given
+        watched = [SATURATED] if SATURATED in self.shapes else []
+        probability, uncertainty, doubt, *saturated = self.values(
+            features, PROBABILITY, UNCERTAINTY, DOUBT, *watched, **given
         )
         abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
+        for flags in saturated:
+            abstain |= flags[:, 0] != 0
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
 
     def _blocks(self, rows: int) -> list[slice]:

@@ -1,11 +1,13 @@
 """The one forward pass in NumPy."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph.operations import Layer, MemberStatistic, Operation
+from demur_runtime.graph.operations import Layer, MemberStatistic, Operation, Quantize
+from demur_runtime.graph.quantization import Operand, Quantization
 
 
 def needed_for(nodes: Iterable[Operation], *names: str) -> tuple[Operation, ...]:
@@ -34,21 +36,49 @@ def members_of(nodes: Iterable[Operation]) -> dict[str, int]:
     return members
 
 
-def forward(nodes: Iterable[Operation], known: Mapping[str, Floats]) -> dict[str, Floats]:
-    """The known values of rows × shape, and all that the operations make of them."""
+def quantizations_of(nodes: Iterable[Operation]) -> dict[str, Quantization]:
+    return {node.name: node.quantization for node in nodes if node.quantization}
+
+
+def forward(
+    nodes: Iterable[Operation], known: Mapping[str, Floats], earlier: Iterable[Operation] = ()
+) -> dict[str, Floats]:
+    """The known values of rows × shape, and all that the operations make of them.
+
+    A quantised value is given as the real numbers that its codes stand for. `earlier` are the
+    operations that made the known values, if those are quantised or have members.
+    """
     nodes, values = tuple(nodes), dict(known)
-    members = members_of(nodes)
+    both = (*earlier, *nodes)
+    members, quantizations = members_of(both), quantizations_of(both)
     for node in nodes:
         sources = [values[source] for source in node.sources]
+        apply = node.apply
+        if node.quantization:
+            operands = [
+                Operand(quantizations[name], values[name].shape[1 + (name in members) :])
+                for name in node.sources
+                if name in quantizations
+            ]
+            apply = partial(_apply_quantized, node, operands)
         if count := members.get(node.name):
             sources = [
                 each if source in members else np.broadcast_to(each, (count, *each.shape))
                 for source, each in zip(node.sources, sources, strict=True)
             ]
         if not count or (isinstance(node, Layer) and node.members):
-            values[node.name] = node.apply(*sources)
+            values[node.name] = apply(*sources)
         else:  # the same for all members, which therefore pass as further rows
             rows = sources[0].shape[1]
-            result = node.apply(*(each.reshape(count * rows, *each.shape[2:]) for each in sources))
+            result = apply(*(each.reshape(count * rows, *each.shape[2:]) for each in sources))
             values[node.name] = result.reshape(count, rows, *result.shape[1:])
     return values
+
+
+def _apply_quantized(node: Operation, operands: list[Operand], *values: Floats) -> Floats:
+    if isinstance(node, Quantize) and not operands:
+        return node.result.values(node.quantize(*values))
+    if len(operands) < len(values):
+        raise ValueError(f"{node.name}: its sources must be quantised too")
+    codes = (each.quantization.codes(x) for each, x in zip(operands, values, strict=True))
+    return node.result.values(node.apply_codes(operands, *codes))

@@ -4,7 +4,7 @@ A value is rows × shape, with the channels last. A graph runs them in float64, 
 a fixed-point graph, and against which the rounding of a float32 format can be measured.
 """
 
-from demur_runtime.graph.operations.base import Layer, Operation
+from demur_runtime.graph.operations.base import Layer, LayerIntegers, Operation, Selection
 from demur_runtime.graph.operations.decision import (
     MARGIN_FLOOR,
     Anchor,
@@ -30,6 +30,7 @@ from demur_runtime.graph.operations.pooling import (
     MaxPool,
     Pool,
 )
+from demur_runtime.graph.operations.quantized import Logarithm, Quantize, Saturation
 from demur_runtime.graph.operations.sliding import NO_PADDING, same_padding
 from demur_runtime.graph.operations.trees import Trees
 
@@ -51,6 +52,8 @@ __all__ = [
     "HalfSigmoid",
     "Largest",
     "Layer",
+    "LayerIntegers",
+    "Logarithm",
     "Lookup",
     "Margins",
     "MaxPool",
@@ -60,8 +63,11 @@ __all__ = [
     "Operation",
     "Pad",
     "Pool",
+    "Quantize",
     "Reshape",
     "Round",
+    "Saturation",
+    "Selection",
     "Softmax",
     "Spread",
     "Trees",

@@ -1,12 +1,15 @@
 """From flat logits and scores to probabilities, uncertainties and the abstention score."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
-from demur_runtime.graph.operations.base import Operation
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.graph.integer_softmax import PROBABILITIES, softmax_codes
+from demur_runtime.graph.operations.base import Operation, Selection
 from demur_runtime.graph.operations.elementwise import sigmoid
+from demur_runtime.graph.quantization import Addition, Operand, rounding_division
 from demur_runtime.stored import stored
 
 # A class this far behind has a probability near 1e-7, so a wider margin says nothing more.
@@ -23,6 +26,17 @@ class Margins(Operation):
         gaps = np.maximum(logits - logits.max(axis=-1, keepdims=True), MARGIN_FLOOR)
         runner_up = np.sort(gaps, axis=-1)[..., [-2]]
         return np.concatenate([gaps, runner_up], axis=-1)
+
+    @property
+    def floor_code(self) -> int:
+        return int(self.result.codes(MARGIN_FLOOR))
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        """Differences of codes, so the margins keep the scale of the logits."""
+        self._require(sources[0].quantization.scale == self.result.scale)
+        behind = codes[0] - codes[0].max(axis=-1, keepdims=True)
+        margins = np.maximum(behind + self.result.zero_point, self.floor_code)
+        return np.concatenate([margins, np.sort(margins, axis=-1)[..., [-2]]], axis=-1)
 
 
 @stored("anchor", "slope")
@@ -43,10 +57,20 @@ class Anchor(Operation):
         anchored: Floats = offset + self.slope * np.minimum(gaps[..., :-1], gaps[..., -1:])
         return anchored
 
+    def addition(self, sources: Sequence[Operand]) -> Addition:
+        """Of the offset and the smaller margin, whose scale takes up the slope."""
+        offsets, margins = (source.quantization for source in sources)
+        return Addition.of(offsets, replace(margins, scale=margins.scale * self.slope), self.result)
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        offsets, margins = codes
+        smaller = np.minimum(margins[..., :-1], margins[..., -1:])
+        return self.addition(sources).apply(offsets, smaller)
+
 
 @stored("largest")
 @dataclass(frozen=True, eq=False)
-class Largest(Operation):
+class Largest(Selection):
     """The largest value of each row, with width 1."""
 
     def apply(self, *values: Floats) -> Floats:
@@ -63,6 +87,10 @@ class Softmax(Operation):
     def apply(self, *values: Floats) -> Floats:
         (logits,) = values
         return softmax(logits)
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        self._require(self.result == PROBABILITIES[sources[0].quantization.bits])
+        return softmax_codes(codes[0], sources[0].quantization)
 
 
 @stored("half_sigmoid")
@@ -100,6 +128,10 @@ class Mean(MemberStatistic):
         mean: Floats = members.mean(axis=0)
         return mean
 
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        self._require(sources[0].quantization == self.result)
+        return rounding_division(codes[0].sum(axis=0), len(codes[0]))
+
 
 @stored("member_spread")
 @dataclass(frozen=True, eq=False)
@@ -110,6 +142,15 @@ class Spread(MemberStatistic):
         (members,) = values
         spread: Floats = members.std(axis=0)
         return spread
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        """`isqrt(n * sum(x²) - sum(x)²) / n`, rounded."""
+        self._require(sources[0].quantization == self.result)
+        (members,) = codes
+        count = len(members)
+        squares = count * np.square(members).sum(axis=0) - np.square(members.sum(axis=0))
+        root = np.sqrt(squares).astype(np.int64)
+        return rounding_division(root - (root * root > squares), count) + self.result.zero_point
 
 
 def softmax(logits: Floats) -> Floats:

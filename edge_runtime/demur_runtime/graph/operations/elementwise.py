@@ -1,13 +1,14 @@
 """Operations that treat each number on its own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.operations.base import Operation
+from demur_runtime.graph.quantization import Addition, Multiplier, Operand
 from demur_runtime.stored import stored
 
 
@@ -22,6 +23,12 @@ class Add(Operation):
         total: Floats = np.add(*_pair(self, values))
         return np.maximum(total, 0.0, out=total) if self.relu else total
 
+    def addition(self, sources: Sequence[Operand]) -> Addition:
+        return Addition.of(sources[0].quantization, sources[1].quantization, self.result)
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        return self.addition(sources).apply(*codes, relu=self.relu)
+
 
 @stored("multiply")
 @dataclass(frozen=True, eq=False)
@@ -31,12 +38,24 @@ class Multiply(Operation):
     def apply(self, *values: Floats) -> Floats:
         return np.asarray(np.multiply(*_pair(self, values)))
 
+    def multiplier(self, sources: Sequence[Operand]) -> Multiplier:
+        first, second = (source.quantization for source in sources)
+        return Multiplier.of(first.scale * second.scale / self.result.scale)
 
-@stored("activation", "function", "slope")
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        first, second = (source.quantization.zero_point for source in sources)
+        product = self.multiplier(sources).times((codes[0] - first) * (codes[1] - second))
+        return self.result.saturate(product + self.result.zero_point)
+
+
+@stored("activation", "function", "slope", "table")
 @dataclass(frozen=True, eq=False)
 class Activation(Operation):
+    """On codes it is a table. Without one, `relu` and `relu6` hold the codes between `limits`."""
+
     function: str  # one of `ACTIVATIONS`
     slope: float = 0.0  # of `leaky_relu` below zero
+    table: Integers | None = None  # the result for each 8-bit code, from -128 upwards
 
     def __post_init__(self) -> None:
         if self.function not in ACTIVATIONS or not math.isfinite(self.slope):
@@ -45,6 +64,20 @@ class Activation(Operation):
     def apply(self, *values: Floats) -> Floats:
         (value,) = values
         return ACTIVATIONS[self.function](value, self.slope)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        result = self.result
+        highest = int(result.codes(6.0)) if self.function == "relu6" else result.highest
+        return result.zero_point, highest
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        source = sources[0].quantization
+        if self.table is None:
+            self._require(source == self.result and self.function in ("relu", "relu6"))
+            return np.asarray(codes[0].clip(*self.limits))
+        self._require(source.bits == self.result.bits == 8 and self.table.shape == (256,))
+        return self.result.saturate(self.table[codes[0] + 128])
 
 
 def sigmoid(x: Floats) -> Floats:

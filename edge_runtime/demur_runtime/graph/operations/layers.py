@@ -1,5 +1,6 @@
 """The operations that hold a network's weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -8,6 +9,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.operations.base import Layer, Operation
 from demur_runtime.graph.operations.sliding import NO_PADDING, Padding, Pair, taps
+from demur_runtime.graph.quantization import Operand
 from demur_runtime.stored import stored
 
 
@@ -24,6 +26,14 @@ class Dense(Layer):
         total: Floats = joined @ self.weights
         total += self.bias[..., None, :]
         return np.maximum(total, 0.0, out=total) if self.relu else total
+
+    def products(self, value: Floats, weights: Floats) -> Floats:
+        return value @ weights
+
+    def sum_scales(self, sources: Sequence[Operand]) -> Floats:
+        """With one scale for all outputs, TFLite's `FULLY_CONNECTED` multiplies in float32."""
+        scales = super().sum_scales(sources)
+        return scales if np.ndim(self.weight_scales) else scales.astype(np.float32).astype(float)
 
 
 @stored("conv", "stride", "dilation", "padding", "groups")
@@ -59,12 +69,11 @@ class Conv(Layer):
         total += self.bias
         return np.maximum(total, 0.0, out=total) if self.relu else total
 
-    def products(self, image: Floats, weights: Floats) -> Floats:
-        """The sums of products with these weights, before the bias."""
+    def products(self, value: Floats, weights: Floats) -> Floats:
         inputs, outputs = weights.shape[-2:]
-        if image.shape[-1] != inputs * self.groups:
-            raise ValueError(f"{self.name}: the weights do not fit {image.shape[-1]} channels")
-        read = taps(image, self.size, self.stride, self.padding, self.dilation)
+        if value.shape[-1] != inputs * self.groups:
+            raise ValueError(f"{self.name}: the weights do not fit {value.shape[-1]} channels")
+        read = taps(value, self.size, self.stride, self.padding, self.dilation)
         shape = (*read[0].shape[:-1], outputs)
         if self.groups == 1:
             patches = np.concatenate(read, axis=-1).reshape(-1, len(read) * inputs)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph.operations.base import Operation
+from demur_runtime.graph.operations.base import Selection
 from demur_runtime.stored import stored
 
 
 @stored("concatenate")
 @dataclass(frozen=True, eq=False)
-class Concatenate(Operation):
+class Concatenate(Selection):
     """The channels of its sources, side by side."""
 
     def apply(self, *values: Floats) -> Floats:
@@ -21,7 +21,7 @@ class Concatenate(Operation):
 
 @stored("reshape", "shape")
 @dataclass(frozen=True, eq=False)
-class Reshape(Operation):
+class Reshape(Selection):
     """The same numbers in row-major order, in another shape."""
 
     shape: tuple[int, ...]
@@ -35,7 +35,7 @@ class Reshape(Operation):
 
 @stored("pad", "padding")
 @dataclass(frozen=True, eq=False)
-class Pad(Operation):
+class Pad(Selection):
     """Zeros around a value."""
 
     padding: tuple[tuple[int, int], ...]  # before and after, for each axis of the shape

@@ -1,12 +1,15 @@
 """Decision trees, which the students `cart` and `xgboost` are made of."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.operations.base import Operation
+from demur_runtime.graph.quantization import Operand
 from demur_runtime.stored import stored
 
 
@@ -74,3 +77,19 @@ class Trees(Operation):
             reached = self.values[leaves[:, self.first_output == first]]
             total[:, first : first + reached.shape[-1]] += reached.sum(axis=1, dtype=np.float64)
         return total
+
+    def integers(self, sources: Sequence[Operand]) -> Self:
+        """The trees on codes: thresholds, values and bias are whole, and the sum is saturated."""
+        inputs = [source.quantization for source in sources for _ in range(source.shape[-1])]
+        scale, zero_point = np.array([(each.scale, each.zero_point) for each in inputs]).T
+        threshold = np.ceil(self.threshold / scale[self.feature]) + zero_point[self.feature]
+        return replace(
+            self,
+            threshold=threshold.clip(inputs[0].lowest, inputs[0].highest + 1).astype(np.float32),
+            values=np.round(self.values / self.result.scale),
+            bias=np.round(self.bias / self.result.scale) + self.result.zero_point,
+        )
+
+    def apply_codes(self, sources: Sequence[Operand], *codes: Integers) -> Integers:
+        values = (each.astype(np.float64) for each in codes)
+        return self.result.saturate(self.integers(sources).apply(*values))

@@ -1,0 +1,64 @@
+"""What the integer formats answer: codes, which stop before the softmax and the sigmoid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.graph import DOUBT, LOGITS, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.graph.operations import HalfClamp, Operation, Quantize, softmax
+
+INPUT_CODES = "input_codes"  # the `Quantize` of the inputs, which all else in the graph reads
+
+
+class Decisions(NamedTuple):
+    logits: Integers  # rows × classes
+    scores: Integers  # rows × classes
+    label: Integers  # rows
+    abstain: Flags  # rows
+
+    def outputs(self, graph: Graph) -> Outputs:
+        """The answer, after the steps that an integer graph leaves to whoever reads the ports."""
+        probability = softmax(graph.quantizations[LOGITS].values(self.logits))
+        uncertainty = last_step(graph).apply(graph.quantizations[SCORES].values(self.scores))
+        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+
+
+def decide(graph: Graph, features: Floats) -> Decisions:
+    """The exact reference of every integer format."""
+    logits, scores = graph.codes(features, LOGITS, SCORES)
+    merit = graph.quantizations[LOGITS].saturate(logits + label_offset_codes(graph))
+    return Decisions(logits, scores, merit.argmax(axis=1), graph.run(features).abstain)
+
+
+def input_quantizer(graph: Graph) -> Quantize:
+    (node,) = (n for n in graph.nodes if isinstance(n, Quantize) and n.name == INPUT_CODES)
+    return node
+
+
+def last_step(graph: Graph) -> Operation:
+    """The float operation that takes scores to uncertainties."""
+    (node,) = (node for node in graph.nodes if node.name == UNCERTAINTY)
+    return node
+
+
+def scores_are_uncertainty(graph: Graph) -> bool:
+    """Whether a score needs only holding between 0 and 0.5, and no sigmoid."""
+    return isinstance(last_step(graph), HalfClamp)
+
+
+def label_offset_codes(graph: Graph) -> Integers:
+    """The label is the first largest of the logits' codes plus these, saturated. None is above 0.
+
+    Rounded up from the first class's, they decide between it and any other as the costs do.
+    """
+    offsets, logits = graph.label_offsets(), graph.quantizations[LOGITS]
+    steps = np.ceil((offsets - offsets[0]) / logits.scale)
+    return np.asarray(np.maximum(steps - steps.max(), logits.lowest - logits.highest), np.int64)
+
+
+def threshold_code(graph: Graph) -> int:
+    """A row abstains if the code of its abstention score is above this."""
+    score = graph.quantizations[DOUBT]
+    kept = score.values(np.arange(score.lowest, score.highest + 1)) <= graph.threshold
+    return score.lowest - 1 + int(kept.sum())
