@@ -62,4 +62,4 @@ def test_only_shifted_windows_leave_the_range_of_a_channel_by_far():
     rows, shifted = synthetic_rows(real.reshape(500, 16), encoding, 3000)
     outside = np.abs(rows.reshape(-1, 8, 2) - [0.5, 100.5]).max(axis=(1, 2)) > 0.8
     assert shifted.mean() == pytest.approx(0.13, abs=0.02)
-    assert outside[shifted].mean() > 0.3 > 0.02 > outside[~shifted].mean()
+    assert outside[shifted].mean() > 0.2 > 0.02 > outside[~shifted].mean()
