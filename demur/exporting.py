@@ -3,7 +3,7 @@
 import dataclasses
 import filecmp
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,11 @@ from demur_runtime.records import file_digest
 from demur_train.progress import Progress
 
 Exported = dict[str, dict[str, Any]]  # for each format: its path, its size and its check
+Failures = dict[str, DemurError]  # for each format that was not written, why
+
+
+class PartialExportError(DemurError):
+    """Some formats failed. The step's other work stands, and is saved before this is reported."""
 
 
 def require_formats(
@@ -40,39 +45,55 @@ def export_formats(
     model: str,
     earlier: Path | None,
     progress: Progress,
-    optional: bool = False,
-) -> tuple[Exported, dict[str, str]]:
-    """Write into `root`, with the model folder at `root / model`: all formats, or none.
+    destination: Path,
+) -> tuple[Exported, Failures]:
+    """Write into `root`, which will become `destination`, with the model folder at `root / model`.
 
     `earlier` is a folder laid out alike, for the same model, whose other files are carried over.
-    If the formats are `optional`, those that cannot hold the model are returned with the reason.
+    A format that fails is returned with its error. It keeps its earlier export, if there is one.
     """
-    require_formats(Outline.of(job.graph), names, job.settings, optional)
-    files = {} if earlier is None else _carry_over(earlier, root, model)
-    exported, left_out = {}, {}
-    try:
-        for done, name in enumerate(names):
-            progress("Exporting and checking", done, len(names))
+    files: dict[str, str] = {}
+    if earlier is not None:
+        files |= Manifest.read(earlier / model).files
+        _copy(map(Path, _entries(model)), earlier, root)
+    exported, failures = {}, {}
+    for done, name in enumerate(names):
+        progress("Exporting and checking", done, len(names))
+        _clear(name, root, model)
+        try:
+            require_formats(Outline.of(job.graph), [name], job.settings)
+            exported[name] = _export(job, name, root, _place(name, model), destination)
+        except DemurError as error:
+            failures[name] = error
             _clear(name, root, model)
-            try:
-                exported[name] = _export(job, name, root, _place(name, model))
-            except UnsuitedError as error:
-                if not optional:
-                    raise
-                _clear(name, root, model)
-                left_out[name] = str(error)
+            if earlier is not None:
+                _copy(_places(name, model), earlier, root)
+        else:
             written = (root / each for each in _places(name, model))
             files |= {each.name: file_digest(each) for each in written if each.is_file()}
-    except DemurError:
-        for name in names:
-            _clear(name, root, model)
-        raise
     progress("Exporting and checking", len(names), len(names))
     # A link that was carried over must not be written through.
     for name in (MANIFEST, ARRAYS):
         remove(root / model / name)
     Manifest(job.schema, job.graph, files).write(root / model)
-    return exported, left_out
+    return exported, failures
+
+
+def require_success(failures: Failures, others_kept: bool) -> None:
+    """Raise the failures of an export, as a `PartialExportError` if the rest is to be kept."""
+    if not failures:
+        return
+    if len(failures) == 1 and not others_kept:
+        raise next(iter(failures.values()))
+    causes = ". ".join(f"{name}: {reason(name, error)}" for name, error in failures.items())
+    if others_kept:
+        raise PartialExportError(f"{causes}. Everything else was written")
+    raise DemurError(causes)
+
+
+def reason(name: str, error: DemurError) -> str:
+    """Why a format failed, without its name."""
+    return str(error).removeprefix(f"{name}: ")
 
 
 def export_folder(job: ExportJob, names: Sequence[str], out: Path, progress: Progress) -> Exported:
@@ -81,8 +102,12 @@ def export_folder(job: ExportJob, names: Sequence[str], out: Path, progress: Pro
     if not is_vacant(out) and not ((out / MANIFEST).exists() and (out / ARRAYS).exists()):
         raise DemurError(f"{out} is in use and is not a model folder; choose another place")
     with changing(out, replaces=_entries("")) as staging:
-        same = (out / MANIFEST).exists() and _holds_model(out, job, staging)
-        return export_formats(job, names, staging, "", out if same else None, progress)[0]
+        earlier = out if (out / MANIFEST).exists() and _holds_model(out, job, staging) else None
+        exported, failures = export_formats(job, names, staging, "", earlier, progress, out)
+        if not exported:
+            require_success(failures, others_kept=False)
+    require_success(failures, others_kept=True)
+    return exported
 
 
 def _holds_model(folder: Path, job: ExportJob, scratch: Path) -> bool:
@@ -94,21 +119,22 @@ def _holds_model(folder: Path, job: ExportJob, scratch: Path) -> bool:
     return filecmp.cmp(folder / MANIFEST, scratch / MANIFEST, shallow=False)
 
 
-def _carry_over(earlier: Path, root: Path, model: str) -> dict[str, str]:
-    """Copy the earlier exports, and return their files' checksums."""
-    files = dict(Manifest.read(earlier / model).files)
-    for entry in _entries(model):
-        if (earlier / entry).is_dir():
-            shutil.copytree(earlier / entry, root / entry, symlinks=True)
-        elif (earlier / entry).exists():
-            shutil.copy2(earlier / entry, root / entry)
-    return files
+def _copy(places: Iterable[Path], earlier: Path, root: Path) -> None:
+    for place in places:
+        if (earlier / place).is_dir():
+            shutil.copytree(earlier / place, root / place, symlinks=True)
+        elif (earlier / place).exists():
+            shutil.copy2(earlier / place, root / place)
 
 
-def _export(job: ExportJob, name: str, root: Path, place: Path) -> dict[str, Any]:
-    path = root / place
+def _export(
+    job: ExportJob, name: str, root: Path, place: Path, destination: Path
+) -> dict[str, Any]:
+    path, module = root / place, FORMATS[name].load_module()
     path.parent.mkdir(parents=True, exist_ok=True)
-    check = FORMATS[name].load_module().export(job, path)
+    check = module.export(job, path)
+    if record_location := getattr(module, "record_location", None):
+        record_location(path, destination / place)
     size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
     return {"path": place.as_posix(), "bytes": size, **dataclasses.asdict(check)}
 

@@ -10,6 +10,7 @@ class Format(NamedTuple):
 
     A format that the runtime has no backend for also has `load(path) -> Backend`. One that cannot
     hold every model, or needs a tool, has `require(outline, settings)`, which runs before training.
+    One whose files must name their own folder has `record_location(path, destination)`.
     """
 
     module: str

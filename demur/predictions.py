@@ -88,15 +88,18 @@ def _as_a_file(path: Path) -> Iterator[Path]:
     if path != STANDARD_INPUT and not path.is_fifo():
         yield path
         return
-    with tempfile.NamedTemporaryFile(prefix="demur-") as copy:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
-            shutil.copyfileobj(pipe, copy)
-        copy.flush()
+    with tempfile.TemporaryDirectory(prefix="demur-") as folder:
+        copy = Path(folder, "rows")
+        with (
+            nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe,
+            copy.open("wb") as file,
+        ):
+            shutil.copyfileobj(pipe, file)
         try:
-            yield Path(copy.name)
+            yield copy
         except DemurError as error:
             name = "standard input" if path == STANDARD_INPUT else str(path)
-            raise DemurError(str(error).replace(copy.name, name)) from error
+            raise DemurError(str(error).replace(str(copy), name)) from error
 
 
 def _require_writable(out: Path, data: Sequence[Path], run: Path, model: Path) -> None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from demur.data.tables.dataset import load_labelled
 from demur.data.tables.writing import require_writable, writing
 from demur.evaluation.figures import evaluate_model
+from demur.exporting import PartialExportError
 from demur.formats import DEFAULT_FORMATS
 from demur.run import steps
 from demur.run.files import RunFiles
@@ -50,7 +51,8 @@ class Run(RunFiles):
     """A run folder, with `teacher`, `model`, `settings`, `config` and `metrics`.
 
     Each method is the command of the same name, and takes its settings by keyword. Settings
-    that are not given stay as they were. A step that fails leaves the folder as it was.
+    that are not given stay as they were. A step that fails leaves the folder as it was, except
+    that an export keeps the formats that succeeded.
     """
 
     def distill(self, *, progress: Progress = silent, **settings: Any) -> "Run":
@@ -120,16 +122,22 @@ class Run(RunFiles):
         replaces: Sequence[str] = (),
     ) -> "Run":
         require_run(self.path)
+        incomplete = None
         with changing(self.path, replaces) as staging:
             draft = Run(self.path)  # read afresh, now that no one else can write
             if group and changes:
                 draft.settings = draft.settings.changed(group, changes)
-            step(draft, staging, progress)
+            try:
+                step(draft, staging, progress)
+            except PartialExportError as error:
+                incomplete = error
             stale = (self.path / REPORT).exists() and not (staging / REPORT).exists()
             if stale and REPORT not in replaces:
                 steps.report(draft, staging, progress)
             draft.write_summaries(staging)
         self.__dict__ = draft.__dict__
+        if incomplete:
+            raise incomplete
         return self
 
     def __repr__(self) -> str:
@@ -194,7 +202,8 @@ def _start(
     files = [Path(data)] if isinstance(data, str | os.PathLike) else [*map(Path, data)]
     for given in filter(None, (*files, settings.test, *settings.from_)):
         require_outside(given, out)
-    draft, stopped = Run(out), None
+    draft = Run(out)
+    stopped: DemurError | None = None
     draft.settings = settings
     with changing(out, replaces=ENTRIES) as staging:
         require_replaceable(out, force)  # another command may have finished meanwhile
@@ -202,6 +211,8 @@ def _start(
         for name, step in later.items():
             try:
                 step(draft, staging, progress)
+            except PartialExportError as error:
+                stopped = error
             except DemurError as error:
                 if is_run(out):  # a part of a run never replaces a run
                     raise

@@ -9,7 +9,7 @@ from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import latency
 from demur.evaluation.figures import evaluate_model
-from demur.exporting import export_formats, require_formats
+from demur.exporting import export_formats, reason, require_formats, require_success
 from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.model import distill_by_rule
@@ -18,7 +18,7 @@ from demur.run.provenance import provenance
 from demur.settings import Settings
 from demur.storage.layout import MEMBERS, MODEL, REPORT, model_folder
 from demur_export.devices import measure_on_device, require_device
-from demur_export.job import Outline
+from demur_export.job import Outline, ToolError, UnsuitedError
 from demur_runtime.graph.members import member_count
 from demur_runtime.manifest import Manifest
 from demur_runtime.predictor import Predictor
@@ -86,9 +86,16 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
     settings, metrics = draft.settings, draft.metrics
     job = draft.model.export_job(settings)
     earlier = None if (staging / MODEL).exists() else draft.path
-    exported, left_out = export_formats(
-        job, settings.to, staging, MODEL, earlier, progress, optional
+    exported, failures = export_formats(
+        job, settings.to, staging, MODEL, earlier, progress, draft.path
     )
+    left_out = {name: reason(name, error) for name, error in failures.items()}
+    if optional and not settings.synthesize:
+        # The user asked for no format by name, so neither the model nor the machine is at fault.
+        excused = (UnsuitedError, ToolError)
+        failures = {name: e for name, e in failures.items() if not isinstance(e, excused)}
+    if earlier and not exported:
+        require_success(failures, others_kept=False)
     metrics["exports"] = exports = metrics.get("exports", {}) | exported
     left_out = metrics.pop("not_exported", {}) | left_out
     if reasons := {name: why for name, why in left_out.items() if name not in exports}:
@@ -100,6 +107,7 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
         metrics["fpga"] = {key: value for each in projects for key, value in each.items()}
     # Synthesis takes minutes, so a later export does it only when asked.
     draft.settings = settings.model_copy(update={"to": tuple(exports), "synthesize": False})
+    require_success(failures, others_kept=True)
 
 
 def export_members(
@@ -108,11 +116,16 @@ def export_members(
     """Write a fresh folder of members, with its FPGA projects inside it."""
     members = draft.model.members(count, draft.settings.seed)
     job = members.export_job(draft.settings)
-    exported, _ = export_formats(job, formats, staging / MEMBERS, "", None, progress)
+    exported, failures = export_formats(
+        job, formats, staging / MEMBERS, "", None, progress, draft.path / MEMBERS
+    )
+    if not exported:
+        require_success(failures, others_kept=False)
     for figures in exported.values():
         figures["path"] = f"{MEMBERS}/{figures['path']}"
     draft.metrics["members"] = {"count": member_count(members.graph), "exports": exported}
     draft.settings = draft.settings.model_copy(update={"synthesize": False})
+    require_success(failures, others_kept=True)
 
 
 def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:

@@ -1,11 +1,13 @@
 """Changes a folder all at once or not at all, whenever the process dies.
 
 New entries are written to `.staging`. Renaming that to `.commit` is the moment of change: whoever
-finds a `.commit` moves its entries into place. Entries that demur does not own are never touched.
+finds a `.commit` moves its entries into place, and the runtime reads a model from there until then.
+Entries that demur does not own are never touched.
 """
 
 import os
 import shutil
+import stat
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -15,8 +17,9 @@ import filelock
 
 from demur.storage.user_files import WRITTEN, set_aside
 from demur_runtime.errors import DemurError
+from demur_runtime.manifest import COMMIT
 
-_LOCK, _STAGING, _COMMIT = ".demur-lock", ".demur-staging", ".demur-commit"
+_LOCK, _STAGING = ".demur-lock", ".demur-staging"
 
 
 def is_vacant(folder: Path) -> bool:
@@ -29,7 +32,7 @@ def is_vacant(folder: Path) -> bool:
 
 def settle(folder: Path) -> None:
     """Finish a change that was committed and then interrupted."""
-    if (folder / _COMMIT).exists():
+    if (folder / COMMIT).exists():
         with locked(folder, patience=10):
             _move_into_place(folder)
 
@@ -57,9 +60,10 @@ def changing(folder: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
                     if not (staging / "new" / name).exists():
                         (staging / "remove" / name).touch()
                 _flush(staging)
-                staging.rename(folder / _COMMIT)
+                staging.rename(folder / COMMIT)
                 _move_into_place(folder)
             finally:
+                _move_into_place(folder)  # once committed, even Ctrl-C leaves no change half made
                 remove(staging)
     except BaseException:
         if created:
@@ -72,7 +76,13 @@ def changing(folder: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
 
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # Windows deletes no read-only file
+            for each in path.rglob("*"):
+                if not each.is_symlink():
+                    each.chmod(stat.S_IRWXU)
+            shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
@@ -95,7 +105,7 @@ def locked(folder: Path, patience: float) -> Iterator[None]:
 
 
 def _move_into_place(folder: Path) -> None:
-    commit = folder / _COMMIT
+    commit = folder / COMMIT
     if not commit.exists():
         return
     if any(path.is_symlink() for path in (commit, *commit.iterdir())):
@@ -113,6 +123,7 @@ def _move_into_place(folder: Path) -> None:
 
 def _flush(staging: Path) -> None:
     for path in staging.rglob("*"):
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as file:
+        # Windows flushes only a file that is open for writing. A read-only one is a user's copy.
+        if path.is_file() and not path.is_symlink() and os.access(path, os.W_OK):
+            with path.open("rb+") as file:
                 os.fsync(file.fileno())

@@ -3,9 +3,11 @@
 import itertools
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from demur_runtime.errors import DemurError
+from demur_runtime.manifest import MANIFEST
 from demur_runtime.records import file_digest, read_versioned_json, write_versioned_json
 
 WRITTEN = ".demur-written"  # for each entry, the digest of each file as demur wrote it
@@ -20,7 +22,7 @@ def set_aside(folder: Path, new: Path, replaces: Iterable[str]) -> Path | None:
     lost = []
     for entry in sorted({*replaces, *(each.name for each in new.iterdir())}):
         before, after = _digests(folder, entry), _digests(new, entry)
-        ours = written.get(entry, before)
+        ours = written[entry] if entry in written else _self_evident(folder, before)
         for name, digest in before.items():
             if ours.get(name) == digest:
                 continue
@@ -46,6 +48,17 @@ def _read_written(folder: Path) -> dict[str, dict[str, str]]:
         return dict(read_versioned_json(folder / WRITTEN, checksummed=True)["entries"])
     except DemurError:
         return {}
+
+
+def _self_evident(folder: Path, digests: dict[str, str]) -> dict[str, str]:
+    """Where no list was kept, as in a copied run: the files that demur's own checksums cover."""
+    vouched = set()
+    for path in {folder / MANIFEST, *(folder / name for name in digests if name.endswith(".json"))}:
+        with suppress(DemurError, OSError):
+            record = read_versioned_json(path, checksummed=True)
+            vouched |= {file_digest(path), record.get("arrays_sha256")}
+            vouched.update(record.get("files", {}).values())
+    return {name: digest for name, digest in digests.items() if digest in vouched}
 
 
 def _digests(root: Path, entry: str) -> dict[str, str]:

@@ -15,6 +15,7 @@ from demur_runtime.schema import Column, Schema
 
 MANIFEST = "manifest.json"
 ARRAYS = "graph.npz"
+COMMIT = ".demur-commit"  # holds the entries of a finished change until they are moved into place
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +31,12 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST
-        if not path.exists() and not (folder / ARRAYS).exists():
+        path, arrays = _newest(folder, MANIFEST), _newest(folder, ARRAYS)
+        if not path.exists() and not arrays.exists():
             inner = folder / "model"
             remedy = f"pass {inner}" if inner.is_dir() else "pass the model folder of a run"
             raise DemurError(f"{folder} holds no {MANIFEST}, so it is not a model; {remedy}")
-        record = read_record(path, folder / ARRAYS)
+        record = read_record(path, arrays)
         schema, graph, files = record.get("schema"), record.get("graph"), record.get("files")
         if not (
             isinstance(schema, Schema)
@@ -51,10 +52,20 @@ class Manifest:
 
     def exported_file(self, folder: Path, name: str) -> Path:
         """The path of an export, once it is known to be the one written for this graph."""
-        if name not in self.files or not (folder / name).exists():
+        path = _newest(folder, name)
+        if name not in self.files or not path.exists():
             raise UnavailableError(f"{folder} holds no {name}; write it with demur export --to")
-        verify_file(folder / name, self.files[name])
-        return folder / name
+        verify_file(path, self.files[name])
+        return path
+
+
+def _newest(folder: Path, name: str) -> Path:
+    """A model's file, which an export that was killed may have left just short of its place."""
+    whole = folder.absolute()
+    for waiting in (whole.parent / COMMIT / "new" / whole.name, folder / COMMIT / "new"):
+        if (waiting / name).exists():
+            return waiting / name
+    return folder / name
 
 
 def describes(schema: Schema, encoding: Encoding, classes: int) -> bool:

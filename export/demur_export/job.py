@@ -17,6 +17,10 @@ class UnsuitedError(DemurError):
     """A format cannot hold this model, though neither is at fault."""
 
 
+class ToolError(DemurError):
+    """A compiler, simulator or synthesis tool of this machine failed."""
+
+
 @dataclass(frozen=True, eq=False)
 class Outline:
     """What can rule out a format, and is known before a model is trained."""

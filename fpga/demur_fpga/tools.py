@@ -7,8 +7,9 @@ import tempfile
 import weakref
 from pathlib import Path
 
+from demur_export.job import ToolError
 from demur_runtime.c.compiler import first_error
-from demur_runtime.errors import DemurError, UnavailableError
+from demur_runtime.errors import UnavailableError
 
 
 def find_tool(purpose: str, remedy: str, *names: str) -> str:
@@ -45,10 +46,10 @@ def run_tool(command: list[str], folder: Path, failure: str, remedy: str) -> str
     return done.stdout
 
 
-def tool_error(command: list[str], output: str, failure: str, remedy: str) -> DemurError:
+def tool_error(command: list[str], output: str, failure: str, remedy: str) -> ToolError:
     """Keeps the log outside the project, which is removed when its export fails."""
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", prefix="demur-fpga-", suffix=".log", delete=False
     ) as log:
         log.write(f"$ {shlex.join(command)}\n{output}\n")
-    return DemurError(f"{failure} ({first_error(output)}); the log is {log.name}; {remedy}")
+    return ToolError(f"{failure} ({first_error(output)}); the log is {log.name}; {remedy}")

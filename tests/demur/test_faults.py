@@ -85,6 +85,8 @@ def test_a_command_killed_at_any_point_leaves_the_old_run_or_the_new(small, tmp_
     after = content(small)
     assert after != before and len(left) >= 2
     for folder in left:
+        if command != "train":  # which removes the model
+            assert Predictor(folder / "model", "onnx" if command == "export" else "numpy").classes
         demur.open_run(folder)
         assert content(folder) in (before, after)
     assert invoke(COMMANDS["predict"](left[1])).exit_code == 0

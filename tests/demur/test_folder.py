@@ -1,4 +1,5 @@
 import itertools
+import os
 import subprocess
 import sys
 
@@ -27,9 +28,8 @@ with changing(pathlib.Path(sys.argv[1]), ["stale"]) as new:
 
 
 def filled(folder):
-    (folder / "b").mkdir(parents=True)
-    for name, text in BEFORE.items():
-        (folder / name).write_text(text)
+    write(folder, {name: text for name, text in BEFORE.items() if name != "mine"})
+    (folder / "mine").write_text("kept")
     return folder
 
 
@@ -52,13 +52,21 @@ def test_a_process_that_dies_at_any_point_leaves_all_of_the_old_or_all_of_the_ne
 
 def test_a_failure_leaves_no_trace(tmp_path):
     folder = filled(tmp_path / "old")
+    before = sorted(path.name for path in folder.iterdir())
     for place in (folder, tmp_path / "new"):
         with pytest.raises(KeyboardInterrupt), changing(place, ["stale"]) as new:
             (new / "a").write_text("new")
             raise KeyboardInterrupt
     assert content(folder) == BEFORE
-    assert sorted(path.name for path in folder.iterdir()) == ["a", "b", "mine", "stale"]
+    assert sorted(path.name for path in folder.iterdir()) == before
     assert not (tmp_path / "new").exists()
+
+
+def test_only_files_that_are_open_for_writing_are_flushed_as_windows_demands(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.write(descriptor, b"")))
+    write(tmp_path, {"a": "first"})
+    assert flushed
 
 
 def test_a_second_writer_is_told_to_wait(tmp_path):

@@ -1,13 +1,15 @@
 """What a step refuses at once, what it leaves out, and what a failure keeps."""
 
 import dataclasses
+import shutil
+from contextlib import nullcontext
 
 import pytest
 
 import demur
 from demur import DemurError
-from demur.exporting import export_formats
-from demur_export.job import Check
+from demur.exporting import export_folder
+from demur_export.job import Check, ToolError
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.verilog import project as verilog_project
 from demur_train.progress import silent
@@ -48,16 +50,53 @@ def test_a_default_format_that_cannot_hold_the_model_is_left_out(table, tmp_path
     assert "evaluation" in run.metrics and not (run.path / "fpga").exists()
 
 
-def test_a_rule_that_fails_only_after_rounding_leaves_out_an_optional_format(built, tmp_path):
+def test_a_format_that_fails_does_not_discard_the_others(built, tmp_path):
     def refuse(_):
         raise DemurError("that error cannot be shown")
 
     job = dataclasses.replace(built.model.export_job(built.settings), with_threshold=refuse)
-    arguments = job, ["tflite-int16", "onnx"], tmp_path, "", None, silent
-    exported, left_out = export_formats(*arguments, optional=True)
-    assert list(exported) == ["onnx"] and "rounded" in left_out["tflite-int16"]
+    with pytest.raises(DemurError, match=r"tflite-int16: .*rounded.*cannot be shown.*else was"):
+        export_folder(job, ["tflite-int16", "onnx"], tmp_path / "both", silent)
+    assert [path.name for path in (tmp_path / "both").glob("model*")] == ["model.onnx"]
     with pytest.raises(DemurError, match="cannot be shown"):
-        export_formats(*arguments)
+        export_folder(job, ["tflite-int16"], tmp_path / "alone", silent)
+    assert not (tmp_path / "alone").exists()
+
+
+def fail_in_a_tool(*_):
+    raise ToolError("c++ could not compile it")
+
+
+def test_a_format_that_fails_keeps_its_earlier_export(built, run, monkeypatch):
+    monkeypatch.setattr(hls4ml_project, "export", fail_in_a_tool)
+    with pytest.raises(DemurError, match=r"hls4ml: c\+\+ could not compile"):
+        demur.open_run(run).export("hls4ml,c", name="pump")
+    assert [*run.glob("model/c/**/pump.h")] and (run / "fpga/hls4ml/README.md").exists()
+    assert demur.open_run(run).metrics["exports"]["hls4ml"] == built.metrics["exports"]["hls4ml"]
+
+
+@pytest.mark.parametrize("named", [{}, {"to": "hls4ml,onnx"}])
+def test_a_failing_tool_costs_a_build_no_other_step(table, tmp_path, monkeypatch, named):
+    monkeypatch.setattr(hls4ml_project, "export", fail_in_a_tool)
+    monkeypatch.setattr("demur.run.steps.bench", lambda *_: None)
+    monkeypatch.setattr("demur.run.steps.report", lambda _, new, __: (new / "report.html").touch())
+    with pytest.raises(DemurError, match="could not compile") if named else nullcontext():
+        demur.build(table, "state", tmp_path / "run", **QUICK, **named)
+    assert "could not compile" in demur.open_run(tmp_path / "run").metrics["not_exported"]["hls4ml"]
+    assert (tmp_path / "run/report.html").exists() and (tmp_path / "run/model/model.onnx").exists()
+
+
+@pytest.mark.parametrize("step", ["export", "model.export"])
+def test_a_users_file_outlives_a_step_though_no_list_names_it(run, step):
+    (run / ".demur-written").unlink()  # as after `cp -r run/* copy`
+    shutil.rmtree(run / "fpga")
+    (run / "model/c/main.c").write_text("mine")
+    opened = demur.open_run(run)
+    with pytest.warns(UserWarning, match="kept-1"):
+        opened.export("c") if step == "export" else opened.model.export(run / "model", "c")
+    kept = [path for path in run.rglob("*") if "kept-1" in path.parts and path.is_file()]
+    assert [path.read_text() for path in kept if path.name == "main.c"] == ["mine"]
+    assert not {"manifest.json", "graph.npz", "config.json"} & {path.name for path in kept}
 
 
 def test_a_build_that_stops_keeps_its_teacher_and_can_go_on(table, tmp_path):
@@ -83,6 +122,7 @@ def test_each_project_keeps_its_own_synthesis_until_it_is_written_again(run, mon
 
         monkeypatch.setattr(module, "export", export)
         monkeypatch.delattr(module, "require")
+        monkeypatch.delattr(module, "record_location", raising=False)
 
     def tools(metrics):
         projects = (metrics["exports"][name]["details"] for name in ("hls4ml", "verilog"))

@@ -9,18 +9,23 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import hls4ml
 import numpy as np
 import pytest
 
 import made_up
+from demur.exporting import export_folder
+from demur_export.fixed_point.ports import input_ports
 from demur_export.fixed_point.widths import quantise
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
+from demur_fpga.design import Design
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.hls4ml.reuse import plan_reuse
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.schema import Column
+from demur_train.progress import silent
 from small_designs import small_job
 
 needs_compiler = made_up.needs("c++")
@@ -76,6 +81,37 @@ def test_each_kind_of_model_and_each_backend_simulates_exactly(tmp_path, kind, s
     check = hls4ml_project.export(small_job(kind, **settings), tmp_path / "project")
     assert (check.not_run, check.largest_error) == (None, 0)
     assert check.details["uncertainty_r2"] > 0.98
+
+
+@made_up.needs("clang++-19")
+def test_the_project_compiles_with_the_standard_library_of_a_mac(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "clang++-19 -stdlib=libc++")
+    check = hls4ml_project.export(small_job("head"), tmp_path / "project")
+    assert (check.not_run, check.largest_error) == (None, 0)
+
+
+@needs_compiler
+def test_no_packet_of_a_wide_stream_passes_the_limit_of_vitis(tmp_path):
+    graph = made_up.head_graph(made_up.encoding((0,) * 900, [False] * 900), (4,), 2, (2,))
+    job = made_up.export_job(graph, settings=FpgaSettings(io_type="stream"))
+    assert hls4ml_project.export(job, tmp_path).largest_error == 0
+    types = (tmp_path / "firmware/defines.h").read_text()
+    packets = re.findall(r"nnet::array<ap_u?fixed<(\d+),[^>]*>, (\d+)\*1>", types)
+    assert 2048 < max(int(bits) * int(values) for bits, values in packets) <= 4096
+
+
+@needs_compiler
+def test_hls4ml_loads_and_compiles_the_project_of_a_run_from_elsewhere(monkeypatch, tmp_path):
+    out = tmp_path / "model"
+    monkeypatch.chdir(tmp_path)
+    export_folder(small_job("head"), ["hls4ml"], Path("model"), silent)
+    monkeypatch.chdir(out / "fpga")
+    linked = hls4ml.converters.link_existing_project(out / "fpga/hls4ml")
+    linked.compile()
+    design = Design.read(out / "fpga/hls4ml")
+    ports = input_ports(design.graph, design.made_up_rows)
+    logits = linked.predict([np.array(each, float, order="C") for each in ports])[1]
+    np.testing.assert_array_equal(logits, *design.graph.values(design.made_up_rows, "logits"))
 
 
 @pytest.mark.usefixtures("no_compiler")

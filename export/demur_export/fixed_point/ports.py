@@ -1,5 +1,6 @@
 """The edges of a fixed-point graph: the numbers that go in, and those that come out."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ def reference_decisions(graph: Graph, features: Floats) -> Decisions:
 def input_limits(graph: Graph) -> Floats:
     """2 × inputs: the range guard's lower and upper limits, rounded as the inputs are."""
     encoding = graph.encoding
-    (limits,) = graph.values(np.stack([encoding.low, encoding.high]), ROUNDED_INPUTS)
+    unmarked = replace(graph, encoding=replace(encoding, marks=()))  # a limit may equal a mark
+    (limits,) = unmarked.values(np.stack([encoding.low, encoding.high]), ROUNDED_INPUTS)
     limits[:, len(encoding.numeric) :] = [[0], [1]]  # flags and one-hot slots
     return limits
 
@@ -84,6 +86,7 @@ def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
     encoding, numeric = graph.encoding, graph.encoding.numeric
     (encoded,) = graph.values(features, ROUNDED_INPUTS)
     beyond = (features > encoding.high).astype(int) - (features < encoding.low)
+    beyond[np.isin(features, np.array(encoding.marks, np.float32))] = 0  # missing, not out of range
     encoded[:, : len(numeric)] += beyond[:, numeric] * input_format(graph).step
     strays = encoding.strays(features)
     strays[:, numeric] &= beyond[:, numeric] == 0

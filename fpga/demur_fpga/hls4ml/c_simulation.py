@@ -19,9 +19,7 @@ _FEATURES = "tb_data/tb_input_features.dat"
 _EXPECTED = "tb_data/tb_output_predictions.dat"
 _RESULTS = "tb_data/csim_results.log"
 _REMEDY = "set CXX to another compiler, or export without hls4ml"
-
-# hls4ml keeps all the products of a layer on the stack, which a wide layer would overflow.
-_RUN_TEST_BENCH = ["/bin/sh", "-c", 'ulimit -s "$(ulimit -H -s)"; exec ./test_bench']
+_PROGRAM = "test_bench.exe"  # Windows needs the suffix, and other systems ignore it
 
 
 def write_test_data(project: Path, features: Floats, expected: Decisions | None = None) -> None:
@@ -41,16 +39,16 @@ class Simulation:
         shutil.copytree(project, self._folder, dirs_exist_ok=True)
         (self._folder / _EXPECTED).unlink(missing_ok=True)
         options = HLS_BACKENDS[design.settings.hls_backend].compiler_options
-        # As one translation unit, so that the heavy headers are compiled once.
-        sources = ["-include", f"firmware/{top}.cpp", f"{top}_test.cpp"]
-        command = [*compiler, *options, *sources, "-o", "test_bench"]
+        design.render("hls/simulation.cpp.jinja", self._folder / "simulation.cpp", top=top)
+        command = [*compiler, *options, "-pthread", "simulation.cpp", "-o", _PROGRAM]
         failure = f"{compiler[0]} could not compile the hls4ml project"
         run_tool(command, self._folder, failure, _REMEDY)
 
     def __call__(self, features: Floats) -> Decisions:
         with self._lock:
             write_test_data(self._folder, features)
-            run_tool(_RUN_TEST_BENCH, self._folder, "hls4ml's C simulation failed", _REMEDY)
+            command = [str(self._folder / _PROGRAM)]
+            run_tool(command, self._folder, "hls4ml's C simulation failed", _REMEDY)
             numbers = np.fromfile(self._folder / _RESULTS, sep=" ")
         return decisions_in(numbers.reshape(len(features), self._outputs))
 

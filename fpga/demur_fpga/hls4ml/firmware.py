@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import shutil
+from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ from demur_fpga.hls4ml.conifer_trees import conifer_header
 from demur_fpga.hls4ml.layers import KERNEL, Network
 
 _KERNELS = Path(__file__).parents[1] / "templates" / "hls" / "demur_kernels.h"
-_TREES, _STREAMS = "demur_trees.h", "demur_streams.h"
+_TREES, _STREAMS, _PACKETS = "demur_trees.h", "demur_streams.h", "demur_packets.h"
+_CONFIG = "hls4ml_config.yml"
+_WIDEST_PACKET = 4096  # bits; Vitis HLS refuses a wider stream
 
 
 class DemurKernel(Layer):  # type: ignore[misc]
@@ -43,6 +46,8 @@ def write_firmware(design: Design, top: str, folder: Path) -> Network:
     config = _config(design, network, top, folder)
     with redirect_stdout(io.StringIO()):  # hls4ml reports each step
         model = ModelGraph.from_layer_list(config, network.layers, network.inputs, network.outputs)
+        if settings.io_type == "stream":
+            _split_wide_packets(model)
         headers = [_KERNELS.name, *([_TREES] if network.forests else [])]
         kernels = _call_kernels(model, headers, streams=settings.io_type == "stream")
         writer = copy.copy(model.config.backend.writer)
@@ -54,13 +59,15 @@ def write_firmware(design: Design, top: str, folder: Path) -> Network:
     if network.forests:
         shutil.copyfile(conifer_header(), firmware / "BDT.h")
         design.render(f"hls/{_TREES}.jinja", firmware / _TREES, forests=network.forests)
+    _include_complex(firmware)
     if settings.io_type == "stream":
+        shutil.copyfile(_KERNELS.with_name(_PACKETS), firmware / _PACKETS)
         design.render(
             f"hls/{_STREAMS}.jinja", firmware / _STREAMS, headers=headers, kernels=kernels
         )
     if (steps := folder / "build_opt.tcl").exists():
         # As hls4ml's own build does: co-simulation takes far longer than synthesis.
-        steps.write_text(re.sub(r"(cosim|validation)( +)1", r"\1\g<2>0", steps.read_text()))
+        steps.write_bytes(re.sub(rb"(cosim|validation)( +)1", rb"\1\g<2>0", steps.read_bytes()))
     ports = [*model.get_input_variables(), *model.get_output_variables()]
     context = {
         "top": top,
@@ -70,6 +77,7 @@ def write_firmware(design: Design, top: str, folder: Path) -> Network:
         "port_types": {
             port: each.type.name for port, each in zip(design.ports, ports, strict=True)
         },
+        "packet_size": getattr(ports[0].type, "n_elem", None),
         "weight_definitions": [each.definition_cpp() for each in model.get_weight_variables()],
         "compiler_options": shlex.join(backend.compiler_options),
         "synthesis_command": shlex.join(backend.synthesis_command(top)),
@@ -77,6 +85,35 @@ def write_firmware(design: Design, top: str, folder: Path) -> Network:
     design.render("hls/test_bench.cpp.jinja", folder / f"{top}_test.cpp", **context)
     design.render("hls/README.md.jinja", folder / "README.md", **context)
     return network
+
+
+def record_location(project: Path, destination: Path) -> None:
+    """hls4ml compiles a project that it has loaded in `OutputDir`, from the working directory."""
+    config = json.loads((project / _CONFIG).read_bytes())
+    _save_config(project, config | {"OutputDir": str(destination.resolve())})
+
+
+def _include_complex(firmware: Path) -> None:
+    """hls4ml 1.3.1 declares `std::complex` itself, which libc++ finds ambiguous with its own."""
+    declared = rb"namespace std \{\s*template<typename _Tp> class complex;\s*\}"
+    included = rb"#ifdef AP_AUTOCC\n\g<0>\n#else\n#include <complex>\n#endif"
+    for header in firmware.glob("ap_types/ap_*_special.h"):
+        header.write_bytes(re.sub(declared, included, header.read_bytes()))
+
+
+def _split_wide_packets(model: Any) -> None:
+    """Values of one size get packets of one size, since hls4ml's activations need that."""
+    by_size = defaultdict(list)
+    for layer in model.get_layers():
+        for variable in layer.get_variables():
+            by_size[variable.shape[-1]].append(variable)
+    for size, variables in by_size.items():
+        most = _WIDEST_PACKET // max(each.type.precision.width for each in variables)
+        packet = max(each for each in range(1, min(size, most) + 1) if size % each == 0)
+        for variable in variables:
+            variable.type.n_elem = packet
+            if variable.pragma[0] == "stream":  # a queue must hold a whole row
+                variable.pragma = ("stream", variable.size() // packet)
 
 
 def _config(design: Design, network: Network, top: str, folder: Path) -> dict[str, Any]:
@@ -116,7 +153,7 @@ def _call_kernels(model: Any, headers: list[str], streams: bool) -> list[tuple[s
             sources = [layer.get_input_variable(name) for name in layer.inputs]
             results = [layer.get_output_variable(name) for name in layer.outputs]
             constants = list(layer.get_weights())
-            widths = ", ".join(str(source.size()) for source in sources)
+            widths = ", ".join(str(each.size()) for each in (*sources, *results[:streams]))
             arguments = ", ".join(each.name for each in (*sources, *constants, *results))
             space = "demur_streams" if streams else "demur"
             layer.set_attr("function_cpp", f"{space}::{function}<{widths}>({arguments});")
@@ -126,6 +163,10 @@ def _call_kernels(model: Any, headers: list[str], streams: bool) -> list[tuple[s
 
 
 def _write_config(model: Any) -> None:
-    """hls4ml's own imports Keras, and records the folder's absolute path. JSON is YAML."""
-    text = json.dumps(model.config.config | {"OutputDir": "."}, indent=1)
-    Path(model.config.get_output_dir(), "hls4ml_config.yml").write_text(text + "\n")
+    """hls4ml's own imports Keras, and records the folder in which the project is being staged."""
+    _save_config(Path(model.config.get_output_dir()), model.config.config | {"OutputDir": "."})
+
+
+def _save_config(project: Path, config: dict[str, Any]) -> None:
+    text = json.dumps(config, indent=1, ensure_ascii=False)  # JSON is YAML
+    (project / _CONFIG).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")

@@ -9,11 +9,13 @@ from demur_export.job import Check, ExportJob, Outline
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import vendor_synthesis
 from demur_fpga.hls4ml.c_simulation import Simulation, write_test_data
-from demur_fpga.hls4ml.firmware import write_firmware
+from demur_fpga.hls4ml.firmware import record_location, write_firmware
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Outputs
+
+__all__ = ["export", "load", "record_location", "require"]
 
 _RUNTIME = "hls4ml C simulation"
 _MACS_TO_SIMULATE = 50_000_000  # a wide network is checked on fewer held-out rows

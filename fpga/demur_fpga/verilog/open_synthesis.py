@@ -47,7 +47,7 @@ def _count(yosys: str, folder: Path, top: str) -> dict[str, Any]:
     count = "setattr -mod -unset keep_hierarchy; flatten; tee -q -o cells.txt stat"
     _run_yosys(yosys, folder, f"{stages}; {synthesis}; {count}")
     cells: Counter[str] = Counter()
-    for line in (folder / "cells.txt").read_text().splitlines():
+    for line in (folder / "cells.txt").read_text("utf-8").splitlines():
         # Releases differ in whether the name or the count comes first.
         if found := re.fullmatch(r"(\d+) ([A-Z]\w*)", " ".join(sorted(line.split()))):
             cells[found[2]] += int(found[1])
@@ -64,7 +64,7 @@ def _route(nextpnr: str, folder: Path, part: re.Match[str], period: float) -> di
     timing = ["--out-of-context", "--freq", f"{1000 / period:g}", "--timing-allow-fail"]
     command = [nextpnr, *device, *timing, "--json", "netlist.json", "--report", "report.json"]
     run_tool(command, folder, "nextpnr could not place and route the design", _REMEDY)
-    report = json.loads((folder / "report.json").read_text())
+    report = json.loads((folder / "report.json").read_bytes())
     cells = {cell: each["used"] for cell, each in report["utilization"].items() if each["used"]}
     return {
         "tool": f"Yosys and nextpnr, for an {part[0].upper()} with 4-input LUTs",

@@ -47,7 +47,7 @@ class Simulation:
             write_test_words(self._design, self._folder, features)
             output = run_tool(self._command, self._folder, failure, _REMEDY)
             results = self._folder / _RESULTS
-            words = results.read_text().split() if results.exists() else []
+            words = results.read_text("ascii").split() if results.exists() else []
         formats = _fields(self._design)[1]
         try:
             numbers = [_unpacked(int(word, 16), formats) for word in words]
@@ -81,7 +81,7 @@ def write_test_words(
         digits = -(-sum(number.bits for number in formats) // 4)
         codes = np.ldexp(table, [number.fraction for number in formats]).astype(np.int64)
         lines = (f"{_packed(row, formats):0{digits}x}\n" for row in codes.tolist())
-        (project / name).write_text("".join(lines))
+        (project / name).write_text("".join(lines), encoding="ascii")
 
 
 def _fields(design: Design) -> tuple[list[NumberFormat], list[NumberFormat]]:
