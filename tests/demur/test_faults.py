@@ -16,10 +16,9 @@ import demur
 from demur import DemurError
 from demur.cli import main
 from demur_runtime import Predictor
-from demur_runtime.records import FORMAT_VERSION
 
-STORED = Path(__file__).parents[1] / f"stored/format_{FORMAT_VERSION}"
-ROWS = STORED / "rows.csv"
+STORED = Path(__file__).parents[1] / "stored/format_1/head"
+ROWS = STORED.parent / "rows.csv"
 FILES = sorted(
     str(path.relative_to(STORED / "run")) for path in (STORED / "run").rglob("*") if path.is_file()
 )
