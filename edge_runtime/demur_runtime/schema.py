@@ -20,12 +20,13 @@ Label = str | int | float | bool
 UNKNOWN_CATEGORY = -1
 
 
-@stored("column", "name", "categories", "decimal")
+@stored("column", "name", "categories", "decimal", "pooled")
 @dataclass(frozen=True)
 class Column:
     name: str
     categories: tuple[str, ...] = ()  # none for a numeric column
     decimal: str = ""  # the decimal mark seen in training, which settles what "1,234" means
+    pooled: bool = False  # free text: the last category stands for every value that is not named
 
     def encode(self, values: Any, marks: frozenset[str]) -> Floats:
         """Cells as numbers or category indexes, with NaN for a gap."""
@@ -53,7 +54,8 @@ class Column:
 
     def index(self, cell: Any) -> int:
         key = cells.category_key(cell)
-        return self._indexes.get(key, self._indexes.get(key.swapcase(), UNKNOWN_CATEGORY))
+        other = len(self.categories) - 1 if self.pooled else UNKNOWN_CATEGORY
+        return self._indexes.get(key, self._indexes.get(key.swapcase(), other))
 
     @cached_property
     def _indexes(self) -> dict[str, int]:

@@ -78,7 +78,7 @@ class Windows:
         saved = read_versioned_json(path)
         try:
             signals, statics = (
-                tuple(Column(c["name"], tuple(c["categories"]), c["decimal"]) for c in saved[kind])
+                tuple(Column(**c | {"categories": tuple(c["categories"])}) for c in saved[kind])
                 for kind in ("signals", "statics")
             )
             marks = tuple(map(str, saved.get("marks", ())))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from demur.data.tables.limits import LARGEST_VALUE, MOST_CATEGORIES
+from demur.data.tables.privacy import without_private_values
 from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
@@ -65,6 +66,22 @@ def infer_column(
     marks: Collection[str] = (),
     decimal: str = "",
     categorical: bool = False,
+    groups: Integers | None = None,
+) -> Column:
+    """A column's kind, and those of its categories that are not private to few rows or one group."""
+    column = _with_every_value(values, marks, decimal, categorical)
+    if not column.categories:
+        return column
+    return without_private_values(column, column.encode(values, frozenset(marks)), groups)
+
+
+def is_free_text(column: Column) -> bool:
+    """Whether none of a column's values could be named, so that they all read alike."""
+    return column.pooled and len(column.categories) == 1
+
+
+def _with_every_value(
+    values: "pd.Series[Any]", marks: Collection[str], decimal: str = "", categorical: bool = False
 ) -> Column:
     """A column that is nearly all numbers stays numeric, so that encoding names its odd cell."""
     name = str(values.name)
@@ -87,10 +104,12 @@ def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str 
     present = training[~np.isnan(training)]
     if len(present) == 0:
         return "empty"
+    if is_free_text(column):
+        return "identifiers or free text"
     if len(present) == len(training) and present.min() == present.max():
         return "constant"
     if column.categories:
-        return _why_no_categories(column.categories, len(column.categories), len(present))
+        return None
     if len(whole) >= 20:
         named = _IDENTIFIER.fullmatch(column.name) and (np.floor(present) == present).all()
         if (whole[1:] == whole[:-1] + 1).all() or (named and len(np.unique(whole)) == len(whole)):
@@ -99,16 +118,21 @@ def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str 
 
 
 def reason_to_leave_unread(training: "pd.Series[Any]", marks: Collection[str]) -> str | None:
-    """The verdict on text with far too many values, from a few: reading all takes minutes."""
-    if training.dtype.kind in "biuf" or (count := training.nunique()) <= _MANY_SPELLINGS:
+    """The verdict on text, from its first values: reading all may take minutes."""
+    if training.dtype.kind in "biuf":
         return None
-    some = infer_column(training.drop_duplicates().head(_MANY_SPELLINGS), marks)
-    if len(some.categories) <= MOST_CATEGORIES:
+    distinct = training.drop_duplicates()
+    is_long = len(distinct) > _MANY_SPELLINGS
+    some = _with_every_value(distinct.head(_MANY_SPELLINGS) if is_long else training, marks)
+    if len(some.categories) <= (MOST_CATEGORIES if is_long else 0):
         return None
+    count = len(distinct) if is_long else len(some.categories)
     present = int((training.notna() & (training != "")).sum())
     if why := _why_no_categories(some.categories, count, present):
         return why
-    raise _too_many_categories(some.name, count)
+    if (training.value_counts() > 1).sum() > MOST_CATEGORIES:
+        raise _too_many_categories(some.name, count)
+    return None
 
 
 def _why_no_categories(names: Sequence[str], count: int, rows: int) -> str | None:

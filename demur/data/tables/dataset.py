@@ -93,7 +93,8 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
         if name not in kept and (why := columns.reason_to_leave_unread(training, marks)):
             left_out[name] = why
             continue
-        column = columns.infer_column(training, marks, table.decimal, name in categorical)
+        holders = None if groups is None else groups[parts[0]]
+        column = columns.infer_column(training, marks, table.decimal, name in categorical, holders)
         if not column.categories and name in table.decimals:
             column = replace(column, decimal=table.decimals[name])
         encoded = column.encode(values, marks)
