@@ -8,6 +8,7 @@ import numpy as np
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
 
+_TINY = 2.0**-100  # past a limit of 0, and not subnormal even once a file has scaled it
 _LARGEST_SHIFT = 6.0  # in scaled inputs, which have a spread of about 1
 
 
@@ -58,8 +59,8 @@ def edge_rows(encoding: Encoding, columns: int = 32) -> Floats:
     extremes = [
         encoding.low,
         encoding.high,
-        np.nextafter(encoding.low, -infinity) - limits.tiny,
-        np.nextafter(encoding.high, infinity) + limits.tiny,
+        np.nextafter(encoding.low, -infinity) - _TINY,
+        np.nextafter(encoding.high, infinity) + _TINY,
         *(np.full(encoding.columns, each) for each in numbers),
         *([np.floor(encoding.center) + 0.5] if encoding.code_columns else []),
     ]

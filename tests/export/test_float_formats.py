@@ -14,6 +14,7 @@ from demur_export.tflite.float_file import to_tflite
 from demur_runtime import DemurError
 from demur_runtime.backends import NativeBackend, OnnxBackend, TfliteBackend
 
+PORTS = ["probability", "uncertainty", "abstain", "label"]
 LOADERS = [
     pytest.param(lambda graph: OnnxBackend(to_onnx(graph)), id="onnx"),
     pytest.param(lambda graph: TfliteBackend(to_tflite(graph)), id="tflite"),
@@ -36,6 +37,8 @@ def test_random_graphs_agree_with_the_reference(load, seed):
     any_bits = np.random.default_rng(seed).bytes(4 * 30 * coding.columns)
     noise = np.frombuffer(any_bits, np.float32).reshape(30, -1)
     noise = np.where(np.isnan(noise), np.float32(np.nan), noise)
+    # A runtime that flushes subnormal numbers takes one for the category 0.
+    noise[(np.abs(noise) < np.finfo(np.float32).tiny) & coding.whole] = 0
     rows = np.concatenate([ordinary_rows(coding, 99), edge_rows(coding), noise])
     assert_agrees(load(graph), graph, rows)
 
@@ -67,7 +70,7 @@ def test_compiled_c_gives_a_row_the_same_bits_alone_and_in_a_batch(seed):
 def test_onnx_has_the_promised_ports_and_only_standard_operators():
     model = onnx.load_from_string(to_onnx(made_up.head_graph()))
     assert [port.name for port in model.graph.input] == ["features"]
-    assert [port.name for port in model.graph.output] == ["probability", "uncertainty", "abstain"]
+    assert [port.name for port in model.graph.output] == PORTS
     assert all(not node.domain and "Random" not in node.op_type for node in model.graph.node)
 
 
@@ -76,7 +79,12 @@ def test_tflite_has_the_promised_ports_and_only_builtin_operators():
     interpreter = Interpreter(model_content=content)
     assert [port["name"] for port in interpreter.get_input_details()] == ["features"]
     outputs = [(p["name"], p["shape_signature"].tolist()) for p in interpreter.get_output_details()]
-    assert outputs == [("probability", [-1, 3]), ("uncertainty", [-1, 3]), ("abstain", [-1])]
+    assert outputs == [
+        ("probability", [-1, 3]),
+        ("uncertainty", [-1, 3]),
+        ("abstain", [-1]),
+        ("label", [-1]),
+    ]
     codes = schema.ModelT.InitFromPackedBuf(content).operatorCodes
     assert schema.BuiltinOperator.CUSTOM not in {code.builtinCode for code in codes}
 

@@ -1,11 +1,18 @@
 """Feeds a stock runtime in blocks, since it keeps every intermediate value for every row."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import Outputs
+from demur_runtime.graph.members import MEMBER_PROBABILITY
+
+_FEATURES_IN_A_BLOCK = 1 << 18  # a megabyte, so that a block of images stays small
 
 
 class BlockBackend(ABC):
@@ -31,3 +38,29 @@ class BlockBackend(ABC):
             for whole, part in zip(outputs, self.run_block(features[block]), strict=True):
                 whole[block] = part
         return outputs
+
+
+class FloatFileBackend(BlockBackend):
+    """Runs a float ONNX or TFLite file, whose `features` have the network's own shape."""
+
+    def __init__(self, feature_shape: Sequence[int], classes: int) -> None:
+        self._shape, self.classes = (-1, *feature_shape), classes
+        self.block_rows = min(self.block_rows, _FEATURES_IN_A_BLOCK // math.prod(feature_shape) + 1)
+
+    @abstractmethod
+    def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
+        """The named outputs for one block of features in the file's shape."""
+
+    def run_block(self, features: Floats) -> Outputs:
+        return Outputs(*self.ports(Outputs._fields, features.reshape(self._shape)))
+
+    def member_probabilities(self, features: Floats) -> Floats:
+        return np.concatenate(self._in_blocks(MEMBER_PROBABILITY, features), axis=1)
+
+    def labels(self, features: Floats) -> Integers:
+        """The output `label`, which the files of format 1 lack."""
+        return np.concatenate(self._in_blocks("label", features))
+
+    def _in_blocks(self, name: str, features: Floats) -> list[NDArray[Any]]:
+        blocks = np.split(features, range(self.block_rows, len(features), self.block_rows))
+        return [self.ports([name], rows.reshape(self._shape))[0] for rows in blocks]

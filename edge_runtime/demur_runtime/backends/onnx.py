@@ -1,17 +1,19 @@
 """An ONNX model in ONNX Runtime, on one thread."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
-from demur_runtime.backends.blocks import BlockBackend
+from demur_runtime.backends.blocks import FloatFileBackend
 from demur_runtime.errors import UnavailableError
-from demur_runtime.graph import FEATURES, Outputs
-from demur_runtime.graph.members import MEMBER_PROBABILITY
+from demur_runtime.graph import FEATURES
 
 ONNX_FILE = "model.onnx"
 
 
-class OnnxBackend(BlockBackend):
+class OnnxBackend(FloatFileBackend):
     def __init__(self, model: bytes) -> None:
         try:
             import onnxruntime
@@ -21,13 +23,9 @@ class OnnxBackend(BlockBackend):
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self._names = list(Outputs._fields)
-        self.classes = self._session.get_outputs()[0].shape[1]
+        features, probability = self._session.get_inputs()[0], self._session.get_outputs()[0]
+        super().__init__(features.shape[1:], probability.shape[1])
 
-    def run_block(self, features: Floats) -> Outputs:
-        return Outputs(*self._session.run(self._names, {FEATURES: features}))
-
-    def member_probabilities(self, features: Floats) -> Floats:
-        blocks = np.split(features, range(self.block_rows, len(features), self.block_rows))
-        parts = [self._session.run([MEMBER_PROBABILITY], {FEATURES: rows})[0] for rows in blocks]
-        return np.concatenate(parts, axis=1)
+    def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
+        outputs: list[NDArray[Any]] = self._session.run(names, {FEATURES: features})
+        return outputs

@@ -1,17 +1,16 @@
 """A TFLite model on one thread, in LiteRT, or in `tflite-runtime` on a device with only that."""
 
+import os
 import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
-from demur_runtime.backends.blocks import BlockBackend
+from demur_runtime.backends.blocks import FloatFileBackend
 from demur_runtime.errors import UnavailableError
-from demur_runtime.graph import Outputs
 from demur_runtime.native_noise import native_noise_hidden
 
 TFLITE_FILE = "model.tflite"
@@ -26,42 +25,53 @@ def _interpreter_class() -> Any:
     raise UnavailableError("LiteRT is missing; pip install ai-edge-litert")
 
 
-class Session:
-    """An interpreter that takes any number of rows, from any thread."""
+class _Interpreter:
+    """One process's interpreter, with its lock and the number of rows that it is sized for."""
 
     def __init__(self, model: bytes) -> None:
         interpreter_class = _interpreter_class()
         with native_noise_hidden():
-            self._interpreter = interpreter_class(model_content=model, num_threads=1)
-            self._interpreter.allocate_tensors()
-        self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()
-        self._inputs = [each["index"] for each in self._interpreter.get_input_details()]
-        self._outputs = [each["index"] for each in self.outputs]
-        self._rows = 1
-        self._lock = threading.Lock()
+            self.native = interpreter_class(model_content=model, num_threads=1)
+            self.native.allocate_tensors()
+        self.lock = threading.Lock()
+        self.rows = 1
 
-    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        interpreter = self._interpreter
-        with self._lock:
-            if len(inputs[0]) != self._rows:
+
+class Session:
+    """An interpreter that takes any number of rows, from any thread and from a forked child."""
+
+    def __init__(self, model: bytes) -> None:
+        first = _Interpreter(model)
+        self._model, self._by_process = model, {os.getpid(): first}
+        self.inputs: list[dict[str, Any]] = first.native.get_input_details()
+        self.outputs: list[dict[str, Any]] = first.native.get_output_details()
+        self._inputs = [each["index"] for each in self.inputs]
+        self._outputs = {each["name"]: each["index"] for each in self.outputs}
+
+    def run(self, inputs: Sequence[NDArray[Any]], names: Sequence[str] = ()) -> list[NDArray[Any]]:
+        """The named outputs, or all of them."""
+        # A child opens its own, since at the fork another thread may have been inside the parent's.
+        if (process := os.getpid()) not in self._by_process:
+            self._by_process[process] = _Interpreter(self._model)
+        interpreter = self._by_process[process]
+        native = interpreter.native
+        with interpreter.lock:
+            if len(inputs[0]) != interpreter.rows:
                 for index, values in zip(self._inputs, inputs, strict=True):
-                    interpreter.resize_tensor_input(index, values.shape)
-                interpreter.allocate_tensors()
-                self._rows = len(inputs[0])
+                    native.resize_tensor_input(index, values.shape)
+                native.allocate_tensors()
+                interpreter.rows = len(inputs[0])
             for index, values in zip(self._inputs, inputs, strict=True):
-                interpreter.set_tensor(index, values)
-            interpreter.invoke()
-            return list(map(interpreter.get_tensor, self._outputs))
+                native.set_tensor(index, values)
+            native.invoke()
+            return [native.get_tensor(self._outputs[name]) for name in names or self._outputs]
 
 
-class TfliteBackend(BlockBackend):
+class TfliteBackend(FloatFileBackend):
     def __init__(self, model: bytes) -> None:
         self._session = Session(model)
-        self.classes = int(self._session.outputs[0]["shape"][1])
+        features, probability = self._session.inputs[0], self._session.outputs[0]
+        super().__init__(features["shape"][1:].tolist(), int(probability["shape"][1]))
 
-    def run_block(self, features: Floats) -> Outputs:
-        return Outputs(*self._session.run([features])[:3])
-
-    def member_probabilities(self, features: Floats) -> Floats:
-        blocks = np.split(features, range(self.block_rows, len(features), self.block_rows))
-        return np.concatenate([self._session.run([rows])[3] for rows in blocks], axis=1)
+    def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
+        return self._session.run([features], names)

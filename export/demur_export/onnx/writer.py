@@ -1,50 +1,29 @@
-"""The `onnx` format."""
+"""The `onnx` format. Inside the file, images are channels first, as ONNX's operators take them."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from demur_export.agreement import check_float
 from demur_export.job import Check, ExportJob
-from demur_export.tensor_program import ROWS, Step, Tensor, TensorProgram, lower
+from demur_export.lowering import lower
+from demur_export.lowering.builder import ROWS, Builder, Constant, Function, Test, broadcast_shape
+from demur_export.onnx.trees import tree_attributes
 from demur_runtime import __version__
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends.onnx import OnnxBackend
-from demur_runtime.graph import Graph
-from demur_runtime.graph.operations import Trees
+from demur_runtime.graph import FEATURES, Graph
+from demur_runtime.graph import operations as op
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
-
-_NODES: dict[str, tuple[str, dict[str, Any]]] = {
-    "add": ("Add", {}),
-    "cast": ("Cast", {"to": onnx.TensorProto.FLOAT}),
-    "concatenate": ("Concat", {"axis": -1}),
-    "dense": ("Gemm", {}),
-    "equal": ("Equal", {}),
-    "floor": ("Floor", {}),
-    "gather": ("Gather", {"axis": -1}),
-    "greater": ("Greater", {}),
-    "matmul": ("MatMul", {}),
-    "max": ("Max", {}),
-    "mean": ("ReduceMean", {"axes": [0], "keepdims": 0}),
-    "min": ("Min", {}),
-    "mul": ("Mul", {}),
-    "not_equal": ("Equal", {}),
-    "or": ("Or", {}),
-    "reduce_max": ("ReduceMax", {"axes": [-1]}),
-    "reduce_sum": ("ReduceSum", {}),
-    "reshape": ("Reshape", {}),
-    "sigmoid": ("Sigmoid", {}),
-    "softmax": ("Softmax", {"axis": -1}),
-    "sqrt": ("Sqrt", {}),
-    "sub": ("Sub", {}),
-    "swap_rows": ("Transpose", {"perm": [1, 0, 2]}),
-    "trees": ("TreeEnsembleRegressor", {"domain": "ai.onnx.ml"}),
-    "where": ("Where", {}),
-}
+_PORT_TYPES = {"abstain": TensorProto.BOOL, "label": TensorProto.INT64}
+_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 def export(job: ExportJob, path: Path) -> Check:
@@ -53,25 +32,20 @@ def export(job: ExportJob, path: Path) -> Check:
 
 
 def to_onnx(graph: Graph, member_output: bool = False) -> bytes:
-    attributes: dict[str, dict[str, Any]] = {}  # of each tree ensemble, by its output
-
-    def add_trees(p: TensorProgram, trees: Trees, x: Tensor) -> Tensor:
-        output = p.step("trees", x, shape=(ROWS, len(trees.bias)))
-        attributes[output.name] = _tree_attributes(trees)
-        # ONNX Runtime drops the base value of an output that no leaf adds to.
-        return p.step("add", output, trees.bias)
-
-    program = lower(graph, member_output, add_trees)
-    constants = {t.name: t.constant for t in program.tensors if t.constant is not None}
-    nodes = [node for step in program.steps for node in _nodes(step, constants, attributes)]
-    domains = dict.fromkeys(node.domain for node in nodes)
+    builder, features = _OnnxBuilder(), _Value(FEATURES, (ROWS, *graph.encoding.feature_shape))
+    outputs = lower(builder, graph, features, member_output, stack=True)
+    ports = {value.name: name for name, value in outputs.items()}
+    for node in builder.nodes:
+        for names in (node.input, node.output):
+            names[:] = [ports.get(name, name) for name in names]
+    domains = dict.fromkeys(node.domain for node in builder.nodes)
     model = helper.make_model(
         helper.make_graph(
-            nodes,
+            builder.nodes,
             "demur",
-            [_port(program.features)],
-            [_port(output) for output in program.outputs],
-            [numpy_helper.from_array(array, name) for name, array in constants.items()],
+            [_port(FEATURES, features.shape)],
+            [_port(name, value.shape) for name, value in outputs.items()],
+            builder.constants,
         ),
         opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
         ir_version=_IR_VERSION,
@@ -82,56 +56,147 @@ def to_onnx(graph: Graph, member_output: bool = False) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _nodes(
-    step: Step, constants: dict[str, Any], own: dict[str, dict[str, Any]]
-) -> list[onnx.NodeProto]:
-    kind, attributes = _NODES[step.kind]
-    inputs, output = [tensor.name for tensor in step.inputs], step.output.name
-    if argument := {"reshape": step.output.shape, "reduce_sum": (-1,)}.get(step.kind):
-        inputs.append(f"{output}_argument")
-        constants[inputs[-1]] = np.array(argument, dtype=np.int64)
-    after = "Relu" if step.relu else "Not" if step.kind == "not_equal" else None
-    if after is None:
-        return [helper.make_node(kind, inputs, [output], **attributes, **own.get(output, {}))]
-    first = helper.make_node(kind, inputs, [f"{output}_before"], **attributes)
-    return [first, helper.make_node(after, first.output, [output])]
+def _port(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    sizes = ["rows" if size == ROWS else size for size in shape]
+    return helper.make_tensor_value_info(name, _PORT_TYPES.get(name, TensorProto.FLOAT), sizes)
 
 
-def _tree_attributes(trees: Trees) -> dict[str, Any]:
-    """ONNX lists each tree's nodes together, root first, and numbers them within the tree."""
-    left = trees.left.tolist()
-    tree_of, number, place, child = [], [], [], []
-    for tree, root in enumerate(trees.roots.tolist()):
-        reached = [root]
-        for index, node in enumerate(reached):  # which grows as children are found
-            splits = left[node] != node
-            tree_of.append(tree)
-            number.append(index)
-            place.append(node)
-            child.append(len(reached) if splits else 0)
-            if splits:
-                reached += [left[node], left[node] + 1]
-    width = trees.values.shape[1]
-    leaves = np.repeat(np.flatnonzero(np.equal(child, 0)), width)
-    outputs = np.resize(np.arange(width), len(leaves))
-    leaf_trees = np.take(tree_of, leaves)
-    return {
-        "n_targets": len(trees.bias),
-        "nodes_treeids": tree_of,
-        "nodes_nodeids": number,
-        "nodes_modes": ["BRANCH_LT" if each else "LEAF" for each in child],
-        "nodes_featureids": trees.feature[place].tolist(),
-        "nodes_values": trees.threshold[place].tolist(),
-        "nodes_truenodeids": child,
-        "nodes_falsenodeids": [each + 1 if each else 0 for each in child],
-        "target_treeids": leaf_trees.tolist(),
-        "target_nodeids": np.take(number, leaves).tolist(),
-        "target_ids": (trees.first_output[leaf_trees] + outputs).tolist(),
-        "target_weights": trees.values[np.take(place, leaves), outputs].astype(float).tolist(),
-    }
+class _Value(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
 
 
-def _port(tensor: Tensor) -> onnx.ValueInfoProto:
-    shape = ["rows" if size == ROWS else size for size in tensor.shape]
-    element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
-    return helper.make_tensor_value_info(tensor.name, element, shape)
+class _OnnxBuilder(Builder[_Value]):
+    format = "ONNX"
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def operation(
+        self, node: op.Operation, sources: list[_Value], shape: tuple[int, ...]
+    ) -> _Value | None:
+        x = sources[0]
+        is_image = len(x.shape) == 4
+        positions = [2, 3] if is_image else list(range(1, len(x.shape) - 1))
+        stored_shape = tuple(shape[axis] for axis in _CHANNELS_FIRST) if len(shape) == 4 else shape
+
+        def add(kind: str, *constants: Constant, **attributes: Any) -> _Value:
+            return self._node(kind, x, *constants, shape=stored_shape, **attributes)
+
+        match node:
+            case op.Conv():
+                weights = node.weights.transpose(3, 2, 0, 1)
+                geometry = _geometry(node) | {"dilations": node.dilation, "group": node.groups}
+                return add("Conv", weights, node.bias, relu=node.relu, **geometry)
+            case op.MaxPool():
+                return add("MaxPool", **_geometry(node))
+            case op.AveragePool():
+                return add("AveragePool", **_geometry(node))
+            case op.GlobalAveragePool():
+                return add("ReduceMean", axes=positions, keepdims=0) if positions else x
+            case op.GlobalMaxPool():
+                return add("ReduceMax", axes=positions, keepdims=0) if positions else x
+            case op.Affine():
+                each_channel = (-1, 1, 1) if is_image else (-1,)
+                scaled = self.apply("mul", x, node.gain.reshape(each_channel))
+                return self.apply("add", scaled, node.offset.reshape(each_channel))
+            case op.Concatenate():
+                return self.concatenate(sources, axis=1 if is_image else -1)
+            case op.Reshape():
+                row_major = self.transpose(x, _CHANNELS_LAST) if is_image else x
+                return self.network_input(self.reshape(row_major, shape))
+            case op.Pad():
+                ends = np.array([(0, 0), *node.padding])
+                return add("Pad", (ends[list(_CHANNELS_FIRST)] if is_image else ends).T.ravel())
+            case op.Activation(function="relu" | "tanh" | "hard_swish"):
+                return add(node.function.title().replace("_", ""))
+            case op.Activation(function="relu6"):
+                return add("Clip", 0.0, 6.0)
+            case op.Activation(function="leaky_relu"):
+                return add("LeakyRelu", alpha=float(node.slope))
+            case op.Activation(function="gelu"):  # in the order that runtimes fuse
+                erf = self._node("Erf", self._node("Div", x, math.sqrt(2)))
+                return self.apply("mul", self.apply("mul", x, self.apply("add", erf, 1.0)), 0.5)
+            case op.Softmax():
+                return add("Softmax", axis=-1)
+            case op.Trees():
+                x = self.concatenate(sources)
+                sums = add("TreeEnsembleRegressor", domain="ai.onnx.ml", **tree_attributes(node))
+                # ONNX Runtime drops the base value of an output that no leaf adds to.
+                return self.apply("add", sums, node.bias)
+        return None
+
+    def network_input(self, inputs: _Value) -> _Value:
+        return self.transpose(inputs, _CHANNELS_FIRST) if len(inputs.shape) == 4 else inputs
+
+    def apply(self, function: Function, *operands: _Value | Constant, relu: bool = False) -> _Value:
+        return self._node(function.title(), *operands, relu=relu)
+
+    def test(self, test: Test, *operands: _Value | Constant) -> _Value:
+        return self._node("IsNaN" if test == "is_nan" else test.title(), *operands)
+
+    def as_float(self, flags: _Value) -> _Value:
+        return self._node("Cast", flags, to=TensorProto.FLOAT)
+
+    def reduce(self, function: Literal["max", "sum"], x: _Value) -> _Value:
+        if function == "sum":
+            return self._node("ReduceSum", x, np.array([-1]), shape=(*x.shape[:-1], 1))
+        return self._node("ReduceMax", x, shape=(*x.shape[:-1], 1), axes=[-1])
+
+    def argmax(self, x: _Value) -> _Value:
+        return self._node("ArgMax", x, shape=(ROWS,), axis=1, keepdims=0)
+
+    def gather(self, x: _Value, indexes: Integers) -> _Value:
+        if np.array_equal(indexes, np.arange(x.shape[-1])):
+            return x
+        return self._node("Gather", x, indexes, shape=(*x.shape[:-1], len(indexes)), axis=-1)
+
+    def concatenate(self, parts: Sequence[_Value], axis: int = -1) -> _Value:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return (
+            self._node("Concat", *parts, shape=tuple(shape), axis=axis) if parts[1:] else parts[0]
+        )
+
+    def reshape(self, x: _Value, shape: tuple[int, ...]) -> _Value:
+        return x if shape == x.shape else self._node("Reshape", x, np.array(shape), shape=shape)
+
+    def dense(self, x: _Value, weights: Floats, bias: Floats, relu: bool = False) -> _Value:
+        return self._node("Gemm", x, weights, bias, shape=(ROWS, len(bias)), relu=relu)
+
+    def member_dense(self, x: _Value, weights: Floats, bias: Floats, relu: bool) -> _Value:
+        products = self._node("MatMul", x, weights, shape=(*x.shape[:-1], weights.shape[-1]))
+        return self.apply("add", products, bias, relu=relu)
+
+    def member_mean(self, x: _Value) -> _Value:
+        return self._node("ReduceMean", x, shape=x.shape[1:], axes=[0], keepdims=0)
+
+    def transpose(self, x: _Value, axes: tuple[int, ...]) -> _Value:
+        return self._node("Transpose", x, shape=tuple(x.shape[axis] for axis in axes), perm=axes)
+
+    def _node(
+        self,
+        kind: str,
+        *operands: _Value | Constant,
+        shape: tuple[int, ...] | None = None,
+        relu: bool = False,
+        **attributes: Any,
+    ) -> _Value:
+        """Without `shape`, the result has that of the operands, broadcast."""
+        inputs = [each if isinstance(each, _Value) else self._constant(each) for each in operands]
+        output = _Value(f"{kind.lower()}{len(self.nodes)}", shape or broadcast_shape(inputs))
+        names = [each.name for each in inputs]
+        self.nodes.append(helper.make_node(kind, names, [output.name], **attributes))
+        return self._node("Relu", output) if relu else output
+
+    def _constant(self, values: Constant) -> _Value:
+        array, name = np.asarray(values), f"constant{len(self.constants)}"
+        array = array.astype({"f": np.float32, "i": np.int64, "b": np.bool_}[array.dtype.kind])
+        self.constants.append(numpy_helper.from_array(array, name))
+        return _Value(name, array.shape)
+
+
+def _geometry(node: op.Conv | op.Pool) -> dict[str, Any]:
+    (top, bottom), (left, right) = node.padding
+    return {"kernel_shape": node.size, "strides": node.stride, "pads": (top, left, bottom, right)}

@@ -7,12 +7,13 @@ import numpy as np
 
 from demur_export.agreement import TOLERANCE, check_float, unsteady
 from demur_export.job import Check, ExportJob
+from demur_export.lowering import lower
 from demur_export.reference_rows import edge_rows
-from demur_export.tensor_program import lower
-from demur_export.tflite.flatbuffer import flatbuffer
+from demur_export.tflite.flatbuffer import ROWS, Tensor
+from demur_export.tflite.float_builder import FloatBuilder
 from demur_export.tflite.micro import TRIAL_ROWS, MicroRun, export_for_micro
 from demur_runtime.backends.tflite import TfliteBackend
-from demur_runtime.graph import Graph
+from demur_runtime.graph import FEATURES, Graph
 from demur_runtime.graph.members import member_count
 
 
@@ -28,10 +29,15 @@ def export(job: ExportJob, path: Path) -> Check:
         return all(np.allclose(got, wanted, rtol=0, atol=TOLERANCE) for got, wanted in pairs)
 
     prefix, members = f"{job.settings.name}_tflite", member_count(graph)
-    micro = export_for_micro(job, path, prefix, [rows], agrees, bits=None, members=members)
+    shaped = rows.reshape(-1, *graph.encoding.feature_shape)
+    micro = export_for_micro(job, path, prefix, [shaped], agrees, bits=None, members=members)
     return replace(check, details={**check.details, "tflite_micro": micro})
 
 
-def to_tflite(graph: Graph, member_output: bool = False) -> bytes:
-    program = lower(graph, member_output)
-    return flatbuffer([program.features], program.steps, program.outputs)
+def to_tflite(graph: Graph, member_output: bool = False, stack: bool = True) -> bytes:
+    builder = FloatBuilder()
+    features = Tensor(FEATURES, (ROWS, *graph.encoding.feature_shape), np.dtype(np.float32))
+    outputs = lower(builder, graph, features, member_output, stack)
+    for name, tensor in outputs.items():
+        tensor.name = name
+    return builder.file.finish([features], list(outputs.values()))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_export.tensor_program import ROWS, Step, Tensor
-from demur_export.tflite.flatbuffer import QuantisedTensor, flatbuffer
+from demur_export.tensor_program import QuantisedTensor, Step, flatbuffer
+from demur_export.tflite.flatbuffer import ROWS, Tensor
 from demur_export.tflite.integer import operations as coded
 from demur_export.tflite.integer.quantising import INPUT_CODES
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
