@@ -31,7 +31,7 @@ UNCERTAINTY = "uncertainty"
 DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
 LOGITS = "logits"  # what fixed-point formats give in place of probability
 SCORES = "scores"  # and in place of uncertainty, which rises with them
-SATURATED = "saturated"  # width 1, in integer graphs; a row abstains when this is not 0
+SATURATED = "saturated"  # width 1, in integer graphs; a row abstains if it is 1, for any member
 
 NEVER = float(np.finfo(np.float32).max)  # the threshold that no doubt is above
 
@@ -182,13 +182,15 @@ class Graph:
         )
         abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
         for flags in saturated:
-            abstain |= flags[:, 0] != 0
+            abstain |= flags.any(axis=(0, 2) if SATURATED in self.members else 1)
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
 
+    @property
+    def values_in_a_row(self) -> int:
+        """How many numbers the reference holds for one row."""
+        sizes = (math.prod(each) * self.members.get(name, 1) for name, each in self.shapes.items())
+        return sum(sizes) + sum(len(node.roots) for node in self.nodes if isinstance(node, Trees))
+
     def _blocks(self, rows: int) -> list[slice]:
-        values_in_a_row = sum(
-            math.prod(shape) * self.members.get(name, 1) for name, shape in self.shapes.items()
-        )
-        values_in_a_row += sum(len(node.roots) for node in self.nodes if isinstance(node, Trees))
-        step = max(1, _VALUES_IN_A_BLOCK // values_in_a_row)
+        step = max(1, _VALUES_IN_A_BLOCK // self.values_in_a_row)
         return [slice(start, start + step) for start in range(0, max(rows, 1), step)]

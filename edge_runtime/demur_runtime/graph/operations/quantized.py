@@ -28,13 +28,18 @@ class Quantize(Operation):
         (value,) = values
         return np.concatenate([value, 0 * value[..., : self.numbers]], axis=-1)
 
+    @property
+    def one(self) -> float:
+        """What a real number is multiplied by, in float32, before it is rounded."""
+        return float(np.float32(self.split / self.result.scale))
+
     def quantize(self, value: Floats) -> Integers:
-        """The codes of real numbers."""
+        """The codes of real numbers, with ties upwards."""
         result = self.result
+        fine = np.floor((value * self.one).astype(np.float32).astype(np.float64) + 0.5)
         if self.split == 1:
-            return result.codes(value)
+            return result.saturate(fine + result.zero_point)
         limit = result.highest * self.split
-        fine = np.floor(value.astype(np.float64) / result.scale * self.split + 0.5)
         fine = fine.clip(-limit, limit).astype(np.int64)
         coarse = (fine + self.split // 2) // self.split
         return np.concatenate([coarse, (fine - self.split * coarse)[..., : self.numbers]], axis=-1)

@@ -1,0 +1,145 @@
+"""The one affine integer quantiser, whose graph both the integer TFLite files and `c-int` hold."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from demur_export.job import ExportJob, Outline, UnsuitedError
+from demur_export.quantization import rows as chosen_rows
+from demur_export.quantization.quantizer import Recipe, quantize
+from demur_export.quantization.tolerances import (
+    INT8_TOLERANCE,
+    TOLERANCE,
+    Distance,
+    Tolerance,
+    clear_labels_changed,
+    distance,
+)
+from demur_runtime.graph import DOUBT, SCORES, Graph, costs_need_probabilities
+from demur_runtime.graph import operations as op
+
+# From the cheapest. For each width the first within half its tolerance is taken, or the closest.
+RECIPES = (
+    Recipe(8),
+    Recipe(8, split=16),
+    Recipe(8, split=16, logit_share=0.6),
+    Recipe(8, split=16, logit_share=0.4),
+    Recipe(8, split=16, bands=2),
+    Recipe(8, split=16, bands=3),
+    Recipe(16),
+)
+
+_TOLERANCES = {8: INT8_TOLERANCE, 16: TOLERANCE}
+_NEARLY_REFUSED = 0.9  # of the tolerance; bands multiply the weights, so nothing less earns them
+_UNUSUAL_ROWS = 4000
+
+
+class Quantized(NamedTuple):
+    graph: Graph  # with the abstention rule's threshold set anew
+    reached: Distance  # from the float model, on held-out rows
+    unusual_rows: int  # shifted ones, and ones across the whole guarded range
+    clear_labels_changed: int  # among those
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The figures, as an export's check reports them."""
+        return asdict(self.reached) | {
+            "unusual_rows": self.unusual_rows,
+            "clear_labels_changed": self.clear_labels_changed,
+        }
+
+    def share_of(self, tolerance: Tolerance) -> float:
+        """Above 1, the model is not kept."""
+        return max(tolerance.share_taken(self.reached), 2.0 * bool(self.clear_labels_changed))
+
+
+def require_decisions_on_logits(outline: Outline) -> None:
+    if costs_need_probabilities(outline.costs):
+        raise UnsuitedError(
+            "costs that depend on the wrong answer need probabilities, which integer and FPGA "
+            "formats lack; give one cost for missing each class, or export float formats only"
+        )
+    if outline.counts_votes:
+        raise UnsuitedError(
+            "a rule that counts the members' votes has no fixed-point form; export the "
+            "distilled model, or the members to a float format"
+        )
+
+
+def quantized(job: ExportJob, bits: int) -> Quantized:
+    """The job's model with activations of this width. It is refused outside its tolerance."""
+    trials, tolerance = _trials(job), _TOLERANCES[bits]
+    tried: list[Quantized] = []
+    for recipe in (each for each in RECIPES if each.bits == bits):
+        least = min((each.share_of(tolerance) for each in tried), default=2)
+        if least <= (_NEARLY_REFUSED if recipe.bands > 1 else 0.5):
+            break
+        tried.append(trials.of(job, recipe))
+    best = min(tried, key=lambda each: each.share_of(tolerance))
+    if best.share_of(tolerance) > 1:
+        raise UnsuitedError(_refusal(best, bits))
+    return best
+
+
+def smallest(job: ExportJob) -> Quantized:
+    """The model for `c-int`: the plain 8-bit one if it is as close as 16 bits must be.
+
+    Either way it is the model of the TFLite file of that width.
+    """
+    needed = job.graph.nodes_for(SCORES, DOUBT)
+    if not job.graph.members and not any(isinstance(n, op.Softmax | op.Trees) for n in needed):
+        try:
+            plain = _trials(job).of(job, RECIPES[0])
+            if plain.share_of(TOLERANCE) <= 1 and plain.share_of(INT8_TOLERANCE) <= 0.5:
+                return plain
+        except UnsuitedError:
+            pass  # the rule is beyond 8 bits, and may not be beyond 16
+    return quantized(job, 16)
+
+
+class _Trials:
+    """The rows of one job, and what each recipe has made of it."""
+
+    def __init__(self, job: ExportJob) -> None:
+        require_decisions_on_logits(Outline.of(job.graph))
+        self._calibration = chosen_rows.calibration_rows(job)
+        self._judged = chosen_rows.judged_rows(job)
+        self._unusual = chosen_rows.unusual_rows(job, _UNUSUAL_ROWS)
+        self._exact = job.graph.run(self._judged), job.graph.run(self._unusual)
+        self._found: dict[Recipe, Quantized] = {}
+
+    def of(self, job: ExportJob, recipe: Recipe) -> Quantized:
+        if recipe not in self._found:
+            graph = job.with_rounded_threshold(quantize(job.graph, self._calibration, recipe))
+            self._found[recipe] = Quantized(
+                graph,
+                distance(graph.run(self._judged), self._exact[0], graph),
+                len(self._unusual),
+                clear_labels_changed(graph.run(self._unusual), self._exact[1], graph),
+            )
+        return self._found[recipe]
+
+
+_TRIALS: WeakKeyDictionary[ExportJob, _Trials] = WeakKeyDictionary()
+
+
+def _trials(job: ExportJob) -> _Trials:
+    if job not in _TRIALS:
+        _TRIALS[job] = _Trials(job)
+    return _TRIALS[job]
+
+
+def _refusal(found: Quantized, bits: int) -> str:
+    reached, tolerance = found.reached, _TOLERANCES[bits]
+    cause = (
+        f"gives the float model's class on {reached.same_class:.1%} of rows and its uncertainty "
+        f"with an R² of {reached.uncertainty_r2:.3f}, but must reach "
+        f"{1 - tolerance.other_class:.0%} and {1 - tolerance.lost_r2:g}"
+    )
+    if tolerance.share_taken(reached) <= 1:
+        cause = (
+            f"changes a clear label on {found.clear_labels_changed} of {found.unusual_rows:,} "
+            "unusual rows that the range guard lets pass"
+        )
+    remedy = "tflite-int16 or c-int" if bits == 8 else "c or tflite"
+    return f"in int{bits} the model {cause}, so it was not kept; export to {remedy} instead"

@@ -1,0 +1,76 @@
+"""The rows of features on which integer and fixed-point formats are calibrated and checked."""
+
+import math
+
+import numpy as np
+
+from demur_export.job import ExportJob
+from demur_export.reference_rows import edge_rows, range_rows, shifted_rows
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import Graph
+from demur_runtime.graph.encoding import Encoding
+
+FEWEST_ROWS = 2000  # a share of 1% means little on fewer
+
+_CALIBRATION_ROWS = 8192
+_SCREENED_ROWS = 40_000
+_JUDGED_ROWS = 5000
+_MOST_VALUES = 1 << 24  # of all operations on all rows, which calibration holds in float64
+_LEAST_AFFORDED = 128
+
+
+def spaced_rows(rows: Floats, count: int) -> Floats:
+    """At most `count` rows, evenly spaced, since a table may be sorted."""
+    return rows.take(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int), axis=0)
+
+
+def afforded(graph: Graph, count: int) -> int:
+    """So many rows, or fewer for a graph with large values."""
+    return min(count, max(_MOST_VALUES // graph.values_in_a_row, _LEAST_AFFORDED))
+
+
+def calibration_rows(job: ExportJob) -> Floats:
+    """Training rows, with the extreme and the most uncertain ones that a sample would miss."""
+    graph, training = job.graph, job.training
+    count = afforded(graph, _CALIBRATION_ROWS)
+    rows, lacking = spaced_rows(training, count), min(count, FEWEST_ROWS) - len(training)
+    if lacking > 0:  # too few to show each unit's range, or to refit a layer
+        synthetic, shifted = job.synthetic(lacking)
+        rows = np.concatenate([rows, synthetic[~shifted]])
+    screened = spaced_rows(training, count * _SCREENED_ROWS // _CALIBRATION_ROWS)
+    uncertain = np.argsort(-graph.run(screened).uncertainty.max(axis=1), kind="stable")
+    sizes = np.abs(graph.encoding.inputs(screened))
+    sizes = sizes.max(axis=tuple(range(1, sizes.ndim - 1)))
+    extreme = np.unique(sizes.argmax(axis=0))
+    return np.concatenate([rows, screened[uncertain[: len(rows) // 8]], screened[extreme]])
+
+
+def judged_rows(job: ExportJob) -> Floats:
+    """Held-out rows, and training rows where those are too few."""
+    count = max(afforded(job.graph, _JUDGED_ROWS), FEWEST_ROWS // 2)
+    rows = spaced_rows(job.held_out, count)
+    lacking = max(min(count, FEWEST_ROWS) - len(rows), 0)
+    return np.concatenate([rows, spaced_rows(job.training, lacking)])
+
+
+def unusual_rows(job: ExportJob, count: int) -> Floats:
+    """Rows that the guard lets pass: half are shifted held-out rows, and half lie anywhere."""
+    encoding, half = job.graph.encoding, math.ceil(afforded(job.graph, count) / 2)
+    shifted = shifted_rows(encoding, spaced_rows(job.held_out, half))
+    return np.concatenate([shifted, range_rows(encoding, half)])
+
+
+def far_rows(rows: Floats, encoding: Encoding) -> Floats:
+    """The rows with each number 10 times as far from its column's centre."""
+    center = encoding.usual_row
+    with np.errstate(over="ignore"):
+        far = center + np.float32(10) * (rows - center)
+    return np.asarray(np.where(np.resize(encoding.categories, encoding.size) > 0, rows, far))
+
+
+def trial_rows(job: ExportJob, count: int) -> Floats:
+    """Up to `count` held-out rows, half as many unusual ones, far ones and edge cases."""
+    encoding, count = job.graph.encoding, afforded(job.graph, count)
+    far = far_rows(spaced_rows(job.held_out, max(count // 8, 1)), encoding)
+    ordinary, unusual = spaced_rows(job.held_out, count), unusual_rows(job, count // 2)
+    return np.concatenate([ordinary, unusual, far, edge_rows(encoding)])

@@ -1,0 +1,72 @@
+"""How far a rounded model's answers are from the float model's, and how far they may be."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import Graph, Outputs
+
+LEAST_SPREAD = 1e-4  # keeps R² finite, and within reach, where the uncertainty hardly varies
+CLEAR_LEAD = 2.0  # in log-odds over the next label: 88% against 12%
+
+
+@dataclass(frozen=True)
+class Distance:
+    same_class: float  # share of rows
+    probability_largest_error: float
+    probability_rms_error: float
+    uncertainty_largest_error: float
+    uncertainty_rms_error: float
+    uncertainty_r2: float  # against the float model's
+    abstain_rate: float
+    float_abstain_rate: float
+
+
+class Tolerance(NamedTuple):
+    """What the manual promises, on held-out rows."""
+
+    other_class: float  # the share of rows
+    lost_r2: float  # of the uncertainty
+
+    def share_taken(self, reached: Distance) -> float:
+        """Above 1, the promise is broken."""
+        other_class, lost_r2 = 1 - reached.same_class, 1 - reached.uncertainty_r2
+        return max(other_class / self.other_class, lost_r2 / self.lost_r2)
+
+
+TOLERANCE = Tolerance(0.01, 0.005)  # of every rounded format but one
+INT8_TOLERANCE = Tolerance(0.01, 0.02)  # of `tflite-int8`, which has no wider form to turn to
+
+
+def distance(rounded: Outputs, exact: Outputs, graph: Graph | None = None) -> Distance:
+    """With a graph, the classes are those that its costs of mistakes choose."""
+    probability = rounded.probability - exact.probability
+    uncertainty = rounded.uncertainty - exact.uncertainty
+    spread = max(float(exact.uncertainty.std()), LEAST_SPREAD)
+    labels = [
+        graph.choose(each.probability) if graph else each.probability.argmax(axis=1)
+        for each in (rounded, exact)
+    ]
+    return Distance(
+        same_class=float(np.mean(labels[0] == labels[1])),
+        probability_largest_error=float(np.abs(probability).max()),
+        probability_rms_error=rms(probability),
+        uncertainty_largest_error=float(np.abs(uncertainty).max()),
+        uncertainty_rms_error=rms(uncertainty),
+        uncertainty_r2=1 - (rms(uncertainty) / spread) ** 2,
+        abstain_rate=float(rounded.abstain.mean()),
+        float_abstain_rate=float(exact.abstain.mean()),
+    )
+
+
+def clear_labels_changed(rounded: Outputs, exact: Outputs, graph: Graph) -> int:
+    """How many rows the rounded model answers with a label that is clearly behind in float."""
+    merit = np.log(exact.probability.clip(1e-30)) + graph.label_offsets()
+    chosen = merit[np.arange(len(merit)), graph.choose(rounded.probability)]
+    return int(np.sum((merit.max(axis=1) - chosen > CLEAR_LEAD) & ~rounded.abstain))
+
+
+def rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
