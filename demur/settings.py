@@ -45,10 +45,15 @@ class DataSettings(ReadingSettings):
     group: str | None = Field(
         default=None,
         description="Rows that share this column stay on one side of the split; "
-        "if unset, patient, or a patient_id, subject_id or participant_id that repeats; or none.",
+        "if unset, an identifier of subjects, devices or the like that repeats; or none.",
+    )
+    split: Literal["auto", "random", "time"] = Field(
+        default="auto",
+        description="Hold out random rows or the latest; auto takes the latest of a log.",
     )
     keep: tuple[str, ...] = Field(
-        default=(), description="Columns to use though they look constant or like identifiers."
+        default=(),
+        description="Columns to use though they look constant, or like identifiers or clocks.",
     )
     categorical: tuple[str, ...] = Field(
         default=(), description="Columns whose numbers are categories."
@@ -103,6 +108,20 @@ class Settings(ExportStep, DistillStep, TrainStep):
         """These settings, with changes to those that belong to one step."""
         validated(step, overridden(self.model_dump(include=set(step.model_fields)), changes))
         return validated(Settings, overridden(self.model_dump(), changes))
+
+    def without_private_folders(self) -> "Settings":
+        """For a record that others may read, since a path can name a person or a study."""
+        paths = {
+            "test": self.test and _from_here(self.test),
+            "from_": (*map(_from_here, self.from_),),
+        }
+        return self.model_copy(update={name: each for name, each in paths.items() if each})
+
+
+def _from_here(path: Path) -> Path:
+    """A path from the working directory, or the name alone of a file that lies outside it."""
+    whole = path.resolve()
+    return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else Path(path.name)
 
 
 class MembersSettings(BaseModel):

@@ -33,8 +33,9 @@ def train(
 ) -> None:
     settings = draft.settings
     own = load_network(settings.from_, settings.classes) if settings.from_ else None
-    dataset = load_dataset(data, settings, keep_constant=own is not None)
+    dataset = load_dataset(data, settings, own.width if own else 0)
     draft.config = provenance(data, settings.test, settings.from_)
+    draft.settings = settings.without_private_folders()
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
     rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
     if will_export:

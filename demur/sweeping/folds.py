@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from demur.data.tables.rows import Rows, Split, early_stopping_half, stratified_parts
+from demur.data.tables.rows import Rows, Split, early_stopping_half, units_and_strata
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 
@@ -37,14 +36,23 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     if count is None:
         first, second = np.split(np.arange(len(rows)), [len(split.training)])
         return Folds(rows, [(first, second, second)])
-    kind = StratifiedKFold if rows.groups is None else StratifiedGroupKFold
-    units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
-    if min(units, np.bincount(rows.labels).max()) < count:
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    units, strata = units_and_strata(rows.labels, groups)
+    if min(len(strata), np.bincount(rows.labels).max()) < count:
         raise DemurError(f"the table has too few rows or groups for {count} folds; ask for fewer")
+    in_time = rows.grouping == "time"
+    order = (
+        np.arange(len(strata)) if in_time else np.random.default_rng(seed).permutation(len(strata))
+    )
+    order = order[np.argsort(strata[order], kind="stable")]
+    fold = np.empty(len(strata), int)
+    fold[order] = np.arange(len(strata)) % count
+    if in_time:  # the same numbers of each stratum, but as one span of time for each fold
+        fold[order] = fold[order][np.lexsort((fold[order], strata[order]))]
     parts = []
-    for rest, judged in kind(count).split(rows.labels, rows.labels, rows.groups):
-        groups = None if rows.groups is None else rows.groups[rest]
-        training, validation = stratified_parts(rows.labels[rest], 1, seed, groups)
+    for index in range(count):
+        rest, judged = np.flatnonzero(fold[units] != index), np.flatnonzero(fold[units] == index)
+        training, validation = rows.take(rest).parts(1, seed)
         parts.append((rest[training], rest[validation], judged))
     return Folds(rows, parts)
 
@@ -55,5 +63,5 @@ def without_unseen_half(split: Split, seed: int) -> Split:
     A guarantee that had been tried on them for each candidate would be passed by luck too often.
     """
     rows = split.training.followed_by(early_stopping_half(split.validation))
-    training, validation = map(rows.take, stratified_parts(rows.labels, 1, seed, rows.groups))
+    training, validation = map(rows.take, rows.parts(1, seed))
     return Split(training, validation, split.test)

@@ -83,7 +83,8 @@ def sweep(
         remaining = {name: trial for name, trial in trials.items() if name not in done}
         for name, outcome in _run(remaining, tables, scheduler):
             trial, done[name] = trials[name], outcome
-            described = {"settings": trial.settings.model_dump(mode="json"), "fold": trial.fold + 1}
+            shown = trial.settings.without_private_folders().model_dump(mode="json")
+            described = {"settings": shown, "fold": trial.fold + 1}
             _write(out / TRIALS / f"{name}.json", described | outcome)
             progress("Running trials", len(done), len(trials))
         standings = _rank(plan, trials, done)
@@ -110,7 +111,7 @@ class _Tables:
         guaranteed: bool,
     ) -> tuple[Schema, Folds, OwnNetwork | None]:
         network = load_network(networks, classes) if networks else None
-        dataset = load_dataset(self.plan.data, settings, keep_constant=network is not None)
+        dataset = load_dataset(self.plan.data, settings, network.width if network else 0)
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split
         return dataset.schema, make_folds(split, self.plan.sweep.folds, settings.seed), network
 

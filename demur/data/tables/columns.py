@@ -1,8 +1,7 @@
 """Decides from training rows which columns are numbers, which categories, and which useless."""
 
 import math
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,6 @@ from demur_runtime.errors import DemurError, suggest
 from demur_runtime.schema import Column
 
 _MANY_SPELLINGS = 5 * MOST_CATEGORIES
-
-_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|index|key|uuid)|row|unnamed.*|.*[a-z](?-i:Id|ID)", re.I)
-_TIME_STAMP = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?:\d\d"
-    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})(?![\d-])",
-    re.IGNORECASE,
-)
 
 
 def find_column(name: str, names: Iterable[str], option: str) -> str:
@@ -68,7 +60,7 @@ def infer_column(
     categorical: bool = False,
     groups: Integers | None = None,
 ) -> Column:
-    """A column's kind, and those of its categories that are not private to few rows or one group."""
+    """A column's kind, and the categories that are not private to a few rows or one group."""
     column = _with_every_value(values, marks, decimal, categorical)
     if not column.categories:
         return column
@@ -99,7 +91,7 @@ def _with_every_value(
     return Column(name, tuple(sorted(spellings(counts).values())))
 
 
-def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str | None:
+def reason_to_leave_out(column: Column, training: Floats) -> str | None:
     """Why a column can teach the model nothing that holds for new rows, if so."""
     present = training[~np.isnan(training)]
     if len(present) == 0:
@@ -108,12 +100,6 @@ def reason_to_leave_out(column: Column, training: Floats, whole: Floats) -> str 
         return "identifiers or free text"
     if len(present) == len(training) and present.min() == present.max():
         return "constant"
-    if column.categories:
-        return None
-    if len(whole) >= 20:
-        named = _IDENTIFIER.fullmatch(column.name) and (np.floor(present) == present).all()
-        if (whole[1:] == whole[:-1] + 1).all() or (named and len(np.unique(whole)) == len(whole)):
-            return "identifiers"
     return None
 
 
@@ -128,17 +114,11 @@ def reason_to_leave_unread(training: "pd.Series[Any]", marks: Collection[str]) -
         return None
     count = len(distinct) if is_long else len(some.categories)
     present = int((training.notna() & (training != "")).sum())
-    if why := _why_no_categories(some.categories, count, present):
-        return why
+    if count > max(20, present // 5):
+        return "identifiers or free text"
     if (training.value_counts() > 1).sum() > MOST_CATEGORIES:
         raise _too_many_categories(some.name, count)
     return None
-
-
-def _why_no_categories(names: Sequence[str], count: int, rows: int) -> str | None:
-    if np.mean([bool(_TIME_STAMP.match(name)) for name in names[:200]]) > 0.9:
-        return "time stamps"
-    return "identifiers or free text" if count > max(20, rows // 5) else None
 
 
 def _too_many_categories(name: str, count: int) -> DemurError:

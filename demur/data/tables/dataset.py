@@ -1,6 +1,7 @@
 """Turns the user's table into a schema and split rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ import pyarrow as pa
 from demur.data.tables import columns
 from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.files import Paths, Table, as_paths, read_for_schema, read_table
-from demur.data.tables.groups import USUAL_GROUP, find_group, group_indexes, require_new_groups
+from demur.data.tables.groups import USUAL_GROUP, group_indexes, is_wanted, require_new_groups
+from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
-from demur.data.tables.rows import Rows, Split, stratified_parts
+from demur.data.tables.rows import Rows, Split
+from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, SplitPlan, plan_split
 from demur.settings import DataSettings
 from demur_runtime import cells
+from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Column, Schema
 
@@ -31,11 +35,15 @@ class Dataset:
     left_out: dict[str, str]  # column → why
     unlabelled_rows: int
     group: str | None
+    split_kind: str = "random"  # or "group" or "time"
+    split_reason: str = ""
 
     def summary(self) -> dict[str, Any]:
         return {
             "target": self.schema.target,
             "group": self.group,
+            "split": self.split_kind,
+            "split_reason": self.split_reason,
             "classes": list(self.schema.classes),
             "columns": list(self.schema.names),
             "left_out": self.left_out,
@@ -46,8 +54,8 @@ class Dataset:
         }
 
 
-def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = False) -> Dataset:
-    """`keep_constant` is for a network that already has an input for each column."""
+def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) -> Dataset:
+    """`network_inputs` is for an imported network, which keeps the columns that it needs."""
     paths = as_paths(paths)
     named = [settings.target] if settings.target else []
     text = [*named, settings.group or USUAL_GROUP, *settings.categorical]
@@ -67,63 +75,105 @@ def load_dataset(paths: Paths, settings: DataSettings, keep_constant: bool = Fal
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
     places, labels = np.flatnonzero(labelled), labels[labelled]
-    group = find_group(frame, target, settings.group, kept | categorical)
-    trained = None if group is None else frame[group].iloc[places]
-    groups = None if trained is None else group_indexes(trained)
-    parts = stratified_parts(labels, 1 if test_file else 2, settings.seed, groups)
-    if group is not None and len(labels) >= _FEWEST_ROWS and not all(map(len, parts)):
-        raise DemurError(
-            f'"{group}" has too few groups to hold some out; give at least 8, or pass --group none'
-        )
-    if len(labels) < _FEWEST_ROWS or not all(map(len, parts)):
-        raise DemurError(
-            f"{path} has {len(labels)} labelled rows, too few to hold some out; "
-            f"give at least {_FEWEST_ROWS}, with four or more of one class"
-        )
+    positions = () if table.source.has_header else tuple(frame.columns)
+    frame = frame.drop(columns=target)
+    frame = frame if labelled.all() else frame.iloc[places]
+    too_few = DemurError(
+        f"{path} has {len(labels)} labelled rows, too few to hold some out; "
+        f"give at least {_FEWEST_ROWS}, with four or more of one class"
+    )
+    if len(labels) < _FEWEST_ROWS:
+        raise too_few
+    plan = plan_split(
+        frame,
+        labels,
+        1 if test_file else 2,
+        settings.seed,
+        split=settings.split,
+        group=settings.group,
+        inputs=kept | categorical,
+        dropped=dropped,
+    )
+    if not all(map(len, plan.parts)):
+        raise too_few
 
-    used: list[Column] = []
-    left_out = {}
-    by_column = np.empty((frame.shape[1], len(labels)), np.float32)
-    for name in frame.columns.drop(target):
-        if name in dropped or name == group:
-            left_out[name] = "groups the rows" if name == group else "dropped"
-            continue
-        values = frame[name] if labelled.all() else frame[name].iloc[places]
-        training = values.iloc[parts[0]]
-        if name not in kept and (why := columns.reason_to_leave_unread(training, marks)):
-            left_out[name] = why
-            continue
-        holders = None if groups is None else groups[parts[0]]
-        column = columns.infer_column(training, marks, table.decimal, name in categorical, holders)
-        if not column.categories and name in table.decimals:
-            column = replace(column, decimal=table.decimals[name])
-        encoded = column.encode(values, marks)
-        why = columns.reason_to_leave_out(column, encoded[parts[0]], encoded)
-        if why and name not in kept and not (keep_constant and why == "constant"):
-            left_out[name] = why
-            continue
-        columns.require_usable(column, encoded[parts[0]])
-        with np.errstate(over="ignore"):
-            by_column[len(used)] = encoded
-        used.append(column)
+    reasons = {name: why for name, why in plan.no_inputs.items() if name not in kept | categorical}
+    reasons |= dict.fromkeys(dropped, "dropped")
+    if plan.group:
+        reasons[plan.group] = "groups the rows"
+
+    read = partial(_read_column, table, plan, marks, categorical)
+    found = {name: reasons.get(name) or read(frame[name], name in kept) for name in frame.columns}
+    left_out = {name: why for name, why in found.items() if isinstance(why, str)}
+    for name in _needed_by_network(frame, left_out, network_inputs):
+        found[name] = read(frame[name], True)
+        del left_out[name]
+    inputs = [each for each in found.values() if not isinstance(each, str)]
+    used = [column for column, _ in inputs]
     _require_few_inputs(used)
     if not used:
-        reasons = "".join(f', "{name}": {why}' for name, why in list(left_out.items())[:8])
+        listing = "".join(f', "{name}": {why}' for name, why in list(left_out.items())[:8])
         raise DemurError(
-            f'{path} has no column to learn from ("{target}": the target{reasons}); '
+            f'{path} has no column to learn from ("{target}": the target{listing}); '
             "add one, or name one in --keep"
         )
 
-    positions = () if table.source.has_header else tuple(frame.columns)
     schema = Schema(tuple(used), classes, settings.missing, target, positions)
-    numbers = frame.index.to_numpy(np.int64)[places]
-    del table, frame
+    numbers, group = frame.index.to_numpy(np.int64), plan.group
+    # A test file may hold later rows of the same devices, but not of the same people.
+    apart = group is not None and (is_wanted(group, settings.group) or names_people(group))
+    trained = frame[group] if apart else None
+    del table, frame, found, read
     pa.default_memory_pool().release_unused()
-    rows = Rows(np.ascontiguousarray(by_column[: len(used)].T), labels, groups, numbers)
-    del by_column
-    test = load_labelled(test_file, schema, group, trained) if test_file else rows.take(parts[2])
-    split = Split(rows.take(parts[0]), rows.take(parts[1]), test)
-    return Dataset(schema, split, left_out, int(np.sum(~labelled)), group)
+    features = np.array([values for _, values in inputs])
+    del inputs
+    features = np.ascontiguousarray(features.T)
+    parts = plan.split(Rows(features, labels, numbers=numbers))
+    if test_file:
+        parts.append(load_labelled(test_file, schema, group, trained))
+    unlabelled = int(np.sum(~labelled))
+    return Dataset(schema, Split(*parts), left_out, unlabelled, group, plan.kind, plan.why)
+
+
+def _read_column(
+    table: Table,
+    plan: SplitPlan,
+    marks: frozenset[str],
+    categorical: set[str],
+    values: "pd.Series[Any]",
+    wanted: bool,
+) -> tuple[Column, Floats] | str:
+    """A column and its features, or why it is left out."""
+    name, rows = str(values.name), plan.parts[0]
+    training, owners = values.iloc[rows], None if plan.owners is None else plan.owners[rows]
+    if not wanted and (why := columns.reason_to_leave_unread(training, marks)):
+        return why
+    column = columns.infer_column(training, marks, table.decimal, name in categorical, owners)
+    if not column.categories and name in table.decimals:
+        column = replace(column, decimal=table.decimals[name])
+    encoded = column.encode(values, marks)
+    if not wanted and (why := columns.reason_to_leave_out(column, encoded[rows])):
+        return why
+    columns.require_usable(column, encoded[rows])
+    with np.errstate(over="ignore"):
+        return column, encoded.astype(np.float32)
+
+
+def _needed_by_network(frame: pd.DataFrame, left_out: dict[str, str], inputs: int) -> list[str]:
+    """The left-out columns of numbers that fill a network's inputs, the likeliest first."""
+    order = ["constant", TIME_STAMPS, IDENTIFIERS, "groups the rows"]
+    spare = [
+        name
+        for name, why in left_out.items()
+        if why == "constant" or (why in order and frame[name].dtype.kind in "iuf")
+    ]
+    # A column that counts the rows is the least likely to have been trained on.
+    spare.sort(key=lambda name: (_counts_rows(frame[name]), order.index(left_out[name])))
+    return spare[: max(0, inputs - (frame.shape[1] - len(left_out)))]
+
+
+def _counts_rows(values: "pd.Series[Any]") -> bool:
+    return values.dtype.kind in "iuf" and bool((np.diff(values) == 1).all())
 
 
 def load_labelled(

@@ -1,42 +1,51 @@
 """Groups of rows that belong together, such as a patient's, and stay on one side of a split."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from demur.data.tables import columns
+from demur.data.tables.identifiers import names_people
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 
 USUAL_GROUP = "patient"
 
-_PERSON_ID = re.compile(r"(patient|subject|participant)[ _.-]?id")
 
+def find_group(frame: pd.DataFrame, chosen: str | None, identifiers: Sequence[str]) -> list[str]:
+    """The columns that could group the rows, the best first.
 
-def find_group(
-    frame: pd.DataFrame, target: str, chosen: str | None, features: Collection[str]
-) -> str | None:
-    """The chosen column, or else one that names people. `features` are wanted as inputs."""
-    names: list[str] = [name for name in frame.columns if name != target]
+    That is the chosen one, or else the identifiers that repeat: people before things, and then
+    the one with the fewest values, since a device's sessions go with the device.
+    """
     if chosen is not None:
-        return None if chosen.lower() == "none" else columns.find_column(chosen, names, "--group")
-    for name in names:
-        if cells.fold_name(name) == USUAL_GROUP:
-            return name
-    for name in names:
-        if _PERSON_ID.fullmatch(cells.fold_name(name)) and name not in features:
-            counts = columns.count_cells(frame[name], ())
-            if 1 < len(counts) < sum(counts.values()):
-                return name
-    return None
+        named = chosen.lower() != "none"
+        return [columns.find_column(chosen, frame.columns, "--group")] if named else []
+    if usual := [name for name in frame.columns if is_wanted(name, None)]:
+        return usual
+    values = {name: frame[name][frame[name] != ""].dropna() for name in identifiers}
+    repeated = [name for name in identifiers if not values[name].is_unique]
+    return sorted(repeated, key=lambda name: (not names_people(name), values[name].nunique()))
 
 
-def group_indexes(values: "pd.Series[Any]") -> Integers:
-    return columns.identify(values, "give each row its group, or pass --group none")[0]
+def is_wanted(name: str, chosen: str | None) -> bool:
+    """Whether a column must group the rows, and is not merely found to."""
+    return chosen is not None or cells.fold_name(name) == USUAL_GROUP
+
+
+def group_indexes(values: "pd.Series[Any]", required: bool = False) -> Integers:
+    """Each row's group, from 0. Unless one is required, a row with none is a group of its own."""
+    if required:
+        return columns.identify(values, "give each row its group, or pass --group none")[0]
+    known = values.isin(list(columns.count_cells(values, ()))).to_numpy()
+    groups = np.zeros(len(values), int)
+    groups[known], names = columns.identify(values[known], "")
+    groups[~known] = len(names) + np.arange(np.sum(~known))
+    return groups
 
 
 def require_new_groups(path: Path, values: "pd.Series[Any]", trained: "pd.Series[Any]") -> None:

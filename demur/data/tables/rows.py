@@ -1,7 +1,8 @@
 """Labelled rows as features, and their split for training, validation and testing."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,24 +14,38 @@ from demur_runtime.stored import stored
 
 HELD_OUT_SHARE = 0.15
 
+# What a group is: the rows of a patient or the like, a row and its copies, or a stretch of time.
+# Stretches are numbered in the order of time.
+Grouping = Literal["groups", "copies", "time"]
 
-@stored("rows", "features", "labels", "groups", "numbers")
+_ARRAYS = ("features", "labels", "groups", "numbers")
+
+
+@stored("rows", "features", "labels", "groups", "numbers", "grouping")
 @dataclass(frozen=True, eq=False)
 class Rows:
     features: Floats  # float32, rows × columns
     labels: Integers  # class indexes
     groups: Integers | None = None  # rows of one group, such as a patient, are not independent
     numbers: Integers | None = None  # each row's number in the user's file, from 1; not in format 1
+    grouping: Grouping = "groups"
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indexes: Integers) -> "Rows":
-        return Rows(*(None if each is None else each[indexes] for each in vars(self).values()))  # type: ignore[arg-type]
+        return replace(self, **{name: each[indexes] for name, each in self._arrays().items()})
 
     def followed_by(self, other: "Rows") -> "Rows":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Rows(*(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs))  # type: ignore[arg-type]
+        """For parts of one table."""
+        arrays = self._arrays().items()
+        return replace(self, **{n: np.concatenate([a, getattr(other, n)]) for n, a in arrays})
+
+    def parts(self, held_out: int, seed: int) -> list[Integers]:
+        """These rows split anew, in the way in which their table was."""
+        if self.grouping == "time" and self.groups is not None:
+            return parts_in_time(self.labels, held_out, seed, self.groups)
+        return stratified_parts(self.labels, held_out, seed, self.groups)
 
     def one_for_each_group(self) -> "Rows":
         """Independent rows. The choice is a random one, since split rows are shuffled."""
@@ -43,6 +58,9 @@ class Rows:
         plain = np.where(np.isnan(self.features), np.float32(np.nan), self.features + np.float32(0))
         digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in plain)
         return np.frombuffer(b"".join(digests), np.uint64)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: each for name in _ARRAYS if (each := getattr(self, name)) is not None}
 
 
 @stored("split", "training", "validation", "test")
@@ -77,17 +95,53 @@ def stratified_parts(
     Unlike scikit-learn's split, it takes a class of one row, which goes to training.
     """
     order = np.random.default_rng(seed).permutation(len(labels))
-    if groups is not None:
-        units, strata = _units(labels, groups)
-        parts = stratified_parts(strata, held_out, seed)
-        return [order[np.isin(units[order], part)] for part in parts]
-    shuffled = labels[order]
-    part = np.zeros(len(labels), dtype=int)
-    for label in np.unique(labels):
-        places = np.flatnonzero(shuffled == label)
-        size = round(HELD_OUT_SHARE * len(places))
-        part[places[: held_out * size]] = np.repeat(np.arange(1, held_out + 1), size)
-    return [order[part == index] for index in range(held_out + 1)]
+    if groups is None:
+        part = _first_of_each(labels[order], held_out)
+        return [order[part == index] for index in range(held_out + 1)]
+    units, strata = units_and_strata(labels, groups)
+    shuffled = np.random.default_rng(seed).permutation(len(strata))
+    part = np.empty(len(strata), int)
+    part[shuffled] = _first_of_each(strata[shuffled], held_out)
+    if not part.any():  # a few people are worth holding out even one by one
+        part[shuffled] = _first_of_each(strata[shuffled], held_out, at_least_one=True)
+    return [order[part[units[order]] == index] for index in range(held_out + 1)]
+
+
+def parts_in_time(labels: Integers, held_out: int, seed: int, times: Integers) -> list[Integers]:
+    """As `stratified_parts`, with the latest rows held out. Rows of one time stay together.
+
+    Classes are cut at the same moments, except that one which would then be nearly absent from a
+    part, as when classes were recorded in turn, gives its own latest rows.
+    """
+    units, strata = units_and_strata(labels, times)
+    latest_first = strata[::-1]
+    part = _first_of_each(latest_first, held_out)
+    due = np.zeros((strata.max() + 1, held_out + 1))
+    np.add.at(due, (latest_first, part), 1)
+    least = due * [1 / 2, *[1 / 4] * held_out]  # of a class's due, in training and held out
+    together = np.ones(len(strata), bool)
+    while together.any():
+        cut = _first_of_each(np.zeros(together.sum(), int), held_out)
+        had = np.zeros_like(due)
+        np.add.at(had, (latest_first[together], cut), 1)
+        short = together & (had < least).any(axis=1)[latest_first]
+        if not short.any():
+            part[together] = cut
+            break
+        together &= ~short
+    part = np.where(part, held_out + 1 - part, 0)[::-1]  # the last part is the latest
+    order = np.random.default_rng(seed).permutation(len(labels))
+    return [order[part[units[order]] == index] for index in range(held_out + 1)]
+
+
+def _first_of_each(strata: Integers, held_out: int, at_least_one: bool = False) -> Integers:
+    """Each unit's part. The first units of each stratum are held out, and the rest are part 0."""
+    part = np.zeros(len(strata), dtype=int)
+    for stratum in np.unique(strata):
+        places = np.flatnonzero(strata == stratum)
+        size = max(round(HELD_OUT_SHARE * len(places)), at_least_one and len(places) > held_out)
+        part[places[: held_out * size]] = np.repeat(np.arange(1, held_out + 1), int(size))
+    return part
 
 
 def early_stopping_half(validation: Rows) -> Rows:
@@ -100,14 +154,14 @@ def unseen_half(validation: Rows) -> Rows:
 
 
 def _half(rows: Rows, which: int) -> Rows:
-    units, strata = _units(
+    units, strata = units_and_strata(
         rows.labels, np.arange(len(rows)) if rows.groups is None else rows.groups
     )
     chosen = np.argsort(strata, kind="stable")[which::2]
     return rows.take(np.flatnonzero(np.isin(units, chosen)))
 
 
-def _units(labels: Integers, groups: Integers) -> tuple[Integers, Integers]:
+def units_and_strata(labels: Integers, groups: Integers) -> tuple[Integers, Integers]:
     """Each row's group, counted from 0, and each group's stratum: the rarest class in it."""
     names, units = np.unique(groups, return_inverse=True)
     rarity = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
