@@ -4,15 +4,22 @@ import argparse
 import json
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from demur_runtime.backends import BACKENDS
 from demur_runtime.errors import DemurError
-from demur_runtime.predictor import Predictor
-from demur_runtime.schema import Schema
+from demur_runtime.interrupts import ending_on_interrupt
+
+if TYPE_CHECKING:
+    from demur_runtime.predictor import Predictor
+    from demur_runtime.schema import Schema
 
 
+@ending_on_interrupt(status=130)
 def main() -> int:
+    # Imported here, so that Ctrl-C while NumPy loads leaves no traceback.
+    from demur_runtime.backends import BACKENDS
+    from demur_runtime.predictor import Predictor
+
     parser = argparse.ArgumentParser(
         prog="python -m demur_runtime",
         description="Answer each line of standard input, a JSON object or array, with a JSON line.",
@@ -33,12 +40,10 @@ def main() -> int:
     except (DemurError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130
     return 0
 
 
-def _reply(predictor: Predictor, line: bytes, number: int) -> dict[str, Any]:
+def _reply(predictor: "Predictor", line: bytes, number: int) -> dict[str, Any]:
     try:
         answer = predictor.predict(_row(line, predictor.schema))
     except DemurError as error:
@@ -53,7 +58,7 @@ def _reply(predictor: Predictor, line: bytes, number: int) -> dict[str, Any]:
     }
 
 
-def _row(line: bytes, schema: Schema) -> Any:
+def _row(line: bytes, schema: "Schema") -> Any:
     remedy = 'write one row a line, as {"column": value, ...} or [value, ...]'
     try:
         row = json.loads(line)

@@ -5,7 +5,7 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,13 +31,20 @@ def fold_name(name: Any) -> str:
     return " ".join(_visible(name).split()).casefold()
 
 
-def category_key(cell: Any) -> str:
-    """The same text for each spelling of one category: `Yes` and ` yes`, or `1` and `1.0`.
+def spelling(cell: Any) -> str:
+    """A cell's text without padding, invisible characters or a closing full stop.
 
-    A single letter keeps its case, since `a` and `A` may be two classes. A closing full stop is
-    dropped, since files in the C4.5 tradition end each row with one.
+    Files in the C4.5 tradition end each row with a full stop.
     """
-    text = re.sub(r"(?<=[^.])\.$", "", _visible(cell))
+    return re.sub(r"(?<=[^.])\.$", "", _visible(cell, "NFC"))
+
+
+def category_key(cell: Any) -> str:
+    """The same text for spellings that may be one category: `Yes` and ` yes`, or `1` and `1.0`.
+
+    A single letter keeps its case, since `a` and `A` may be two classes.
+    """
+    text = spelling(_visible(cell))
     if re.fullmatch(r"[+-]?[0-9]{1,40}", text):
         return str(int(text))
     number = _plain_number(text)
@@ -60,7 +67,7 @@ def is_gap(cell: Any, marks: Collection[str] = ()) -> bool:
 
 def is_single(value: Any) -> bool:
     """Whether a value is one cell, and not a column of them."""
-    return isinstance(value, str) or not hasattr(value, "__len__")
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
 def marked_numbers(marks: Collection[str]) -> list[float]:
@@ -103,11 +110,11 @@ def is_ambiguous(cell: Any) -> bool:
     return len(set(_readings(_bare_number(cell)).values())) > 1
 
 
-def _visible(cell: Any) -> str:
+def _visible(cell: Any, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
     """A cell's text, with one code point sequence for what looks the same."""
     text = str(cell)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
+        text = unicodedata.normalize(form, text)
     return _INVISIBLE.sub("", text).strip()
 
 

@@ -27,6 +27,23 @@ def column_names(rows: Any) -> Iterable[Any] | None:
     return next((getattr(rows, name) for name in known), None)
 
 
+def as_record(row: Any) -> Mapping[Any, Any] | None:
+    """One row that names its cells, as a mapping: a named tuple, or a row of pandas or NumPy."""
+    if isinstance(row, Mapping):
+        return row
+    if isinstance(row, np.void) and row.dtype.names:
+        return {name: row[name] for name in row.dtype.names}
+    convert = getattr(row, "_asdict", None) or getattr(row, "to_dict", None)
+    return convert() if callable(convert) else None
+
+
+def as_cell(value: Any) -> Any:
+    """The value in an array or a tensor of no axes, or None if it is masked."""
+    if getattr(value, "ndim", 1) or isinstance(value, np.generic):
+        return value
+    return None if np.ma.is_masked(value) else np.asarray(value)[()]
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """Any array as a plain one. Masked values become gaps."""
     if hasattr(values, "toarray"):  # a sparse matrix
@@ -63,7 +80,8 @@ def factorize(values: Any) -> tuple[Integers, list[Any]]:
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             distinct, codes = np.unique(values, return_inverse=True)
             return codes, list(distinct)
-        codes = np.array([places.setdefault(cell, len(places)) for cell in values], dtype=np.intp)
+        cells = map(as_cell, values)
+        codes = np.array([places.setdefault(cell, len(places)) for cell in cells], dtype=np.intp)
     except TypeError:
         raise DemurError("a cell holds a list or a mapping; give each a number or text") from None
     return codes, list(places)

@@ -1,9 +1,11 @@
 """The names and kinds of a model's columns, and how users' rows become features."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,14 @@ from numpy.typing import NDArray
 
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
-from demur_runtime.containers import as_array, as_numbers, column_names, factorize, side_by_side
+from demur_runtime.containers import (
+    as_array,
+    as_numbers,
+    as_record,
+    column_names,
+    factorize,
+    side_by_side,
+)
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.stored import stored
 
@@ -20,13 +29,14 @@ Label = str | int | float | bool
 UNKNOWN_CATEGORY = -1
 
 
-@stored("column", "name", "categories", "decimal", "pooled")
+@stored("column", "name", "categories", "decimal", "pooled", "thousands")
 @dataclass(frozen=True)
 class Column:
     name: str
     categories: tuple[str, ...] = ()  # none for a numeric column
     decimal: str = ""  # the decimal mark seen in training, which settles what "1,234" means
     pooled: bool = False  # free text: the last category stands for every value that is not named
+    thousands: bool = False  # training held only whole numbers, up to thousands: "3.744" is unclear
 
     def encode(self, values: Any, marks: frozenset[str]) -> Floats:
         """Cells as numbers or category indexes, with NaN for a gap."""
@@ -40,11 +50,17 @@ class Column:
         codes, distinct = factorize(values)
         if self.categories:
             read: list[Any] = [
-                math.nan if cells.is_gap(cell, marks) else self.index(cell) for cell in distinct
+                math.nan if self._is_missing(cell, marks) else self.index(cell) for cell in distinct
             ]
         else:
             decimal = cells.decimal_mark(distinct) or self.decimal
-            read = [cells.read_number(cell, decimal, marks) for cell in distinct]
+            unclear = self.thousands and not decimal
+            read = [
+                None
+                if unclear and isinstance(cell, str) and cells.is_ambiguous(cell)
+                else cells.read_number(cell, decimal, marks)
+                for cell in distinct
+            ]
             if None in read:
                 code = read.index(None)
                 place = int(np.argmax(codes == code))
@@ -53,17 +69,43 @@ class Column:
         return np.array([*read, math.nan], np.float32 if self.categories else float).take(codes)
 
     def index(self, cell: Any) -> int:
+        """The category that is spelt so, or else the only one that differs in case or form."""
+        if isinstance(cell, str) and (text := cells.spelling(cell)) in self._by_spelling:
+            return self._by_spelling[text]
         key = cells.category_key(cell)
         other = len(self.categories) - 1 if self.pooled else UNKNOWN_CATEGORY
-        return self._indexes.get(key, self._indexes.get(key.swapcase(), other))
+        return self._by_key.get(key, self._by_key.get(key.swapcase(), other))
 
     @cached_property
-    def _indexes(self) -> dict[str, int]:
-        return {cells.category_key(name): index for index, name in enumerate(self.categories)}
+    def has_number_categories(self) -> bool:
+        """Whether a number in this column could be a category itself, and not its index."""
+        numbers = (cells.read_number(name, ".") for name in self.categories)
+        return any(number is not None and not math.isnan(number) for number in numbers)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, int]:
+        return {cells.spelling(name): index for index, name in enumerate(self.categories)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        keys = [*map(cells.category_key, self.categories)]
+        counts = Counter(keys)
+        return {key: index for index, key in enumerate(keys) if counts[key] == 1}
+
+    def _is_missing(self, cell: Any, marks: frozenset[str]) -> bool:
+        """A category such as "Na" is no missing value."""
+        is_category = isinstance(cell, str) and (cell.strip() or None) in self._by_spelling
+        return not is_category and cells.is_gap(cell, marks)
 
     def _not_a_number(self, cell: Any, row: Any) -> DemurError:
         text = str(cell).strip()[:60]
         place = f'column "{self.name}": row {row} holds "{text}"'
+        if self.thousands and cells.is_ambiguous(cell):
+            return DemurError(
+                f"{place}, whose mark may be for decimals or for thousands, in a column that held "
+                f"whole numbers; write {''.join(filter(str.isdigit, text))} with no mark, or add a "
+                "fourth decimal place"
+            )
         if cells.is_ambiguous(cell):
             return DemurError(
                 f"{place}, whose comma may mark decimals or thousands; "
@@ -95,6 +137,14 @@ class Schema:
         return tuple(column.name for column in self.columns)
 
     @cached_property
+    def _name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    @cached_property
+    def _categorical(self) -> list[int]:
+        return [place for place, column in enumerate(self.columns) if column.categories]
+
+    @cached_property
     def labels(self) -> NDArray[Any]:
         return np.array(self.classes)
 
@@ -105,8 +155,8 @@ class Schema:
     def encode(self, rows: Any) -> Floats:
         """Float32 features: columns for one row, rows × columns for many.
 
-        Takes a dict, dicts, a dict of columns or a data frame, whose columns are found by name;
-        or cells in the model's column order. An array of numbers is taken as features already.
+        Whatever names its columns, such as dicts, named tuples or a data frame, is read by name,
+        and lists in the model's column order. An array of numbers is taken as features already.
         """
         if type(rows) is np.ndarray and rows.dtype.names is None:
             return self._encode_array(rows)
@@ -115,11 +165,12 @@ class Schema:
             if all(map(cells.is_single, found)):
                 return self._encode_columns([[cell] for cell in found]).ravel()
             return self._encode_columns(found)
-        if isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
-            ordered = [[row[name] for name in self.find(row)] for row in rows]
+        if (record := as_record(rows)) is not None:
+            return self.encode(record)
+        if isinstance(rows, Sequence) and rows and as_record(rows[0]) is not None:
+            records = [as_record(row) or {} for row in rows]
+            ordered = [[row[name] for name in self.find(row)] for row in records]
             return self._encode_columns(list(zip(*ordered, strict=True)))
-        if hasattr(rows, "to_dict"):  # one row of a data frame
-            return self.encode(rows.to_dict())
         return self._encode_array(rows)
 
     def find(self, names: Iterable[Any]) -> list[Any]:
@@ -129,7 +180,8 @@ class Schema:
             return [spelt[name] for name in self.names]
         folded: dict[str, list[Any]] = {}
         for text, name in spelt.items():
-            folded.setdefault(cells.fold_name(text), []).append(name)
+            if text not in self._name_set:  # CO does not stand in for Co if the model has both
+                folded.setdefault(cells.fold_name(text), []).append(name)
         matches = [
             [spelt[name]] if name in spelt else folded.get(cells.fold_name(name), [])
             for name in self.names
@@ -159,15 +211,20 @@ class Schema:
                 f"the model takes {count} columns, and the rows have the shape {array.shape}; "
                 f"pass ({count},) for one row or (rows, {count}) for many"
             )
-        if array.dtype.kind in "biuf":
+        all_numbers = array.dtype.kind in "biuf"
+        is_list = isinstance(rows, list | tuple) and rows and not isinstance(rows[0], np.ndarray)
+        if all_numbers and not (is_list and self._categorical):
             with np.errstate(over="ignore"):
                 return np.ascontiguousarray(array, dtype=np.float32)
-        if array.dtype.kind not in "OUST":
+        if array.dtype.kind not in "biufOUST":
             raise DemurError(f"the rows hold {array.dtype} values; give real numbers or text")
         # A list is read again, since NumPy turns the numbers beside text into text.
         given = rows if isinstance(rows, Sequence) else array
         columns = np.asarray(given, dtype=object).reshape(-1, count).T
-        return self._encode_columns(list(columns)).reshape(array.shape)
+        features = self._encode_columns(list(columns))
+        for place in self._categorical:
+            _read_indexes(self.columns[place], columns[place], features[:, place], all_numbers)
+        return features.reshape(array.shape)
 
     def _flattened(self, array: NDArray[Any]) -> Floats:
         """Windows or images, given in their own shape or flat, as flat features."""
@@ -191,6 +248,26 @@ class Schema:
             raise DemurError("columns repeat or differ in length; give each once, a cell a row")
         pairs = zip(self.columns, columns, strict=True)
         return side_by_side([column.encode(values, self.marks) for column, values in pairs])
+
+
+def _read_indexes(column: Column, given: Any, features: Floats, all_numbers: bool) -> None:
+    """In a list, a number among named categories is an index, whatever the other cells hold.
+
+    Among categories that are numbers it is the category. A list of numbers alone may also be
+    features that were encoded already, so it is refused where the two readings differ.
+    """
+    if column.has_number_categories and not all_numbers:
+        return
+    for row, cell in enumerate(given):
+        is_number = isinstance(cell, Real) and not isinstance(cell, bool)
+        if is_number and 0 <= cell < len(column.categories) and cell == int(cell) != features[row]:
+            if column.has_number_categories:
+                raise DemurError(
+                    f'column "{column.name}": {cell:g} in a list of numbers may be that category, '
+                    f'or the index of "{column.categories[int(cell)]}"; name the columns, or write '
+                    f'the category as text, as "{cell:g}", or pass features as a NumPy array'
+                )
+            features[row] = cell
 
 
 def _length(values: Any) -> tuple[int, ...]:

@@ -93,10 +93,17 @@ def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
     ],
 )
 def test_a_name_is_read_right_however_late_it_comes(tmp_path, monkeypatch, encoding, name):
-    monkeypatch.setattr("demur.data.tables.text_files._SAMPLE_BYTES", 1024)
+    monkeypatch.setattr("demur.data.tables.text_files.LONGEST_ROW", 1024)
     frame = FRAME.assign(maker=["Acme"] * 150 + [name] * 50)
     path = saved(tmp_path / "table.csv", frame.to_csv(index=False).encode(encoding))
     assert load(path).schema.columns[2].categories == ("Acme", name)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["Größe", "µg/m³", "âge", "Temp °C", "price €"])
+def test_one_accented_name_in_a_header_is_read_right(tmp_path, name, encoding):
+    content = CLEAN.decode().replace("ö", "o").replace("heat", name).encode(encoding)
+    assert load(saved(tmp_path / "table.csv", content)).schema.names[0] == name
 
 
 def workbook(path, **sheets):

@@ -126,8 +126,7 @@ def test_a_late_fault_leaves_the_earlier_answers_file(model, tmp_path, monkeypat
 
 def test_memory_does_not_grow_with_the_rows(model, tmp_path, monkeypatch):
     use_blocks_of(monkeypatch, 10_000)
-    for name in ("_SAMPLE_BYTES", "LONGEST_ROW"):
-        monkeypatch.setattr(f"demur.data.tables.text_files.{name}", 4096)
+    monkeypatch.setattr("demur.data.tables.text_files.LONGEST_ROW", 4096)
     peaks = []
     for count in (10, 10_000, 100_000):
         (rows := tmp_path / "rows.csv").write_text("x,kind\n" + "1.5,7\n" * count)

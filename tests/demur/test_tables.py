@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,7 +65,12 @@ SAVED_OTHERWISE = {
 def test_a_file_saved_another_way_gives_the_clean_result(load, form):
     clean, other = load(CLEAN), load(SAVED_OTHERWISE[form], "last")
     assert other.schema.classes == clean.schema.classes
-    np.testing.assert_equal(vars(other.split.training), vars(clean.split.training))
+    rows = other.split.training
+    if form == "empty rows":  # a row of empty cells follows each fine one, and has a number too
+        fine = (FRAME.state == "fine").to_numpy()
+        numbers = np.arange(1, 201) + np.cumsum(fine) - fine
+        rows = replace(rows, numbers=np.searchsorted(numbers, rows.numbers) + 1)
+    np.testing.assert_equal(vars(rows), vars(clean.split.training))
 
 
 def test_parquet_gives_the_clean_result(load, tmp_path):

@@ -29,6 +29,10 @@ FEATURES = [[41, 1, 1], [math.nan, -1, 0]]
         pd.DataFrame(ROWS).astype({"Age": "Int64", "city": "category"}),
         [list(row.values()) for row in ROWS],
         pd.DataFrame(ROWS).to_records(),
+        list(pd.DataFrame(ROWS).iloc[:, ::-1].to_records()),
+        list(pd.DataFrame(ROWS).iloc[:, ::-1].itertuples()),
+        [row for _, row in pd.DataFrame(ROWS).iloc[:, ::-1].iterrows()],
+        [ROWS[0] | {"Age": np.array(41.0)}, ROWS[1] | {"Age": np.ma.masked}],
         pa.Table.from_pandas(pd.DataFrame(ROWS).astype({"ward": str})),
         {" age": ["41.0", "?"], "city": [" SA\u0303O  PAULO", "x"], "ward": [2.0, "1.0"]},
         {"Age": np.array([41, -999]), "city": ["são paulo", "Bern"], "ward": np.array([2, 1])},
@@ -40,7 +44,16 @@ def test_every_form_of_the_same_rows_gives_the_same_features(rows):
     np.testing.assert_array_equal(features, FEATURES)
 
 
-@pytest.mark.parametrize("row", [ROWS[0], pd.Series(ROWS[0]), [41, "São Paulo", "2"]])
+@pytest.mark.parametrize(
+    "row",
+    [
+        ROWS[0],
+        pd.Series(ROWS[0]),
+        [41, "São Paulo", "2"],
+        next(pd.DataFrame(ROWS).itertuples()),
+        {name: np.array(cell) for name, cell in ROWS[0].items()},
+    ],
+)
 def test_one_row_has_no_axis_of_rows(row):
     assert SCHEMA.encode(row).tolist() == FEATURES[0]
 
@@ -87,6 +100,34 @@ def test_numbers_are_read_as_people_write_them(text, decimal, number):
 
 def test_single_letters_that_differ_in_case_stay_apart_only_if_both_are_known():
     assert [Column("x", ("A", "a", "b")).index(cell) for cell in "AabB"] == [0, 1, 2, 2]
+
+
+def test_only_an_exact_spelling_chooses_between_categories_that_fold_alike():
+    column = Column("x", ("1.1", "1.10", "CO", "Co", "Na"))
+    read = column.encode(["1.10", 1.1, " Co", "co", "Na", "NA"], frozenset())
+    np.testing.assert_equal(read, [1, -1, 3, -1, 4, math.nan])
+
+
+def test_a_column_does_not_stand_in_for_another_that_differs_in_case():
+    with pytest.raises(DemurError, match='column "Co"'):
+        Schema((Column("CO"), Column("Co")), ("no", "yes")).encode({"CO": 1})
+
+
+@pytest.mark.parametrize("age", [41, None, "41"])
+def test_a_category_in_a_list_is_read_alike_whatever_the_other_cells(age):
+    assert SCHEMA.encode([age, 1, 2])[1:].tolist() == [1, 1]
+    assert SCHEMA.encode([age, 0, "1"])[1:].tolist() == [0, 0]
+
+
+def test_a_list_of_numbers_with_two_readings_is_refused_and_an_array_is_features():
+    with pytest.raises(DemurError, match='"ward": 1 in a list of numbers may be that category'):
+        SCHEMA.encode([41, 0, 1])
+    assert SCHEMA.encode([np.array([41, 0, 1])]).tolist() == [[41, 0, 1]]
+
+
+def test_a_masked_value_in_a_dict_is_missing():
+    row = {"Age": np.ma.masked, "city": np.ma.array("Oslo", mask=True), "ward": np.array(2)}
+    np.testing.assert_equal(DictReader(SCHEMA).encode(row), [math.nan, math.nan, 1])
 
 
 CELLS = [

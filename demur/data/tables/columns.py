@@ -9,6 +9,7 @@ import pandas as pd
 
 from demur.data.tables.limits import LARGEST_VALUE, MOST_CATEGORIES
 from demur.data.tables.privacy import without_private_values
+from demur.data.tables.spellings import count_cells, distinct_values, spellings
 from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
@@ -28,28 +29,17 @@ def find_column(name: str, names: Iterable[str], option: str) -> str:
     return matches[0]
 
 
-def count_cells(values: "pd.Series[Any]", marks: Collection[str]) -> dict[Any, int]:
-    """How often each cell occurs, gaps apart, the most frequent first."""
-    counts = values.value_counts()
-    pairs = zip(counts.index.tolist(), counts.tolist(), strict=True)
-    return {cell: count for cell, count in pairs if count and not cells.is_gap(cell, marks)}
-
-
-def spellings(counts: Iterable[Any]) -> dict[str, str]:
-    """For each category's key, its first spelling."""
-    found: dict[str, str] = {}
-    for cell in counts:
-        key = cells.category_key(cell)
-        found.setdefault(key, cell.strip() if isinstance(cell, str) else key)
-    return found
-
-
 def identify(values: "pd.Series[Any]", remedy: str) -> tuple[Integers, list[str]]:
     """For a column of identifiers: each row's place among their sorted names, and those names."""
     names = sorted(spellings(count_cells(values, ())).values())
     places = Column(str(values.name), (*names, "")).encode(values, frozenset())
     if (gaps := np.isnan(places)).any():
         raise DemurError(f'column "{values.name}": row {values.index[gaps][0]} is empty; {remedy}')
+    if (unclear := places < 0).any():
+        raise DemurError(
+            f'column "{values.name}": row {values.index[unclear][0]} holds '
+            f'"{values[unclear].iloc[0]}", which may be either of two others; spell it as one is'
+        )
     return places.astype(int), names
 
 
@@ -61,7 +51,7 @@ def infer_column(
     groups: Integers | None = None,
 ) -> Column:
     """A column's kind, and the categories that are not private to a few rows or one group."""
-    column = _with_every_value(values, marks, decimal, categorical)
+    column = _with_every_value(values, marks, decimal, categorical, warn=True)
     if not column.categories:
         return column
     return without_private_values(column, column.encode(values, frozenset(marks)), groups)
@@ -73,13 +63,20 @@ def is_free_text(column: Column) -> bool:
 
 
 def _with_every_value(
-    values: "pd.Series[Any]", marks: Collection[str], decimal: str = "", categorical: bool = False
+    values: "pd.Series[Any]",
+    marks: Collection[str],
+    decimal: str = "",
+    categorical: bool = False,
+    warn: bool = False,
 ) -> Column:
     """A column that is nearly all numbers stays numeric, so that encoding names its odd cell."""
     name = str(values.name)
     categorical = categorical or values.dtype.kind == "b" or values.dtype.name == "category"
     if values.dtype.kind in "iuf" and not categorical:
-        return Column(name)
+        present = values.dropna()
+        return Column(
+            name, thousands=bool((present.abs() >= 1000).any() and (present % 1 == 0).all())
+        )
     counts = count_cells(values, marks)
     if not categorical:
         read = {cell: cells.read_number(cell, ".") for cell in counts}
@@ -88,7 +85,8 @@ def _with_every_value(
         # "0", "1", "2" and "3+" are categories; many numbers and a word are a slip.
         if words <= sum(numbers) * (1.0 if len(numbers) > 20 else 0.05):
             return Column(name, decimal=cells.decimal_mark(counts) or decimal)
-    return Column(name, tuple(sorted(spellings(counts).values())))
+    found = distinct_values(name, counts) if warn else spellings(counts).values()
+    return Column(name, tuple(sorted(found)))
 
 
 def reason_to_leave_out(column: Column, training: Floats) -> str | None:

@@ -123,6 +123,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     # A test file may hold later rows of the same devices, but not of the same people.
     apart = group is not None and (is_wanted(group, settings.group) or names_people(group))
     trained = frame[group] if apart else None
+    unlabelled = int(np.sum(~labelled)) + table.empty_rows
     del table, frame, found, read
     pa.default_memory_pool().release_unused()
     features = np.array([values for _, values in inputs])
@@ -131,7 +132,6 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     parts = plan.split(Rows(features, labels, numbers=numbers))
     if test_file:
         parts.append(load_labelled(test_file, schema, group, trained))
-    unlabelled = int(np.sum(~labelled))
     return Dataset(schema, Split(*parts), left_out, unlabelled, group, plan.kind, plan.why)
 
 

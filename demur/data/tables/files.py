@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from demur.data.tables.class_files import FILE_NAME, possible_classes
 from demur.data.tables.layout import Expected, positional_names
 from demur.data.tables.opening import open_file, open_files
 from demur.data.tables.source import Source
@@ -15,7 +19,7 @@ from demur.data.tables.survey import Survey, agreed_mark
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.schema import Schema
+from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 
 Paths = Path | Sequence[Path]
 
@@ -28,6 +32,7 @@ class Table:
     source: Source
     decimals: dict[str, str]  # for each column of text whose cells show one, the decimal mark
     decimal: str  # for the other columns
+    empty_rows: int  # which the frame leaves out, while its index goes on counting them
 
 
 def as_paths(paths: Paths) -> tuple[Path, ...]:
@@ -39,18 +44,48 @@ def read_table(paths: Paths, expected: Expected) -> Table:
     source = open_files(as_paths(paths), expected)
     surveys = _survey(source, source.names, expected.text)
     decimal = expected.decimal or agreed_mark(surveys.values())
+    unsettled = [name for name, each in surveys.items() if each.ambiguous and not each.shown]
     for survey in surveys.values():
         # With nothing to go by, 1.234 is taken as it stands, and 1,234 is refused later.
         survey.settle(decimal or ("." if "." in (survey.ambiguous or "") else ""))
     decimals = {name: survey.decimal for name, survey in surveys.items() if survey.decimal}
-    return Table(_whole(source, source.names, surveys), source, decimals, decimal)
+    frame = _whole(source, source.names, surveys)
+    for name in () if decimal else unsettled:
+        _require_no_thousands(frame[name], surveys[name].ambiguous)
+    empty = _empty_rows(frame)
+    return Table(
+        frame[~empty] if empty.any() else frame, source, decimals, decimal, int(empty.sum())
+    )
+
+
+def _require_no_thousands(values: "pd.Series[Any]", example: str | None) -> None:
+    """Refuse a column such as 850, 1.200, 990 and 3.744, whose points may mark thousands."""
+    if values.dtype.kind == "f":
+        hundreds = values[values >= 100]
+        if hundreds.nunique() > 2 and (hundreds % 1 == 0).all():
+            raise DemurError(
+                f'column "{values.name}" holds "{example}" among whole hundreds, so its point may '
+                'mark thousands; pass --decimal "," if so, or else --decimal "."'
+            )
+
+
+def _empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    empty = np.ones(len(frame), bool)
+    for name, values in frame.items():
+        if name != FILE_NAME and empty.any():
+            empty &= (values.isna() | (values == "")).to_numpy()
+    return empty
 
 
 def read_for_schema(path: Path, schema: Schema, sheet: str | None = None) -> pd.DataFrame:
     """A table for a trained model, whose columns have their names from training."""
     source = _open_for(path, schema, sheet)
     surveys = _survey_for(source, schema)
-    return _with_marks(_whole(source, source.names, surveys), schema, surveys)
+    frame = _with_marks(_whole(source, source.names, surveys), schema, surveys)
+    if schema.target == FILE_NAME and FILE_NAME not in source.names:
+        known, (name, unnumbered) = class_column(schema.classes), possible_classes(path)
+        frame[FILE_NAME] = unnumbered if known.index(name) == UNKNOWN_CATEGORY else name
+    return frame
 
 
 def read_features(path: Path, schema: Schema, sheet: str | None = None) -> Iterator[Floats]:

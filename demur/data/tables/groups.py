@@ -9,6 +9,7 @@ import pandas as pd
 
 from demur.data.tables import columns
 from demur.data.tables.identifiers import names_people
+from demur.data.tables.spellings import count_cells, spellings
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
@@ -41,7 +42,7 @@ def group_indexes(values: "pd.Series[Any]", required: bool = False) -> Integers:
     """Each row's group, from 0. Unless one is required, a row with none is a group of its own."""
     if required:
         return columns.identify(values, "give each row its group, or pass --group none")[0]
-    known = values.isin(list(columns.count_cells(values, ()))).to_numpy()
+    known = values.isin(list(count_cells(values, ()))).to_numpy()
     groups = np.zeros(len(values), int)
     groups[known], names = columns.identify(values[known], "")
     groups[~known] = len(names) + np.arange(np.sum(~known))
@@ -49,7 +50,7 @@ def group_indexes(values: "pd.Series[Any]", required: bool = False) -> Integers:
 
 
 def require_new_groups(path: Path, values: "pd.Series[Any]", trained: "pd.Series[Any]") -> None:
-    new, old = (columns.spellings(columns.count_cells(each, ())) for each in (values, trained))
+    new, old = (spellings(count_cells(each, ())) for each in (values, trained))
     if shared := new.keys() & old.keys():
         raise DemurError(
             f'{len(shared):,} of the "{trained.name}" values in {path}, such as "{min(shared)}", '

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.data.tables.columns import count_cells
+from demur.data.tables.spellings import count_cells
 
 _PEOPLE = "patient|subject|participant|person|user|volunteer|speaker|wearer|athlete|proband|mrn"
 _THINGS = (

@@ -1,7 +1,7 @@
 """Takes the X of an estimator. Some messages hold the words that scikit-learn checks for."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from demur.data.tables.layout import positional_names
+from demur_runtime.containers import as_record
 from demur_runtime.errors import DemurError
 
 
 def is_named(X: Any) -> bool:
-    """Whether X is a data frame, one of its rows, a dict or dicts."""
+    """Whether X is a data frame, or one or more rows that name their cells."""
     if hasattr(X, "toarray"):  # one kind of sparse matrix is a dict
         return False
-    first = X[0] if isinstance(X, Sequence) and X else X
-    return isinstance(first, Mapping) or hasattr(X, "columns") or hasattr(X, "to_dict")
+    first = X[0] if isinstance(X, Sequence) and X and not hasattr(X, "_asdict") else X
+    return hasattr(X, "columns") or as_record(first) is not None
 
 
 def as_array(X: Any) -> NDArray[Any]:
@@ -36,7 +37,9 @@ def as_array(X: Any) -> NDArray[Any]:
 
 
 def as_frame(X: Any) -> pd.DataFrame:
-    if is_named(X) and not isinstance(X, pd.Series):
+    if is_named(X) and not isinstance(X, pd.Series) and not hasattr(X, "_asdict"):
+        if isinstance(X, Sequence):
+            X = [*map(as_record, X)]
         frame = pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X).rename(columns=str)
     elif (array := as_array(X)).ndim == 2:
         frame = pd.DataFrame(array, columns=list(positional_names(array.shape[1])))

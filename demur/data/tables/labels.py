@@ -1,14 +1,15 @@
 """The classes that a target column holds, and each row's class."""
 
 import re
+import warnings
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from demur.data.tables.columns import count_cells, spellings
 from demur.data.tables.limits import MOST_CLASSES
+from demur.data.tables.spellings import count_cells, distinct_values
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError, listed
@@ -25,13 +26,14 @@ def find_classes(
     if len(distinct) > 10 * MOST_CLASSES:  # refused below, and sooner from a part of the rows
         target = distinct.head(10 * MOST_CLASSES)
     counts = count_cells(target, marks)
-    names = spellings(counts)
+    names = distinct_values(target.name, counts)
     count = len(names) if len(target) == rows else len(distinct)
     subject = f'the target "{target.name}"'
     if len(names) < 2:
-        held = f'only the class "{next(iter(names.values()))}"' if names else "no labels"
+        held = f'only the class "{names[0]}"' if names else "no labels"
         raise DemurError(f"{subject} holds {held}; a classifier needs rows of two classes or more")
-    numbers = [cells.read_number(key, ".") for key in names]
+    keys = [*map(cells.category_key, names)]
+    numbers = [cells.read_number(key, ".") for key in keys]
     if not categorical and _is_continuous(numbers):
         raise DemurError(
             f"{subject} is continuous ({count} different numbers), and demur classifies; "
@@ -42,29 +44,29 @@ def find_classes(
             f"{subject} has {count} classes in {rows} rows, and the limit is "
             f"{MOST_CLASSES}, with three rows a class; group them, or choose another --target"
         )
-    if all(re.fullmatch(r"-?[0-9]{1,15}", key) for key in names):
-        return tuple(sorted(map(int, names)))
-    return tuple(sorted(names.values()))
+    for cell in distinct.tolist():
+        is_word = isinstance(cell, str) and cell.isalpha() and cell.lower() not in marks
+        if is_word and cell not in counts:
+            warnings.warn(
+                f'{subject} holds "{cell}", which is read as no label; if it is a class, rename it',
+                stacklevel=1,
+            )
+    if len(set(keys)) == len(keys) and all(re.fullmatch(r"-?[0-9]{1,15}", key) for key in keys):
+        return tuple(sorted(map(int, keys)))
+    return tuple(sorted(names))
 
 
 def class_indexes(
     target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
 ) -> Integers:
     """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
-    known = class_column(classes)
-    codes, distinct = target.factorize()
-    indexes = []
-    for cell in distinct.tolist():
-        index = known.index(cell)
-        if cells.is_gap(cell, marks):
-            index = NO_LABEL
-        elif index == UNKNOWN_CATEGORY:
-            raise DemurError(
-                f'the target "{target.name}" holds "{cell}", which is none of the trained classes '
-                f"({listed(classes)}); spell it as in training, or remove those rows"
-            )
-        indexes.append(index)
-    return np.take([*indexes, NO_LABEL], codes)
+    indexes = class_column(classes).encode(target, frozenset(marks))
+    if (unknown := indexes == UNKNOWN_CATEGORY).any():
+        raise DemurError(
+            f'the target "{target.name}" holds "{target[unknown].iloc[0]}", which is none of the '
+            f"trained classes ({listed(classes)}); spell it as in training, or remove those rows"
+        )
+    return np.nan_to_num(indexes, nan=NO_LABEL).astype(int)
 
 
 def _is_continuous(read: list[float | None]) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ Row = Sequence[str]
 HEAD_ROWS = 200
 _HEAD_CELLS = 10_000
 _MOST_TITLE_ROWS = 30
+# Brackets, a sign that only units hold, one or two letters, or a longer unit that sensors have.
+_UNIT = re.compile(r"[(\[].*[)\]]|.*[°%/µ²³^].*|[a-z]{1,2}|deg.*|[hk]pa|rpm|lux|ppm|dps", re.I)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Layout:
     first_row: int  # of data
     names: tuple[str, ...]
     has_header: bool
+    # The rows above the data that hold words. A logger writes them again when it restarts.
+    preamble: tuple[Row, ...]
 
 
 def positional_names(count: int) -> tuple[str, ...]:
@@ -73,14 +78,37 @@ def find_layout(path: Path, rows: Sequence[Row], expected: Expected) -> Layout:
         # R writes no name above its row numbers.
         names = [""] * (len(row) == width - 1) + list(row)
         body = [each for each in rows[index + 1 :] if len(each) == width and _filled(each)]
+        if known.intersection(map(cells.fold_name, row)):  # a repeated header is no data
+            body = [each for each in body if each != row]
         if len(names) == width and _is_header(names, body, known, expected.header):
             if _is_note(row, width) and body and _is_header(body[0], body[1:], known, False):
                 continue
-            return Layout(index + 1, _named(names), has_header=True)
+            first = index + 1 + (bool(body) and _are_units(rows[index + 1], body))
+            return Layout(first, _named(names), True, _preamble(rows[:first]))
         first_data = index if first_data is None else first_data
         if not _is_note(row, width):
             break
-    return Layout(first_data or 0, positional_names(width), has_header=False)
+    first = first_data or 0
+    return Layout(first, positional_names(width), False, _preamble(rows[:first]))
+
+
+def _preamble(rows: Sequence[Row]) -> tuple[Row, ...]:
+    return tuple([cell.strip() for cell in row] for row in rows if any(map(_is_word, row)))
+
+
+def _are_units(row: Row, body: Sequence[Row]) -> bool:
+    """Whether the row below the header gives the columns' units or types."""
+    if any(map(_is_number, row)):
+        return False
+    units = set()
+    columns = zip(*(each for each in body if each != row), strict=True)
+    for cell, column in zip(row, columns, strict=False):
+        if _is_word(cell) and cell in column:
+            return False
+        if _is_word(cell) and _holds_numbers(column):
+            units.add(cell.strip())
+    # One word for every reading, such as ERR, is more likely a sensor's failure.
+    return len(units) > 1 or any(map(_UNIT.fullmatch, units))
 
 
 def _filled(row: Row) -> list[str]:
@@ -94,6 +122,17 @@ def _is_number(cell: str) -> bool:
 
 def _is_word(cell: str) -> bool:
     return cells.read_number(cell, ".") is None
+
+
+def _holds_numbers(column: Row) -> bool:
+    return sum(map(_is_number, column[:20])) > sum(map(_is_word, column[:20]))
+
+
+def is_comment(row: Row) -> bool:
+    """Whether a line of too few cells is a remark, and not a damaged row such as `#4,0.5`."""
+    if row[0].startswith("#") and not cells.is_gap(row[0]):
+        return not any(map(_is_number, [row[0][1:], *row[1:]])) or row[0] == "#"
+    return row[0].startswith("```")
 
 
 def _is_note(row: Row, width: int) -> bool:
@@ -122,11 +161,8 @@ def _is_header(row: Row, body: Sequence[Row], known: Collection[str], default: b
     ]
     if any(cells.fold_name(cell) in known for cell in fresh_words):
         return True
-    above_numbers = [
-        cell
-        for cell, column in zip(row, columns, strict=True)
-        if sum(map(_is_number, column[:20])) > sum(map(_is_word, column[:20]))
-    ]
+    pairs = zip(row, columns, strict=True)
+    above_numbers = [cell for cell, column in pairs if _holds_numbers(column)]
     words, numbers = sum(map(_is_word, above_numbers)), sum(map(_is_number, above_numbers))
     if words > numbers:
         return True

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from demur.data.tables import packing
 from demur.data.tables.array_files import open_arrays, open_parquet
+from demur.data.tables.class_files import FILE_NAME, classes_of_files
 from demur.data.tables.layout import Expected
 from demur.data.tables.source import Source, reading
 from demur.data.tables.text_files import open_text
@@ -36,7 +36,7 @@ def open_file(path: Path, expected: Expected) -> Source:
 
     def blocks() -> Iterator[pa.Table]:
         with reading(path):
-            yield from map(_tidied, source.blocks())
+            yield from source.blocks()
 
     return replace(source, blocks=blocks)
 
@@ -53,28 +53,15 @@ def _open_by_content(path: Path, expected: Expected) -> Source:
         return open_parquet(path)
     if start.startswith(b"\x93NUMPY") or (members and all(m.endswith(".npy") for m in members)):
         return open_arrays(path, expected)
-    opener = packing.unpacking(path, start) if members is None else packing.unzipping(path, members)
+    opener = packing.unpacking(path) if members is None else packing.unzipping(path, members)
     return open_text(path, opener, expected)
 
 
-def _tidied(block: pa.Table) -> pa.Table:
-    """Without padding, and without rows of nothing but empty text."""
-    is_text = [column.type == pa.string() for column in block.columns]
-    pairs = zip(block.columns, is_text, strict=True)
-    columns = [pc.utf8_trim_whitespace(column) if text else column for column, text in pairs]
-    block = pa.table(columns, block.column_names)
-    if not all(is_text):
-        return block
-    empty = pa.scalar(True)
-    for column in columns:
-        empty = pc.and_(empty, pc.equal(column, "").fill_null(False))
-        if not pc.any(empty).as_py():
-            return block
-    return block.filter(pc.invert(empty))
-
-
 def open_files(paths: Sequence[Path], expected: Expected) -> Source:
-    """The rows of one file after another's, in the columns of the first."""
+    """The rows of one file after another's, in the columns of the first.
+
+    If the caller expects no column by name, the files' names may be the classes.
+    """
     if not paths:
         raise DemurError("no table is given; name its file")
     first = open_file(paths[0], expected)
@@ -85,16 +72,28 @@ def open_files(paths: Sequence[Path], expected: Expected) -> Source:
     if len(paths) > 1 and any(source.has_test_rows for source in sources):
         raise DemurError("a file with test arrays of its own is a whole table; name it alone")
     orders = [_order(*pair, first, paths[0]) for pair in zip(sources, paths, strict=True)]
+    is_labelled = expected.names or first.target
+    classes = [] if is_labelled else classes_of_files(paths, first.names)
 
     def blocks() -> Iterator[pa.Table]:
-        for source, order in zip(sources, orders, strict=True):
-            yield from (block.select(order) for block in source.blocks())
+        for place, (source, order) in enumerate(zip(sources, orders, strict=True)):
+            for block in source.blocks():
+                chosen = block.select(order)
+                if classes:
+                    labels = pa.repeat(classes[place], len(block)).dictionary_encode()
+                    chosen = chosen.append_column(FILE_NAME, labels)
+                yield chosen
 
+    if classes:
+        return replace(first, names=(*first.names, FILE_NAME), blocks=blocks, target=FILE_NAME)
     return replace(first, blocks=blocks)
 
 
 def _order(source: Source, path: Path, first: Source, first_path: Path) -> list[int]:
     """For each column of the first file, its place in another."""
+    if sorted(source.names) == sorted(first.names):  # CO and Co may be two columns
+        exact = {name: place for place, name in enumerate(source.names)}
+        return [exact[name] for name in first.names]
     own, wanted = ([*map(cells.fold_name, each.names)] for each in (source, first))
     if own == wanted or (len(own) == len(wanted) and not source.has_header):
         return list(range(len(own)))

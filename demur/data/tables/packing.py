@@ -1,40 +1,30 @@
 """Opens the bytes of a file that may be compressed."""
 
-import bz2
-import gzip
-import lzma
 import re
 import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import pyarrow as pa
+from xopen import xopen
 
 from demur.data.tables.limits import require_small_unpacked
+from demur.data.tables.source import reading
 from demur_runtime.errors import DemurError
 
 Opener = Callable[[], IO[bytes]]
 
-_BY_SIGNATURE: dict[bytes, Callable[[Path], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d1AY&SY": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
-}
 
-
-def unpacking(path: Path, start: bytes) -> Opener:
-    """What opens the content of a file that starts with these bytes."""
-    for signature, unpack in _BY_SIGNATURE.items():
-        if re.match(signature, start):
-            with unpack(path) as stream:
-                size = 0  # counted, since these formats do not state it reliably
-                while chunk := stream.read(1 << 20):
-                    require_small_unpacked(path, size := size + len(chunk))
-            return partial(unpack, path)
-    return lambda: path.open("rb")
+def unpacking(path: Path) -> Opener:
+    """What opens the content of a plain or compressed file."""
+    opener: Opener = partial(xopen, path.absolute(), "rb", threads=0)
+    size, own_size = 0, path.stat().st_size  # counted, since these formats do not state it reliably
+    with reading(path, Exception), opener() as stream:  # each decompressor has its own errors
+        while chunk := stream.read(1 << 16):
+            if (size := size + len(chunk)) > own_size:
+                require_small_unpacked(path, size)
+    return opener
 
 
 def zip_members(path: Path) -> list[str]:

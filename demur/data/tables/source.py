@@ -36,12 +36,14 @@ def block_rows(columns: int) -> int:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
     """Turn what libraries say of a damaged file into a message that names it."""
     try:
         yield
-    except _UNREADABLE as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise  # the machine's fault, not the file's
+    except (*_UNREADABLE, *others) as error:
+        if isinstance(error, MemoryError | DemurError) or getattr(error, "errno", None):
+            raise  # the machine's fault, or put into words already
         cause = (str(error) or type(error).__name__).splitlines()[0][:200]
+        if isinstance(error, UnicodeError):
+            cause = "it is not text, or mixes encodings"
         raise DemurError(f"{path} cannot be read ({cause}); save it again as UTF-8 CSV") from error

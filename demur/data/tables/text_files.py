@@ -4,19 +4,23 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-import chardet
+import chardetng_py
 import pyarrow as pa
 import pyarrow.csv
+import webencodings
 
+from demur.data.tables.body import Skipped, data_rows, warning_once
 from demur.data.tables.layout import (
     HEAD_ROWS,
     Expected,
     find_layout,
     find_separator,
+    is_comment,
     positional_names,
 )
 from demur.data.tables.limits import LONGEST_ROW, require_few_columns
@@ -24,30 +28,34 @@ from demur.data.tables.packing import Opener
 from demur.data.tables.source import Source, block_rows
 from demur_runtime.errors import DemurError
 
-# What Windows and spreadsheets save. Among all code pages, a few accents cannot tell which.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
-              "cp1252", "cp1251", "cp932", "cp949", "gb18030")  # fmt: skip
-_SAMPLE_BYTES = 1 << 20
 _CHARACTERS_IN_A_CELL = 8
 _ALIGNMENT = re.compile(r"(?m)^[ \t]+|[ \t]+$|(?<= ) +")
+# What serial monitors write before each line: `10:00:00.120 -> ` or `[2024-05-01 10:00:00.120] `.
+_CLOCK = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d(?:[.:,]\d+)?"
+_TIME_PREFIX = re.compile(rf"(?m)^(?:{_CLOCK} ?-?>|\[{_CLOCK}\](?![,;|\t])) ?")
 
 
 def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
-    with opener() as packed:
-        if packed.read(262)[257:] == b"ustar":
-            raise DemurError(
-                f"{path} is a tar archive; unpack it and name its files, "
-                "or give hourly patient records to demur frame"
-            )
-    found = chardet.detect(_sample(opener), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
-        raise DemurError(f"{path} is not text; save the table as CSV, Parquet or a workbook")
+    encoding = _encoding(opener)
 
     def open_as_text() -> TextIO:
-        return io.TextIOWrapper(opener(), found["encoding"])
+        return io.TextIOWrapper(opener(), encoding)
 
     with open_as_text() as stream:
-        head = _lines(path, stream, LONGEST_ROW).lstrip("\ufeff")
+        head = _lines(path, stream, LONGEST_ROW)
+    if "\0" in head[:1000]:
+        raise DemurError(
+            f"{path} is not text; save the table as CSV, Parquet or a workbook, "
+            "or unpack it if it is an archive"
+        )
+    first_lines = itertools.islice(filter(str.strip, io.StringIO(head)), HEAD_ROWS)
+    has_prefix = any(map(_TIME_PREFIX.match, first_lines))
+
+    def bare(text: str) -> str:
+        text = text.replace("\ufeff", "")  # files that were joined hold several byte order marks
+        return _TIME_PREFIX.sub("", text) if has_prefix else text
+
+    head = bare(head)
     lines = list(itertools.islice(filter(str.strip, io.StringIO(head)), HEAD_ROWS))
     # Tried with a wrong separator, a whole line is one cell.
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
@@ -60,30 +68,51 @@ def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
     layout = find_layout(path, [row for row, _ in rows], expected)
     lines_before = rows[layout.first_row - 1][1] if layout.first_row else 0
     width = len(layout.names)
+    has_comments = not any(
+        len(row) == width and row[0].startswith("#") for row, _ in rows[layout.first_row :]
+    )
 
-    def blocks() -> Iterator[pa.Table]:
+    def is_remark(line: str) -> bool:
+        row = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+        return row in layout.preamble or (has_comments and is_comment(row))
+
+    def parsed(skipped: Skipped) -> Iterator[pa.Table]:
         size, rows_before = block_rows(width) * width * _CHARACTERS_IN_A_CELL, 0
+
+        def may_skip(line: str) -> bool:
+            if not line.strip(f" \t\x1a{separator}"):
+                return True
+            if remark := is_remark(line):
+                skipped.add(line)
+            return remark
+
         with open_as_text() as stream:
             for _ in range(lines_before):
                 stream.readline()
             while True:
-                text = _whole_rows(path, stream, separator, size, rows_before)
+                text = _whole_rows(path, stream, bare, separator, size, rows_before)
                 if text or not rows_before:
-                    yield (block := _parse(path, text, separator, width, rows_before))
+                    yield (block := _parse(path, text, separator, width, rows_before, may_skip))
                     rows_before += len(block)
                 if not text:
                     return
 
-    return Source(layout.names, layout.has_header, blocks)
+    def blocks(skipped: Skipped) -> Iterator[pa.Table]:
+        return data_rows(parsed(skipped), layout, skipped)
+
+    return Source(layout.names, layout.has_header, warning_once(path, blocks))
 
 
-def _sample(opener: Opener) -> bytes:
-    """The stretch that stands for the file: the first that is more than ASCII, if any is."""
+def _encoding(opener: Opener) -> str:
+    """The encoding in which a web browser in Western Europe would show the file."""
+    detector = chardetng_py.EncodingDetector()
     with opener() as stream:
-        first = sample = stream.read(_SAMPLE_BYTES)
-        while sample and sample.isascii():
-            sample = stream.read(_SAMPLE_BYTES)
-    return sample or first
+        lines = iter(partial(stream.readline, LONGEST_ROW), b"")
+        for line in itertools.filterfalse(bytes.isascii, lines):  # others would only cost time
+            detector.feed(line, last=False)
+    with opener() as stream:
+        _, found = webencodings.decode(stream.read(4), detector.guess(tld=b"de", allow_utf8=True))
+    return str(found.codec_info.name)
 
 
 def _lines(path: Path, stream: TextIO, size: int) -> str:
@@ -107,16 +136,23 @@ def _unpadded(text: str, separator: str) -> str:
     return re.sub(rf'(?<![^{mark}\n]) *("[^"]*+(?:""[^"]*+)*+")', r"\1", text)
 
 
-def _whole_rows(path: Path, stream: TextIO, separator: str, size: int, rows_before: int) -> str:
+def _whole_rows(
+    path: Path,
+    stream: TextIO,
+    bare: Callable[[str], str],
+    separator: str,
+    size: int,
+    rows_before: int,
+) -> str:
     """Lines that do not end within a quoted cell."""
     mark = re.escape(separator)
     closed = re.compile(rf'(?:[^"]++|(?<=[^{mark}\n])"|"[^"]*+(?:""[^"]*+)*+")*+')
     lines = _lines(path, stream, size)
     while True:
-        text = _unpadded(lines.lstrip("\ufeff"), separator)
+        text = _unpadded(bare(lines), separator)
         end = found.end() if (found := closed.match(text)) else 0
         if end == len(text):
-            return text or lines[:1]
+            return text or "\n" * bool(lines)
         more = _lines(path, stream, len(text) - end)
         if not more or len(text) - end > LONGEST_ROW:
             row = rows_before + text.count("\n", 0, end) + 1
@@ -127,30 +163,38 @@ def _whole_rows(path: Path, stream: TextIO, separator: str, size: int, rows_befo
         lines += more
 
 
-def _parse(path: Path, text: str, separator: str, width: int, rows_before: int) -> pa.Table:
+def _parse(
+    path: Path,
+    text: str,
+    separator: str,
+    width: int,
+    rows_before: int,
+    may_skip: Callable[[str], bool],
+) -> pa.Table:
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        if not row.text.strip(f" \t\x1a{separator}") or row.text.startswith(("#", "```")):
-            return "skip"
         ragged.append(row)
-        return "error"
+        return "skip" if may_skip(row.text) else "error"
 
-    names, body = positional_names(width), f"{text}\n".encode()
+    names, body = positional_names(width), text.removesuffix("\n").encode() + b"\n"
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(body),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(body)),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=width > 1 or not text,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         if not ragged:
             raise
-    row = ragged[0]
+    *skipped, row = ragged
     raise DemurError(
-        f"{path}: row {rows_before + row.number} has {row.actual_columns} cells where the others "
-        f"have {width} ({row.text[:50]!r}); fix or remove it"
+        f"{path}: row {rows_before + row.number - len(skipped)} has {row.actual_columns} cells "
+        f"where the others have {width} ({row.text[:50]!r}); fix or remove it"
     )

@@ -1,11 +1,13 @@
 """Reads one sheet of an Excel or OpenDocument workbook."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from demur.data.tables.body import data_rows, warning_once
 from demur.data.tables.layout import HEAD_ROWS, Expected, find_layout, positional_names
 from demur.data.tables.limits import require_few_columns
 from demur.data.tables.source import Source
@@ -27,7 +29,8 @@ def open_workbook(path: Path, expected: Expected) -> Source:
     body, width = rows[layout.first_row :], len(layout.names)
     columns = [pa.array([_text(row[i]) for row in body], pa.string()) for i in range(width)]
     table = pa.table(columns, positional_names(width))
-    return Source(layout.names, layout.has_header, lambda: iter([table]))
+    blocks = warning_once(path, partial(data_rows, [table], layout))
+    return Source(layout.names, layout.has_header, blocks)
 
 
 def _named_sheet(path: Path, names: list[str], chosen: str) -> str:
