@@ -1,5 +1,6 @@
 """The teacher as a scikit-learn estimator."""
 
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,11 +14,12 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from demur.data.tables import columns
 from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
 from demur.data.tables.layout import positional_names
-from demur.data.tables.rows import Rows, early_stopping_half, stratified_parts
+from demur.data.tables.rows import Rows, early_stopping_half
+from demur.data.tables.splitting import plan_split
 from demur.settings import validated
 from demur.storage.layout import TEACHER_RECORD
 from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError
+from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.manifest import describes
 from demur_runtime.records import as_damage, read_record, write_record
@@ -42,7 +44,9 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A Bayesian neural network for arrays or data frames, with categories and gaps.
 
     The parameters are the teacher's settings, with `method` for `teacher`. With early
-    stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds.
+    stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds. They
+    are chosen as for a file: in whole groups, with their copies, or as the end of a log.
+    A data frame's identifiers and clocks are left out, while an array keeps all its columns.
     """
 
     schema_: Schema
@@ -133,8 +137,14 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DemurError("y holds one class; a classifier needs rows of two classes or more")
+        seed = _seed(self.random_state)
         try:
-            found = tuple(columns.infer_column(values) for _, values in frame.items())
+            plan = plan_split(frame, labels, 1, seed, strict=False)
+            if is_named(X) and 0 < len(plan.no_inputs) < frame.shape[1]:
+                frame = frame.drop(columns=[*plan.no_inputs])
+                left_out = listed(plan.no_inputs)
+                warnings.warn(f"identifiers and clocks are no inputs: {left_out}", stacklevel=2)
+            found = tuple(columns.infer_column(v, groups=plan.owners) for _, v in frame.items())
         except TypeError as error:
             raise _CellError(
                 f"each cell of the X argument must be a string or a number ({error})"
@@ -143,8 +153,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             columns.require_usable(column, column.encode(frame[column.name], frozenset()))
         schema = Schema(found, tuple(classes.tolist()))
         rows = Rows(schema.encode(frame), labels)
-        seed = _seed(self.random_state)
-        training, validation = map(rows.take, stratified_parts(labels, 1, seed))
+        training, validation = plan.split(rows)
         if not self.settings.early_stopping:
             return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
         return self.fit_rows(schema, training, early_stopping_half(validation), seed)

@@ -1,6 +1,7 @@
 """A distilled model in memory: it predicts, and exports itself."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,8 +12,11 @@ import numpy as np
 import pandas as pd
 
 from demur.classifier import BayesianClassifier
+from demur.data.tables.in_memory import as_frame
 from demur.data.tables.labels import NO_LABEL, class_indexes
-from demur.data.tables.rows import Rows, Split, early_stopping_half, stratified_parts, unseen_half
+from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
+from demur.data.tables.splitting import plan_split
+from demur.evidence import gather_evidence, never_seen
 from demur.exporting import Exported, export_folder
 from demur.formats import DEFAULT_FORMATS
 from demur.importing import OwnTeacher
@@ -25,7 +29,7 @@ from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph, Macs
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
-from demur_train.abstention import Evidence, Rule, rule_for
+from demur_train.abstention import Rule, rule_for
 from demur_train.augmentation import synthetic_rows
 from demur_train.progress import Progress, silent
 from demur_train.settings import StudentSettings
@@ -118,22 +122,19 @@ def distill(
     rows = Rows(features, np.zeros(len(features), int) if y is None else _labels(teacher, y))
     if len(rows) != len(features):
         raise DemurError(f"X has {len(features)} rows and y {len(rows)}; give a label a row")
-    unseen = rows.take(np.arange(0))
+    plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
+    rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
+    parts, reserved = plan.parts, np.arange(0)
     if step.max_error is not None:
-        reserved = _unseen_by(teacher, rows, seed)
-        unseen, rows = rows.take(reserved), rows.take(np.delete(np.arange(len(rows)), reserved))
-    training, held_out = map(rows.take, stratified_parts(rows.labels, 1, seed))
+        reserved = never_seen(rows, teacher.seen_, seed)
+        rest = np.delete(np.arange(len(rows)), reserved)
+        parts = [rest[part] for part in rows.take(rest).parts(1, seed)]
+    training, held_out, unseen = map(rows.take, (*parts, reserved))
     if len(held_out) == 0:
         raise DemurError(f"{len(features)} rows are too few to hold some out; give more")
-    evidence = Evidence(
-        step,
-        teacher.schema_.classes,
-        lambda: teacher.teacher_,
-        training.features,
-        held_out.features,
-        None if y is None else held_out.labels,
-        unseen.features,
-        None if y is None else unseen.labels,
+    classes, labelled = teacher.schema_.classes, y is not None
+    evidence = gather_evidence(
+        step, classes, lambda: teacher.teacher_, training, held_out, unseen, labelled
     )
     return distill_by_rule(teacher, rule_for(evidence), step, seed, progress)
 
@@ -142,19 +143,11 @@ def rule_on_split(
     settings: DistillStep, schema: Schema, split: Split, teacher: Callable[[], BayesianClassifier]
 ) -> Rule:
     """The abstention rule of the settings, on the rows of a table."""
-    held_out, unseen = split.validation, unseen_half(split.validation).one_for_each_group()
+    held_out, unseen = split.validation, unseen_half(split.validation)
     if settings.max_error is not None:
-        held_out = early_stopping_half(held_out).one_for_each_group()
-    evidence = Evidence(
-        settings,
-        schema.classes,
-        lambda: teacher().teacher_,
-        split.training.features,
-        held_out.features,
-        held_out.labels,
-        unseen.features,
-        unseen.labels,
-        grouped=unseen.groups is not None,
+        held_out = early_stopping_half(held_out)
+    evidence = gather_evidence(
+        settings, schema.classes, lambda: teacher().teacher_, split.training, held_out, unseen
     )
     return rule_for(evidence)
 
@@ -174,7 +167,10 @@ def distill_by_rule(
         seed=seed,
         progress=progress,
     )
-    return Model(teacher.schema_, rule.compile(graph), rule)
+    graph = rule.compile(graph)
+    if rule.evidence.few_groups is not None:
+        warnings.warn(f"the bound on the error covers {rule.covers}", stacklevel=2)
+    return Model(teacher.schema_, graph, rule)
 
 
 def _labels(teacher: BayesianClassifier, y: Any) -> Integers:
@@ -182,15 +178,3 @@ def _labels(teacher: BayesianClassifier, y: Any) -> Integers:
     if (labels == NO_LABEL).any():
         raise DemurError("y has gaps; leave out the rows that have no label")
     return labels
-
-
-def _unseen_by(teacher: BayesianClassifier, rows: Rows, seed: int) -> Integers:
-    """Up to half of the rows, none of which the teacher's fitting has seen.
-
-    A row that is repeated counts as seen only as often as the teacher saw it.
-    """
-    order = np.random.default_rng(seed).permutation(len(rows))
-    prints = pd.Series(rows.take(order).fingerprints())
-    times_seen = prints.map(pd.Series(teacher.seen_).value_counts()).fillna(0)
-    unseen = (prints.groupby(prints).cumcount() >= times_seen).to_numpy()
-    return np.asarray(order[unseen][: len(rows) // 2])

@@ -23,9 +23,11 @@ COMPARED = {
 RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
 
-def rule_in_words(rule: Mapping[str, float], settings: "Settings") -> str:
+def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str = "") -> str:
     ((name, limit),) = rule.items()
     share, sure = f"{100 * limit:g}%", f"{100 * settings.confidence:g}% confidence"
+    if covers:
+        sure += f", for {covers}"
     if settings.from_:  # demur cannot know what an imported network has seen
         sure += ", if the network was not trained on this table"
     return {

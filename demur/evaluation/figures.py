@@ -59,6 +59,7 @@ def evaluate_model(
         "rows": len(rows),
         "majority_share": float(np.bincount(rows.labels).max() / len(rows)),
         "rule": dict([evidence.settings.rule]),
+        "rule_covers": model.rule.covers,
         "shares_answered": SHARES_ANSWERED.round(2).tolist(),
     }
     for done, (name, judge) in enumerate(judges.items()):

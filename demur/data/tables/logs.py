@@ -8,7 +8,7 @@ of one class are compared, so a table that is merely sorted by class is no log.
 import numpy as np
 import pandas as pd
 
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Flags, Floats, Integers
 
 # The numbers below are judgements. In an AR(1) series, the variogram is √(1 - correlation).
 _ALIKE = 0.7  # a correlation of 0.5
@@ -36,6 +36,7 @@ def correlation_length(frame: pd.DataFrame, labels: Integers, has_clock: bool) -
     if (sorted_by & fine).any() and not has_clock:
         # Columns that go with the sorting one are alike in all rows nearby, and not just the next.
         distant = _differences(ranks, labels, max(2 * _MOST_SOURCES, len(labels) // 200))
+        sorted_by |= _goes_with(ranks, labels, int(np.argmax(sorted_by & fine)))
     else:
         shuffled = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
         distant = _differences(ranks[shuffled], labels, 1)
@@ -55,6 +56,12 @@ def correlation_length(frame: pd.DataFrame, labels: Integers, has_clock: bool) -
     return lag
 
 
+def one_for_each_stretch(frame: pd.DataFrame, series: Integers) -> Integers:
+    """The places of rows that lie a correlation length apart in their series; all, in no log."""
+    length = correlation_length(frame, series, has_clock=False) or 1
+    return np.flatnonzero(pd.Series(series).groupby(series).cumcount() % length == 0)
+
+
 def _ranks(frame: pd.DataFrame) -> Floats:
     """Rows × columns. Text ranks by its spelling, and a missing value last."""
     columns = [
@@ -62,6 +69,13 @@ def _ranks(frame: pd.DataFrame) -> Floats:
     ]
     ranks = [column.rank(na_option="bottom").to_numpy(np.float32) for column in columns]
     return np.array(ranks).reshape(len(columns), len(frame)).T
+
+
+def _goes_with(ranks: Floats, labels: Integers, column: int) -> Flags:
+    """Which columns correlate with this one within the classes, enough to seem alike if sorted."""
+    centred = pd.DataFrame(ranks) - pd.DataFrame(ranks).groupby(labels).transform("mean")
+    with np.errstate(all="ignore"):  # a constant column correlates with none
+        return np.asarray(centred.corrwith(centred[column]) ** 2 > 1 - _ALIKE**2)
 
 
 def _differences(ranks: Floats, labels: Integers, lag: int) -> Floats:

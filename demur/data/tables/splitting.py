@@ -32,9 +32,11 @@ class SplitPlan:
     def kind(self) -> str:
         return "time" if self.grouping == "time" else "group" if self.group else "random"
 
+    def grouped(self, rows: Rows) -> Rows:
+        return replace(rows, groups=self.groups, grouping=self.grouping)
+
     def split(self, rows: Rows) -> list[Rows]:
-        rows = replace(rows, groups=self.groups, grouping=self.grouping)
-        return [rows.take(part) for part in self.parts]
+        return [*map(self.grouped(rows).take, self.parts)]
 
 
 def plan_split(
@@ -47,15 +49,17 @@ def plan_split(
     group: str | None = None,
     inputs: Collection[str] = (),
     dropped: Collection[str] = (),
+    strict: bool = True,
 ) -> SplitPlan:
     """The split of labelled rows, whose `frame` has no target, by the settings of those names.
 
-    `inputs` are the columns that the user wants as inputs, whatever they look like.
+    `inputs` are the columns that the user wants as inputs, whatever they look like. With `strict`,
+    a group column that was named, or is `patient`, must be complete and have enough groups.
     """
     identifiers = [str(name) for name, values in frame.items() if is_identifier(values)]
     unwanted = [name for name in identifiers if name not in inputs]
     candidates = find_group(frame, group, unwanted)
-    grouped = _by_group(frame, labels, held_out, seed, candidates, group)
+    grouped = _by_group(frame, labels, held_out, seed, candidates, group, strict)
     # An age starts anew for each subject or engine, also where that does not group the split.
     owners = grouped.groups if grouped else None
     if owners is None and (found := find_group(frame, None, unwanted)):
@@ -63,6 +67,7 @@ def plan_split(
     read = {str(name): read_clock(values, owners) for name, values in frame.items()}
     clocks = {name: times for name, times in read.items() if times is not None}
     no_inputs = dict.fromkeys(clocks, TIME_STAMPS) | dict.fromkeys(identifiers, IDENTIFIERS)
+    no_inputs |= {grouped.group: IDENTIFIERS} if grouped and grouped.group else {}
     # Row numbers do not show that rows are in the order of time.
     clock = next((times for name, times in clocks.items() if name not in identifiers), None)
 
@@ -88,10 +93,11 @@ def _by_group(
     seed: int,
     candidates: list[str],
     chosen: str | None,
+    strict: bool,
 ) -> SplitPlan | None:
     """The split by the first of the candidate columns that has enough groups."""
     for name in candidates:
-        wanted = is_wanted(name, chosen)
+        wanted = strict and is_wanted(name, chosen)
         groups = group_indexes(frame[name], required=wanted)
         parts = stratified_parts(labels, held_out, seed, groups)
         if all(map(len, parts)):

@@ -1,8 +1,8 @@
 """The rule that bounds the error among answered rows, with confidence, for finite samples.
 
-Doubt is learnt on held-out rows, which also fix a list of thresholds. Each threshold is then a
-hypothesis about other, unseen rows, with an exact binomial test. They are tested in a fixed order,
-so the chance of accepting any bad threshold is at most 1 - confidence.
+The abstention score is learnt on held-out rows, which also fix a list of thresholds. Each threshold
+is then a hypothesis about other, unseen rows, with an exact binomial test. They are tested in a
+fixed order, so the chance of accepting any bad threshold is at most 1 - confidence.
 """
 
 import math
@@ -30,6 +30,10 @@ from demur_train.abstention.rule import (
 _THRESHOLDS = 200
 _EARLY_START_SHARE = 0.2  # of the allowed chance, for a start at half the likeliest coverage
 _CLEAR_GAIN = 0.002  # the significance at which uncertainty joins confidence
+_COVERED = {
+    "groups": "a row of a new group",
+    "stretches of time": "later rows, as long as the log does not drift",
+}
 
 
 class ErrorGuarantee(Rule):
@@ -40,6 +44,13 @@ class ErrorGuarantee(Rule):
         self._labels, self._unseen_labels = evidence.held_out_labels, evidence.unseen_labels
         self._chance = 1 - evidence.settings.confidence
         needed = rows_needed(self.limit, self._chance)
+        self.covers = _COVERED.get(evidence.units, "")
+        if evidence.few_groups is not None:
+            count = len(np.unique(evidence.few_groups))
+            self.covers = (
+                f"further rows of {count} held-out group{'s' * (count > 1)} only: a new group may "
+                f"fare worse, and a bound for one needs {needed:,} unseen groups"
+            )
         if (have := len(evidence.unseen)) < needed:
             raise DemurError(
                 f"{self._promise} needs at least {needed:,} independent {self._units} that "
@@ -59,7 +70,11 @@ class ErrorGuarantee(Rule):
         held_out = _answerable(graph, self.evidence.held_out, self._labels)
         doubt, wrong = _answerable(graph, self.evidence.unseen, self._unseen_labels)
         scale = len(self.evidence.unseen) / len(self.evidence.held_out)
-        found = certified_threshold(*held_out, doubt, wrong, self.limit, self._chance, scale)
+        if (groups := self.evidence.few_groups) is not None:
+            groups = groups[~graph.encoding.strays(self.evidence.unseen).any(axis=1)]
+        found = certified_threshold(
+            *held_out, doubt, wrong, self.limit, self._chance, scale, groups
+        )
         if found is None:
             raise DemurError(self._refusal(doubt, wrong))
         return found
@@ -70,11 +85,14 @@ class ErrorGuarantee(Rule):
 
     @property
     def _units(self) -> str:
-        return "groups" if self.evidence.grouped else "rows"
+        return self.evidence.units
 
     def _remedy(self, needed: int) -> str:
         have = len(self.evidence.unseen)
         more = f"about {math.ceil(10 * needed / have) / 10:g} times as many" if have else "new"
+        least = math.ceil(100 * (1 - self._chance ** (1 / have))) if have else 100
+        if 100 * self.limit < least < 50:
+            return f"give {more} {self._units}, or allow an error of {least}% or more"
         return f"give {more} {self._units}, or allow more error"
 
     def _refusal(self, doubt: Floats, wrong: Flags) -> str:
@@ -106,10 +124,12 @@ def certified_threshold(
     limit: float,
     chance: float,
     scale: float = 1.0,
+    groups: Integers | None = None,
 ) -> float | None:
     """The highest threshold whose error is shown to be within the limit, or None.
 
     The held-out rows alone choose what is tested. Each stands for `scale` of the other rows.
+    If those come from a few `groups`, they count for less the more the groups differ.
     """
     if len(held_out_doubt) == 0:
         return None
@@ -130,6 +150,9 @@ def certified_threshold(
     chances[min(early, best)] += early_chance
 
     rows, errors = _counts(doubt, wrong, thresholds)
+    if groups is not None:
+        effect = _design_effect(doubt, wrong, groups, thresholds)
+        rows, errors = np.floor(rows / effect), np.ceil(errors / effect)
     found, level = None, 0.0
     for threshold, p_value, added in zip(
         thresholds, binom.cdf(errors, rows, limit), chances, strict=True
@@ -147,6 +170,21 @@ def _counts(doubt: Floats, wrong: Flags | Floats, thresholds: Floats) -> tuple[F
     order = np.argsort(doubt)
     answered = np.searchsorted(doubt[order], thresholds, side="right")
     return answered.astype(float), np.append(0.0, np.cumsum(wrong[order]))[answered]
+
+
+def _design_effect(doubt: Floats, wrong: Flags, groups: Integers, thresholds: Floats) -> Floats:
+    """At each threshold, the error's variance between groups over its binomial one, at least 1.
+
+    Counts divided by this are the effective ones of Korn and Graubard's interval for surveys.
+    """
+    each = [_counts(doubt[groups == g], wrong[groups == g], thresholds) for g in np.unique(groups)]
+    if len(each) < 2:
+        return np.ones(len(thresholds))
+    rows, errors = np.array(each).transpose(1, 0, 2)  # groups × thresholds
+    error = errors.sum(axis=0) / np.maximum(rows.sum(axis=0), 1)
+    between = ((errors - error * rows) ** 2).sum(axis=0) * len(each) / (len(each) - 1)
+    binomial = rows.sum(axis=0) * error * (1 - error)
+    return np.asarray(np.maximum(between / np.maximum(binomial, 1e-9), 1))
 
 
 def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Floats, Flags]:

@@ -29,10 +29,13 @@ class Evidence:
     held_out_labels: Integers | None
     unseen: Floats  # independent rows that nothing has seen; only a guarantee needs them
     unseen_labels: Integers | None
-    grouped: bool = False  # each unseen row stands for a group, such as a patient
+    units: str = "rows"  # what each unseen row stands for; or "groups", or "stretches of time"
+    few_groups: Integers | None = None  # each unseen row's group, if a bound covers those alone
 
 
 class Rule(ABC):
+    covers = ""  # the rows of which a guarantee speaks, in words, unless it is any new row
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.limit = evidence.settings.rule[1]

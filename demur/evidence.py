@@ -1,0 +1,85 @@
+"""Chooses the rows on which an abstention rule is fitted, and on which a guarantee is tested."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from demur.data.tables.logs import one_for_each_stretch
+from demur.data.tables.rows import Rows
+from demur_runtime.arrays import Integers
+from demur_runtime.schema import Label
+from demur_train.abstention import Evidence
+from demur_train.abstention.guarantee import rows_needed
+from demur_train.settings import AbstentionSettings
+from demur_train.teachers.teacher import Teacher
+
+_UNITS = {"groups": "groups", "copies": "rows", "time": "stretches of time"}
+
+
+def gather_evidence(
+    settings: AbstentionSettings,
+    classes: tuple[Label, ...],
+    teacher: Callable[[], Teacher],
+    training: Rows,
+    held_out: Rows,
+    unseen: Rows,
+    labelled: bool = True,
+) -> Evidence:
+    """A guarantee needs independent rows, so it takes one of each group.
+
+    If those are too few to show the bound for a new group, it takes all the groups' independent
+    rows, and covers those groups alone.
+    """
+    units, few_groups = "rows" if unseen.groups is None else _UNITS[unseen.grouping], None
+    if units == "groups" and _are_too_few(unseen, settings):
+        held_out, unseen = _within_groups(held_out), _within_groups(unseen)
+        units, few_groups = "rows", unseen.groups
+    else:
+        unseen = unseen.one_for_each_group()
+        held_out = held_out if settings.max_error is None else held_out.one_for_each_group()
+    return Evidence(
+        settings,
+        classes,
+        teacher,
+        training.features,
+        held_out.features,
+        held_out.labels if labelled else None,
+        unseen.features,
+        unseen.labels if labelled else None,
+        units,
+        few_groups,
+    )
+
+
+def never_seen(rows: Rows, seen: NDArray[np.uint64], seed: int) -> Integers:
+    """Up to half of the rows, in whole groups, none of which has a fingerprint in `seen`.
+
+    A row that is repeated by chance counts as seen only as often as it was.
+    """
+    order = np.random.default_rng(seed).permutation(len(rows))
+    prints = pd.Series(rows.take(order).fingerprints())
+    times_seen = prints.map(pd.Series(seen).value_counts()).fillna(0)
+    new = prints.groupby(prints).cumcount() >= times_seen
+    groups = order if rows.groups is None else rows.groups[order]
+    new_groups = pd.unique(groups[new.groupby(groups).transform("all").to_numpy()])
+    fitting = np.cumsum(np.bincount(groups)[new_groups]) <= len(rows) // 2
+    return np.asarray(order[np.isin(groups, new_groups[fitting])])
+
+
+def _are_too_few(unseen: Rows, settings: AbstentionSettings) -> bool:
+    if settings.max_error is None:
+        return False
+    needed = rows_needed(settings.max_error, 1 - settings.confidence)
+    return len(unseen.one_for_each_group()) < min(needed, len(unseen))
+
+
+def _within_groups(rows: Rows) -> Rows:
+    """The rows without copies and, where each group is a log, one for each stretch of it."""
+    rows = rows.take(np.sort(np.unique(rows.fingerprints(), return_index=True)[1]))
+    if rows.groups is None or rows.numbers is None or len(rows) == 0:
+        return rows
+    rows = rows.take(np.argsort(rows.numbers))
+    series = rows.groups * (rows.labels.max() + 1) + rows.labels  # type: ignore[operator]
+    return rows.take(one_for_each_stretch(pd.DataFrame(rows.features), series))
