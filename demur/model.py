@@ -115,6 +115,12 @@ def distill(
     `settings` are those of `demur distill`. The seed is by default the teacher's. `max_error`
     needs `y`, and is tested only on those rows that the teacher's fitting has not seen.
     """
+    if not isinstance(teacher, BayesianClassifier | OwnTeacher):
+        raise DemurError(
+            f"an object of type {type(teacher).__name__} is not a teacher; pass a fitted "
+            "demur.BayesianClassifier, a run's .teacher, or what demur.from_keras, from_onnx or "
+            "from_sampler returns"
+        )
     step = validated(DistillStep, settings)
     teacher = teacher.with_rows(X, y) if isinstance(teacher, OwnTeacher) else teacher
     features = teacher.features(X)

@@ -19,7 +19,8 @@ _ACCOUNTING_MINUS = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 _GROUP_SPACE = r"[ '\u2019]"
 _WITH_MARK = {
     mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}(([{group}]|{_GROUP_SPACE})\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?",
+        rf"[+-]?(\d*([{mark}]\d*)?(e[+-]?\d+)?"
+        rf"|[1-9]\d{{0,2}}(([{group}]|{_GROUP_SPACE})\d{{3}})+([{mark}]\d*)?)",
         re.IGNORECASE,
     )
     for mark, group in ((".", ","), (",", "."))

@@ -34,6 +34,7 @@ LOGS = {
     "joined files": restarted(f"\ufeff{HEADER}"),
     "units": [HEADER, UNITS, *LINES],
     "units in brackets": [HEADER, "[K],[1/min],[-],[l],[-]", *LINES],
+    "dashes for units": [HEADER, "-,-,-,-,-", *LINES],
     "types": [HEADER, "float,int,text,float,text", *LINES],
     "units after each restart": restarted(HEADER, UNITS),
     "comments": [HEADER, *LINES[:9], "# door opened, then shut", *LINES[9:], "#end"],
@@ -57,6 +58,11 @@ def test_skipped_lines_are_counted_once(tmp_path):
     with pytest.warns(UserWarning, match="skipped 4 lines that are not data") as caught:
         read_table(saved(tmp_path, restarted(HEADER, UNITS)), Expected())
     assert len(caught) == 1
+
+
+def test_a_damaged_first_row_of_a_file_with_no_header_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="skipped 1 line .* 'Acme,3'"):
+        read_table(saved(tmp_path, ["Acme,3", *LINES]), Expected())
 
 
 def features(folder, text):

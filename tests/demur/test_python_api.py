@@ -72,3 +72,9 @@ def test_a_student_as_good_as_some_samples_is_worth_that_many():
     sampled = {n: 1 - 1.5 * (1 / n + 1 / 2000) for n in (10, 30, 50, 100, 300)}
     as_fifty = sampled.pop(50)
     assert samples_worth(as_fifty, sampled) == 50
+
+
+@pytest.mark.parametrize("other", [None, "model.onnx", object()])
+def test_an_object_that_is_no_teacher_is_refused(other):
+    with pytest.raises(demur.DemurError, match="is not a teacher"):
+        demur.distill(other, [[1.0], [2.0]])

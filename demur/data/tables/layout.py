@@ -17,8 +17,8 @@ Row = Sequence[str]
 HEAD_ROWS = 200
 _HEAD_CELLS = 10_000
 _MOST_TITLE_ROWS = 30
-# Brackets, a sign that only units hold, one or two letters, or a longer unit that sensors have.
-_UNIT = re.compile(r"[(\[].*[)\]]|.*[°%/µ²³^].*|[a-z]{1,2}|deg.*|[hk]pa|rpm|lux|ppm|dps", re.I)
+# Brackets, a sign that only units hold, one or two letters, a sensor's longer unit, or a dash.
+_UNIT = re.compile(r"[(\[].*[)\]]|.*[°%/µ²³^].*|[a-z]{1,2}|deg.*|[hk]pa|rpm|lux|ppm|dps|-", re.I)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Layout:
     first_row: int  # of data
     names: tuple[str, ...]
     has_header: bool
-    # The rows above the data that hold words. A logger writes them again when it restarts.
+    # The titles, header and units above the data. A logger writes them again when it restarts.
     preamble: tuple[Row, ...]
 
 
@@ -89,11 +89,14 @@ def find_layout(path: Path, rows: Sequence[Row], expected: Expected) -> Layout:
         if not _is_note(row, width):
             break
     first = first_data or 0
-    return Layout(first, positional_names(width), False, _preamble(rows[:first]))
+    above = tuple(row for row in rows[:first] if len(row) > 1 or _filled(row))
+    return Layout(first, positional_names(width), False, above)
 
 
 def _preamble(rows: Sequence[Row]) -> tuple[Row, ...]:
-    return tuple([cell.strip() for cell in row] for row in rows if any(map(_is_word, row)))
+    """Without rows of numbers alone, since a row of data could be the same."""
+    stripped = ([cell.strip() for cell in row] for row in rows)
+    return tuple(row for row in stripped if any(map(_is_word, row)))
 
 
 def _are_units(row: Row, body: Sequence[Row]) -> bool:
@@ -105,7 +108,9 @@ def _are_units(row: Row, body: Sequence[Row]) -> bool:
     for cell, column in zip(row, columns, strict=False):
         if _is_word(cell) and cell in column:
             return False
-        if _is_word(cell) and _holds_numbers(column):
+        if cell.strip() == "-" and cell in column:  # a missing value, and not "no unit"
+            return False
+        if (_is_word(cell) or cell.strip() == "-") and _holds_numbers(column):
             units.add(cell.strip())
     # One word for every reading, such as ERR, is more likely a sensor's failure.
     return len(units) > 1 or any(map(_UNIT.fullmatch, units))

@@ -43,7 +43,7 @@ def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
 
     with open_as_text() as stream:
         head = _lines(path, stream, LONGEST_ROW)
-    if "\0" in head[:1000]:
+    if "\0" in head.partition("\n")[0]:
         raise DemurError(
             f"{path} is not text; save the table as CSV, Parquet or a workbook, "
             "or unpack it if it is an archive"
