@@ -46,8 +46,14 @@ def show_framed(framed: "Framed", out: Path) -> None:
 
     table, windows = framed.table, framed.windows
     positive = int(table.label.sum())
+    stays = f"{framed.framed_stays:,} of {framed.stays:,} give rows"
+    stays += f", from {table.patient.nunique():,} patients"
+    if framed.unlabelled_stays:
+        stays += f"; {framed.unlabelled_stays:,} with no label left out"
+    if framed.early_onsets:
+        stays += f"; {framed.early_onsets:,} with an onset give no positive row"
     lines = {
-        "Stays": f"{table.patient.nunique():,} of {framed.stays:,} give rows",
+        "Stays": stays,
         "Rows": f"{len(table) - positive:,} negative, {positive:,} positive",
         "Features": f"{len(windows.names)}, from {len(windows.signals)} signals",
         "Static": some_of([column.name for column in windows.statics]) or "none",

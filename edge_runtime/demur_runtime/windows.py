@@ -11,9 +11,9 @@ import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.cells import fold_name
-from demur_runtime.errors import DemurError
+from demur_runtime.errors import DemurError, listed, suggest
 from demur_runtime.records import FORMAT_VERSION, damaged, read_versioned_json
-from demur_runtime.schema import Column
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column
 
 _TICKS_AN_HOUR = 3_600_000  # whole milliseconds, so that rounding moves no reading over an edge
 
@@ -28,7 +28,8 @@ class Windows:
 
     A signal gives its mean over the window's second half, and that minus its mean over the first.
     A half with no reading takes the other's mean. A static column gives its latest value, and
-    one with categories a flag for each.
+    one with categories a flag for each. An infinite reading or an unknown category makes its
+    features infinite, so that every model's range guard declines the row.
     """
 
     signals: tuple[Column, ...]
@@ -36,6 +37,7 @@ class Windows:
     hours: float
     absent_as_zero: bool
     marks: tuple[str, ...] = ()  # the user's own for a gap, as category keys
+    ignored: tuple[str, ...] = ()  # the records' other columns, which a reading may hold too
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -56,14 +58,17 @@ class Windows:
         """A row for each tick of `at`, from one patient's readings × columns in order of time."""
         edges = np.searchsorted(times, at - ticks([[self.hours], [self.hours / 2], [0]]), "right")
         count = len(self.signals)
-        early, late = (_means(readings[:, :count], *edges[half : half + 2]) for half in (0, 1))
+        signals = readings[:, :count]
+        early, late = (_means(signals, *edges[half : half + 2]) for half in (0, 1))
         early, late = np.where(np.isnan(early), late, early), np.where(np.isnan(late), early, late)
         parts = [late - early, late]
+        if np.isinf(signals).any():
+            broken = _means(np.isinf(signals).astype(float), edges[0], edges[2]) > 0
+            parts = [np.where(broken, np.inf, part) for part in parts]
         for static, latest in zip(
             self.statics, _latest(readings[:, count:], edges[2]).T, strict=True
         ):
-            flags = latest[:, None] == np.arange(len(static.categories))
-            parts.append(flags if static.categories else latest[:, None])
+            parts.append(_flags(latest, static) if static.categories else latest[:, None])
         rows = np.concatenate(parts, axis=1)
         if self.absent_as_zero:
             rows[np.isnan(rows)] = 0
@@ -81,10 +86,9 @@ class Windows:
                 tuple(Column(**c | {"categories": tuple(c["categories"])}) for c in saved[kind])
                 for kind in ("signals", "statics")
             )
-            marks = tuple(map(str, saved.get("marks", ())))
-            return cls(
-                signals, statics, float(saved["hours"]), bool(saved["absent_as_zero"]), marks
-            )
+            marks, ignored = (tuple(map(str, saved.get(key, ()))) for key in ("marks", "ignored"))
+            hours, as_zero = float(saved["hours"]), bool(saved["absent_as_zero"])
+            return cls(signals, statics, hours, as_zero, marks, ignored)
         except (LookupError, TypeError, ValueError) as error:
             raise damaged(path, "it does not describe windows") from error
 
@@ -94,6 +98,8 @@ class PatientStream:
 
     def __init__(self, windows: str | os.PathLike[str]) -> None:
         self.windows = Windows.read(Path(windows))
+        names = [*self.windows.ignored, *(column.name for column in self.windows.columns)]
+        self._names = {fold_name(name): name for name in names} | {name: name for name in names}
         self._first: int | None = None
         self._times: Integers = np.empty(0, np.int64)
         self._readings: Floats = np.empty((0, len(self.windows.columns)))
@@ -102,12 +108,15 @@ class PatientStream:
         """Take the values measured at a time, and give the row for `Predictor.predict`.
 
         Gives None until the stay fills a window. Columns that are left out count as not measured.
+        A reading that is refused leaves the stream as it was.
         """
         if not np.isfinite(hours) or (len(self._times) and ticks(hours) < self._times[-1]):
             raise DemurError(f"a reading at hour {hours} is out of order; add them in time order")
-        given = {fold_name(name): value for name, value in reading.items()}
+        given = {self._column(name): value for name, value in reading.items()}
+        if len(given) < len(reading):
+            raise DemurError(f"two of {listed(reading)} name one column; give each once")
         row = [
-            column.encode([given.get(fold_name(column.name))], frozenset(self.windows.marks))[0]
+            column.encode([given.get(column.name)], frozenset(self.windows.marks))[0]
             for column in self.windows.columns
         ]
         now = int(ticks(hours))
@@ -122,6 +131,20 @@ class PatientStream:
             return None
         (features,) = self.windows.features(self._times, self._readings, np.array([now]))
         return dict(zip(self.windows.names, features.tolist(), strict=True))
+
+    def _column(self, name: str) -> str:
+        found = self._names.get(name) or self._names.get(fold_name(name))
+        if found is None:
+            hint = suggest(str(name), (column.name for column in self.windows.columns))
+            raise DemurError(f'the framed records have no column "{name}"; {hint}')
+        return found
+
+
+def _flags(indexes: Floats, column: Column) -> Floats:
+    """Rows × categories. A category that was never given is missing in each flag."""
+    indexes = indexes[:, None]
+    flags = np.where(np.isnan(indexes), np.nan, indexes == np.arange(len(column.categories)))
+    return np.where(indexes == UNKNOWN_CATEGORY, np.inf, flags)
 
 
 def _means(readings: Floats, starts: Integers, ends: Integers) -> Floats:

@@ -5,6 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.tree import DecisionTreeClassifier
 
 import demur
 from demur.cli import main
@@ -12,6 +15,7 @@ from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half, unseen_half
 from demur.settings import DataSettings
 from demur_runtime.windows import PatientStream
+from demur_train.scaling import fit_encoding
 
 
 def records(patients=40, seed=0):
@@ -61,7 +65,8 @@ def test_sliding_windows_follow_the_thesis_and_stop_at_onset(frame):
         onset = 30 if stay.label.any() else math.inf
         for hour in stay.time[(stay.time >= 11) & (stay.time < onset)]:
             expected.append(
-                {"patient": patient, **literal_row(stay, hour), "label": int(onset - hour <= 12)}
+                {"patient": patient, "prediction_time": hour, **literal_row(stay, hour)}
+                | {"label": int(onset - hour <= 12)}
             )
     table = frame(RECORDS.head(300), framing="sliding")
     assert (table.columns[0], table.columns[-1]) == ("patient", "label")
@@ -114,7 +119,11 @@ def test_absent_values_are_zeros_only_on_request(frame):
 def test_time_stamps_in_any_order_of_rows_give_the_same_table(frame, spelling):
     stamps = pd.Timestamp("2024-03-12 07:20") + pd.to_timedelta(RECORDS.time, "h")
     stamped = RECORDS.assign(time=stamps.dt.strftime(spelling)).sample(frac=1, random_state=0)
-    pd.testing.assert_frame_equal(frame(stamped), frame())
+    table, expected = frame(stamped), frame()
+    hours = pd.to_timedelta(expected.pop("prediction_time"), "h")
+    written = (pd.Timestamp("2024-03-12 07:20") + hours).dt.strftime(spelling)
+    assert table.pop("prediction_time").tolist() == written.tolist()
+    pd.testing.assert_frame_equal(table, expected)
 
 
 @pytest.mark.parametrize("packing", [None, "zip", "xztar"])
@@ -139,7 +148,7 @@ def test_a_stream_of_readings_gives_the_rows_of_the_table_bit_for_bit(frame, tmp
     sexes = RECORDS.assign(
         sex=np.where(RECORDS.time > 0, None, np.where(RECORDS.Age % 2, "F", "M"))
     )
-    table = frame(sexes).query("patient == 'p004'").drop(columns=["patient", "label"])
+    table = frame(sexes).query("patient == 'p004'").iloc[:, 2:-1]
     stream = PatientStream(tmp_path / "framed.windows.json")
     stay = sexes.query("patient == 'p004' and time < 30")
     rows = [stream.add(row.time, row.dropna().to_dict()) for _, row in stay.iterrows()]
@@ -182,7 +191,8 @@ def test_a_framed_table_keeps_each_patient_on_one_side_of_every_split(frame, tmp
     ]
     patients = [set(part.features[:, age]) for part in parts]
     assert sum(map(len, patients)) == len(set().union(*patients)) > 30
-    assert "patient" not in dataset.schema.names and all(part.labels.any() for part in parts)
+    assert {"patient", "prediction_time"}.isdisjoint(dataset.schema.names)
+    assert all(part.labels.any() for part in parts)
 
 
 def test_a_test_file_that_shares_a_patient_is_refused(frame, tmp_path):
@@ -211,3 +221,191 @@ def test_a_mark_for_a_gap_stays_out_of_the_means_here_and_at_the_bedside(frame, 
     stream = PatientStream(tmp_path / "framed.windows.json")
     rows = [stream.add(hour, {"HR": -999 if hour % 2 else 80}) for hour in range(12)]
     assert rows[-1]["HR"] == 80
+
+
+SPACINGS = {
+    "every 6 to 10 hours": lambda random, count: random.uniform(6, 10, count),
+    "every 8 hours": lambda random, count: np.full(count, 8.0),
+    "at random": lambda random, count: random.exponential(5, count),
+    "in bursts": lambda random, count: np.resize([1, 1, 1, 1, 20.0], count),
+}
+
+
+def noise(spacing, own_record, stays=1200):
+    """A third of the stays have an onset: with a reading, or in a record of its own."""
+    random, parts = np.random.default_rng(0), []
+    for patient in range(stays):
+        times = SPACINGS[spacing](random, 30).cumsum().round(2)
+        values, labels = random.normal(80, 10, 30).round(), np.zeros(30)
+        if patient % 3 == 0:
+            turn = random.uniform(times[10], times[-1]) if own_record else random.choice(times[10:])
+            if own_record:
+                times, values = np.append(times, turn), np.append(values, np.nan)
+            labels = times >= turn
+        parts.append(np.column_stack([np.full(len(times), patient), times, values, labels]))
+    return pd.DataFrame(np.concatenate(parts), columns=["patient", "time", "HR", "label"])
+
+
+@pytest.mark.parametrize(
+    ("framing", "spacing", "own_record"),
+    [
+        *(("fixed-onset", spacing, own) for spacing in SPACINGS for own in (False, True)),
+        ("sliding", "every 6 to 10 hours", False),
+        ("on-demand", "at random", False),
+    ],
+)
+def test_noise_gives_chance_however_it_is_charted(frame, framing, spacing, own_record):
+    table = frame(noise(spacing, own_record), framing=framing, demand="HR")
+    features = table[["HR", "HR_delta"]].assign(size=table.HR_delta.abs(), part=table.HR % 1)
+    tree = DecisionTreeClassifier(max_depth=4, min_samples_leaf=30, random_state=0)
+    risk = cross_val_predict(
+        tree, features, table.label, groups=table.patient, cv=GroupKFold(4), method="predict_proba"
+    )
+    assert table.label.sum() >= 350
+    assert roc_auc_score(table.label, risk[:, 1]) < 0.55  # three standard errors above chance
+
+
+def features_of(table):
+    return table.drop(columns="prediction_time")
+
+
+@pytest.mark.parametrize(("name", "value"), [("name", "value"), ("Messung", "Wert")])
+def test_one_measurement_a_row_gives_the_table_of_a_column_for_each(frame, name, value):
+    wide = RECORDS.dropna(subset=["HR", "MAP", "Creatinine"], how="all")
+    long = wide.melt(["patient", "time", "Age", "label"], var_name=name, value_name=value).dropna()
+    long["unit"] = long[name].map({"HR": "/min", "MAP": "mmHg", "Creatinine": "mg/dL"})
+    pd.testing.assert_frame_equal(frame(long), frame(wide))
+
+
+def test_a_measurement_in_two_units_is_never_averaged(frame):
+    units = np.where(RECORDS.time % 2, "C", "F")
+    long = RECORDS[["patient", "time", "label"]].assign(
+        name=np.where(RECORDS.time % 3, "Temp", "HR"),
+        value=np.where(RECORDS.time % 3, np.where(units == "C", 37, 98.6), 80) + RECORDS.time / 100,
+        unit=np.where(RECORDS.time % 3, units, "/min"),
+    )
+    table = frame(long)
+    assert table["Temp (C)"].between(37, 38).all() and table["Temp (F)"].between(98, 99).all()
+
+
+def person(stay):
+    """Each has two stays, the second 2,000 hours after the first."""
+    return stay // 8 * 4 + stay % 4
+
+
+NUMBER = RECORDS.patient.str[1:].astype(int)
+READMITTED = RECORDS.assign(
+    admission=RECORDS.patient,
+    patient=person(NUMBER),
+    time=RECORDS.time + 2000 * (NUMBER // 4 % 2),
+)
+
+
+@pytest.mark.parametrize(
+    ("table", "settings"),
+    [
+        (READMITTED, {}),
+        (READMITTED, {"drop": "admission"}),
+        (READMITTED, {"patient": "admission"}),
+        (READMITTED.assign(time=RECORDS.time), {}),
+        (READMITTED.rename(columns={"admission": "Fall"}), {"stay": "Fall"}),
+        (READMITTED.drop(columns="admission"), {"static": "Age"}),
+    ],
+)
+def test_each_admission_is_framed_and_the_split_is_by_patient(frame, tmp_path, table, settings):
+    expected = frame().sort_values("Age", kind="stable", ignore_index=True)
+    found = frame(table, **settings).sort_values("Age", kind="stable", ignore_index=True)
+    names = expected.columns[2:]
+    pd.testing.assert_frame_equal(found[names], expected[names])
+    assert found.patient.astype(int).tolist() == [person(age - 30) for age in expected.Age]
+    dataset = load_dataset(tmp_path / "framed.csv", DataSettings(target="label"))
+    assert dataset.group == "patient" and set(dataset.schema.names) <= set(names)
+
+
+def stamps(start, zone="UTC"):
+    return (pd.Timestamp(start, tz=zone) + pd.to_timedelta(RECORDS.time, "h")).dt
+
+
+SPRING, AUTUMN = (stamps(day, "Europe/Berlin") for day in ("2023-03-25 08:00", "2023-10-28 08:00"))
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "settings"),
+    [
+        ("time", RECORDS.time * 60, {"time_unit": "minutes"}),
+        ("time", RECORDS.time / 24 + 45_000, {"time_unit": "days"}),
+        ("offset_min", RECORDS.time * 60, {}),
+        ("time", RECORDS.time * 3600 + 1_700_000_000, {}),
+        ("time", RECORDS.time * 3_600_000 + 1_700_000_000_000, {}),
+        ("time", stamps("2023-01-31 13:00").strftime("%Y%m%d%H"), {}),
+        ("time", stamps("2023-01-31 13:00").strftime("%Y%m%d%H%M"), {}),
+        ("time", SPRING.strftime("%Y%m%d%H%M%S%z"), {}),
+        ("time", AUTUMN.strftime("%Y-%m-%d %H:%M%z"), {}),
+        ("time", SPRING.strftime("%Y-%m-%d %H:%M"), {"timezone": "Europe/Berlin"}),
+        ("time", AUTUMN.strftime("%d.%m.%Y %H:%M"), {"timezone": "Europe/Berlin"}),
+        ("time", stamps("2023-10-28 08:00").strftime("%Y-%m-%d %H:%M"), {}),
+    ],
+)
+def test_times_in_any_form_give_the_rows_of_the_same_records_in_hours(frame, name, times, settings):
+    table = RECORDS.assign(time=times).rename(columns={"time": name})
+    found = frame(table, time=name, **settings)
+    pd.testing.assert_frame_equal(features_of(found), features_of(frame()))
+
+
+@pytest.mark.parametrize(
+    ("times", "settings", "message"),
+    [
+        (RECORDS.time * 60, {}, "may not be in hours.*--time-unit"),
+        (RECORDS.time * 3600, {}, "may not be in hours.*--time-unit"),
+        (RECORDS.time / 24, {}, "--time-unit"),
+        (SPRING.strftime("%Y-%m-%d %H:%M"), {}, "daylight saving.*--timezone"),
+        (AUTUMN.strftime("%Y%m%d%H%M"), {}, "daylight saving.*--timezone"),
+        (AUTUMN.strftime("%Y%m%d%H%M"), {"timezone": "Berlin"}, 'no zone "Berlin"'),
+        (stamps("2023-03-25").strftime("%Y%m%d%H%M"), {"timezone": "Europe/Berlin"}, "skipped"),
+    ],
+)
+def test_ambiguous_times_are_refused_with_the_setting_that_settles_them(
+    frame, times, settings, message
+):
+    with pytest.raises(demur.DemurError, match=message):
+        frame(RECORDS.assign(time=times), **settings)
+
+
+def test_a_stay_with_no_label_is_left_out_and_counted(frame, tmp_path):
+    expected = frame()
+    found = frame(RECORDS.assign(label=RECORDS.label.mask(RECORDS.patient == "p004")))
+    assert set(expected.patient) - set(found.patient) == {"p004"}
+    arguments = ["frame", str(tmp_path / "records.csv"), "--out", str(tmp_path / "out.csv")]
+    assert "1 with no label left out" in CliRunner().invoke(main, arguments).stdout
+    only_onsets = RECORDS.assign(label=RECORDS.label.mask(RECORDS.label == 0))
+    with pytest.raises(demur.DemurError, match="--unlabelled negative"):
+        frame(only_onsets)
+    pd.testing.assert_frame_equal(frame(only_onsets, unlabelled="negative"), expected)
+
+
+@pytest.mark.parametrize(
+    ("odd", "stopped"),
+    [
+        ({}, False),
+        ({"sex": "X"}, True),
+        ({"sex": None}, True),
+        ({"HR": math.inf}, True),
+        ({"MAP": "-inf"}, True),
+    ],
+)
+def test_the_range_guard_sees_what_is_wrong_with_a_reading(frame, tmp_path, odd, stopped):
+    rows = frame(RECORDS.assign(sex=np.where(RECORDS.Age % 2, "F", "M"))).iloc[:, 2:-1]
+    guard = fit_encoding(rows.to_numpy(np.float32), np.zeros(rows.shape[1], int), "standard")
+    stream = PatientStream(tmp_path / "framed.windows.json")
+    stream.add(0, {"HR": 80, "MAP": 95, "Age": 50, "sex": "F"} | odd)
+    row = stream.add(11, {"HR": 82, "MAP": 93})
+    assert guard.strays(np.float32([list(row.values())])).any() == stopped
+
+
+def test_a_misnamed_signal_is_refused_and_a_dropped_one_is_not(frame, tmp_path):
+    frame(drop="MAP")
+    stream = PatientStream(tmp_path / "framed.windows.json")
+    with pytest.raises(demur.DemurError, match=r'no column "Creatinin"; did you mean "Creatinine"'):
+        stream.add(0, {"HR": 200, "Creatinin": 1})
+    assert stream.add(0, {"hr": 80, "MAP": 90}) is None
+    assert stream.add(11, {})["HR"] == 80
