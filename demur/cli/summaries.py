@@ -36,6 +36,8 @@ def show_data(data: Figures) -> None:
         f'in "{data["target"]}"',
         "Rows": rows,
     }
+    if data.get("split_reason"):
+        lines["Split"] = data["split_reason"]
     if data["unlabelled_rows"]:
         lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
     show_lines(lines | _left_out(data["left_out"]))

@@ -92,7 +92,7 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
             column = columns.infer_column(used[demand], marks)
             demanded = ~np.isnan(column.encode(used[demand], marks))
     windows, readings, left_out = _choose_columns(
-        used, dropped, owners.stays, settings, is_physionet, decimal
+        used, dropped, owners, settings, is_physionet, decimal
     )
     inputs = {column.name for column in windows.columns}
     windows = replace(windows, ignored=tuple(name for name in named if name not in inputs))
@@ -134,7 +134,7 @@ def _labelled(
 def _choose_columns(
     frame: pd.DataFrame,
     dropped: set[str],
-    stays: Integers,
+    owners: Owners,
     settings: FrameSettings,
     is_physionet: bool,
     decimal: str,
@@ -143,7 +143,8 @@ def _choose_columns(
     signals: dict[Column, Floats] = {}
     statics: dict[Column, Floats] = {}
     left_out = {name: "dropped" for name in frame.columns if name in dropped}
-    marks = cells.gap_marks(settings.missing)
+    marks, stays = cells.gap_marks(settings.missing), owners.stays
+    patients = owners.patients.codes.astype(np.int64)
     for name in frame.columns.drop(list(left_out)):
         folded = cells.fold_name(name)
         if folded.startswith("unnamed") and name not in named:  # row numbers, or a last separator
@@ -151,8 +152,8 @@ def _choose_columns(
             continue
         two_flags = is_physionet and folded == "gender"  # as the thesis encodes it
         column = Column(name, ("0", "1")) if two_flags and frame[name].dtype.kind == "f" else None
-        column = column or columns.infer_column(frame[name], marks, decimal)
-        if len(column.categories) > _MOST_CATEGORIES:
+        column = column or columns.infer_column(frame[name], marks, decimal, groups=patients)
+        if len(column.categories) > _MOST_CATEGORIES or columns.is_free_text(column):
             left_out[name] = "identifiers or free text"
             continue
         values = column.encode(frame[name], marks)
