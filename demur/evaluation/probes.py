@@ -9,10 +9,17 @@ _RANGE_WIDTHS = 3
 
 
 def shifted(features: Floats, training: Floats, encoding: Encoding, seed: int = 0) -> Floats:
-    """Each number moved up or down by its column's standard deviation."""
+    """Each number moved up or down by its column's standard deviation.
+
+    Rows stay within the guard's limits, and codes stay as they are, so that only the rule acts.
+    """
     spread = np.ma.masked_invalid(training[:20_000]).astype(np.float64).std(axis=0).filled(0)
     signs = np.random.default_rng(seed).choice([-1, 1], features.shape)
-    return np.asarray(features + signs * spread * (encoding.categories == 0), dtype=np.float32)
+    low, high, whole = (
+        np.resize(a, encoding.size) for a in (encoding.low, encoding.high, encoding.whole)
+    )
+    moved = np.clip(features + signs * spread, low, high)
+    return np.asarray(np.where(whole, features, moved), dtype=np.float32)
 
 
 def out_of_range(features: Floats, training: Floats, encoding: Encoding, seed: int = 0) -> Floats:

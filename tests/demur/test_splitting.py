@@ -152,6 +152,7 @@ NO_INPUTS = {
     "tock": JITTERED,
     "created": 1_700_000_000 + RANDOM.integers(10**7, size=ROWS),
     "day": 20230100 + RANDOM.integers(1, 29, ROWS),
+    "visit_date": 45000 + RANDOM.integers(700, size=ROWS),
     "prediction_time": RANDOM.random(ROWS),
     "mrn": RANDOM.permutation(10**5)[:ROWS],
     "ref": RANDOM.integers(10**8, 10**9, ROWS),

@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.schema import Schema
+from demur_train.guard import Limits, fit_limits
 from demur_train.settings.teacher import Scaling
 
 _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32
 _CONSTANT_TOLERANCE = 1e-3
 _SPARSE_SPAN = 10.0  # the most that a nearly constant column's range may measure as an input
-_ROWS_THAT_SHOW_THE_RANGE = 1000
+_ROWS_THAT_SHOW_THE_LEVELS = 1000
 _FEWEST_ALIKE = 16  # columns that show a shared range
 
 
@@ -23,6 +27,7 @@ class _Constants(NamedTuple):
     high: float
     center: float
     gain: float
+    codes: bool = False
 
 
 class _SharedRange(NamedTuple):
@@ -30,6 +35,16 @@ class _SharedRange(NamedTuple):
 
     levels: Floats  # the values that they take, in order
     scale: float
+
+
+def encoding_for(schema: Schema, features: Floats, scaling: Scaling = "standard") -> Encoding:
+    """The encoding of a schema's columns, in which its numeric marks mean a missing value."""
+    encoding = fit_encoding(
+        features, [len(column.categories) for column in schema.columns], scaling
+    )
+    largest = np.finfo(np.float32).max
+    marks = {float(mark) for mark in cells.marked_numbers(schema.marks) if abs(mark) <= largest}
+    return replace(encoding, marks=tuple(sorted(marks)))
 
 
 def fit_encoding(
@@ -50,12 +65,14 @@ def fit_encoding(
         _Constants(0, count - 1, 0, 1) if count else _standardising(column, shared)
         for column, count in zip(values, counts, strict=True)
     ]
-    low, high, center, gain = np.array(constants, dtype=np.float32).T.copy()
+    low, high, center, gain, codes = np.array(constants, dtype=np.float32).T.copy()
     if scaling != "standard":
         largest = max((np.abs(values[index]).max() for index in np.flatnonzero(numeric)), default=0)
         center[numeric] = 0
         gain[numeric] = 1 / largest if scaling == "maximum" and largest > _NARROWEST_RANGE else 1
-    return Encoding(low, high, center, gain, np.asarray(np.isnan(features).any(axis=0)), counts)
+    optional = np.asarray(np.isnan(features).any(axis=0))
+    code_columns = tuple(np.flatnonzero(codes).tolist())
+    return Encoding(low, high, center, gain, optional, counts, code_columns)
 
 
 def _shared_range(columns: list[Floats]) -> _SharedRange | None:
@@ -64,7 +81,7 @@ def _shared_range(columns: list[Floats]) -> _SharedRange | None:
     alike = [column for column, ends in zip(columns, ranges, strict=True) if ends == common]
     if len(alike) < max(_FEWEST_ALIKE, len(columns) / 2) or common[0] == common[1]:
         return None
-    samples = [column[:_ROWS_THAT_SHOW_THE_RANGE] for column in alike]
+    samples = [column[:_ROWS_THAT_SHOW_THE_LEVELS] for column in alike]
     scale = np.median([column.std(dtype=np.float64) for column in alike])
     return _SharedRange(np.union1d(np.concatenate(samples), common), float(scale))
 
@@ -73,16 +90,16 @@ def _standardising(column: Floats, shared: _SharedRange | None) -> _Constants:
     values = column.astype(np.float64)
     least, lower_quartile, upper_quartile, most = np.quantile(values, [0, 0.25, 0.75, 1])
     scale = float(values.std())
+    readings = values
     if lower_quartile == upper_quartile:
         # A pixel at the edge says little of its own range, and the other pixels say all.
         if shared and np.isin(np.unique(column), shared.levels).all():
             least, most, scale = shared.levels[0], shared.levels[-1], max(scale, shared.scale)
+            readings = np.resize(shared.levels, max(len(values), len(shared.levels)))
         scale = max(scale, (most - least) / _SPARSE_SPAN)
-    width = most - least
-    if width < _NARROWEST_RANGE:
+    if most - least < _NARROWEST_RANGE:
         scale = max(abs(most), 1.0)
-        margin = _CONSTANT_TOLERANCE * scale
+        limits = Limits(least - _CONSTANT_TOLERANCE * scale, most + _CONSTANT_TOLERANCE * scale)
     else:
-        # Few rows understate the range, so they get up to two widths in place of one.
-        margin = width * (1 + min(1.0, _ROWS_THAT_SHOW_THE_RANGE / len(values)))
-    return _Constants(least - margin, most + margin, float(values.mean()), 1 / scale)
+        limits = fit_limits(readings)
+    return _Constants(limits.low, limits.high, float(values.mean()), 1 / scale, limits.codes)

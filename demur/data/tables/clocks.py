@@ -11,13 +11,13 @@ from demur.data.tables.identifiers import name_in_words
 from demur_runtime.arrays import Floats, Integers
 
 _UNIT = r"( (s|sec|secs|seconds|ms|millis|us|micros|ns|utc|unix|local))?"
-_ALWAYS = re.compile(rf"(.* )?(time ?stamp|date ?time|unix ?time|prediction time){_UNIT}")
+_ALWAYS = re.compile(rf"(.* )?(time ?stamp|date|date ?time|unix ?time|prediction time){_UNIT}")
 _COUNTER = re.compile(
     rf"(ts|epoch|millis|micros|uptime|ticks?|clock|seq|sequence|counter|frame|sample|index)"
     rf"( (no|nr|number|index|count))?{_UNIT}"
 )
 _TIME = re.compile(
-    rf"((t|time|date|ms|secs?|(milli|micro|nano)?seconds)( elapsed)?|elapsed( time)?){_UNIT}"
+    rf"((t|time|ms|secs?|(milli|micro|nano)?seconds)( elapsed)?|elapsed( time)?){_UNIT}"
 )
 _SOME_TIME = re.compile(rf"(.* )?(time|date)( .*)?|.* at{_UNIT}")
 _NO_NAME = re.compile(r"column ?\d+")
