@@ -8,6 +8,12 @@ from pathlib import Path
 
 _STDERR = 2
 _redirecting = threading.RLock()
+if hasattr(os, "register_at_fork"):  # or a child might keep the lock and the redirection for good
+    os.register_at_fork(
+        before=_redirecting.acquire,
+        after_in_parent=_redirecting.release,
+        after_in_child=_redirecting.release,
+    )
 
 
 @contextmanager

@@ -5,50 +5,90 @@ from collections.abc import Callable
 import numpy as np
 
 from demur_export.job import Check, ExportJob
-from demur_export.reference_rows import edge_rows
-from demur_runtime.arrays import Flags, Floats
+from demur_export.reference_rows import edge_rows, range_rows, shifted_rows
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
-from demur_runtime.graph import DOUBT, Graph
+from demur_runtime.graph import DOUBT, Graph, Outputs
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.graph.operations import Trees
 
 TOLERANCE = 1e-5
 FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on scaled columns"
 
-_HELD_OUT_ROWS = 5000
-_TIE = 1e-4  # doubt this near the threshold may round to either side of it
+# These keep a check to a few seconds: a large model is run on fewer rows.
+_MOST_ROWS, _FEWEST_ROWS = 5000, 200
+_MULTIPLY_ADDS = 2e9
+_TIE = 1e-4  # an abstention score this near the threshold may round to either side of it
 
 
 def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Check:
-    """Run the export that `load` opens on held-out and edge-case rows."""
-    rows = np.concatenate([job.held_out[:_HELD_OUT_ROWS], edge_rows(job.graph.encoding)])
+    """Run the export that `load` opens on held-out, edge-case, shifted and whole-range rows."""
+    graph, encoding = job.graph, job.graph.encoding
+    count = int(np.clip(_MULTIPLY_ADDS / max(sum(graph.macs), 1), _FEWEST_ROWS, _MOST_ROWS))
+    held_out = job.held_out[:count]
+    near = np.concatenate([held_out, edge_rows(encoding, columns=min(32, count // 25))])
+    far = np.concatenate(
+        [shifted_rows(encoding, held_out[: count // 5]), range_rows(encoding, count // 5)]
+    )
+    rows = np.concatenate([near, far])
     try:
         backend = load()
         actual = backend(rows)
     except UnavailableError as error:
         return Check(runtime, not_run=str(error))
-    expected = job.graph.run(rows)
-    differences = [actual.probability - expected.probability]
-    if _has_trees(job.graph):
-        # The last bit of a probability can change a tree's leaf, so the trees are held to the
-        # probabilities that this runtime gave them.
-        expected = job.graph.run(rows, probability=actual.probability)
-    differences.append(actual.uncertainty - expected.uncertainty)
-    if member_count(job.graph) and hasattr(backend, "member_probabilities"):
-        # On the edge rows, the members show in their mean and their spread.
-        held_out = job.held_out[:_HELD_OUT_ROWS]
-        (members,) = job.graph.values(held_out, MEMBER_PROBABILITY)
-        differences.extend(backend.member_probabilities(held_out) - members)
-    largest = float(np.abs(np.concatenate(differences)).max())
-    other_decisions = int(np.sum((actual.abstain != expected.abstain) & ~tied(job.graph, rows)))
-    if not largest <= TOLERANCE or other_decisions:
+
+    expected = graph.run(rows)
+    errors = unexplained = _errors(actual, expected)
+    if _has_trees(graph):
+        # The last bit of a probability can change a tree's leaf. That is reported, but no fault.
+        expected = graph.run(rows, probability=actual.probability)._replace(
+            probability=expected.probability
+        )
+        unexplained = _errors(actual, expected)
+    if member_count(graph) and hasattr(backend, "member_probabilities"):
+        # On the other rows, the members show in their mean and their spread.
+        (members,) = graph.values(held_out, MEMBER_PROBABILITY)
+        apart = np.abs(backend.member_probabilities(held_out) - members).max(axis=(0, 2))
+        unexplained[: len(apart)] = np.maximum(unexplained[: len(apart)], apart)
+    limits = TOLERANCE * np.append(np.ones(len(near)), _times_larger(graph, far, held_out))
+    other = actual.abstain != expected.abstain
+    other[other] = ~tied(graph, rows[other], _TIE * limits[other] / TOLERANCE)
+    if hasattr(backend, "labels"):
+        other |= _wrong_labels(graph, backend.labels(rows), actual.probability)
+    if not (unexplained <= limits).all() or other.any():
         raise DemurError(
-            f"in {runtime} the export differs from the model by {largest:.1e} (the limit is "
-            f"{TOLERANCE:g}) and abstains differently on {other_decisions} rows, so it was not "
+            f"in {runtime} the export differs from the model by {unexplained.max():.1e} (the limit "
+            f"is {TOLERANCE:g}) and decides differently on {other.sum()} rows, so it was not "
             f"kept; {FLOAT_REMEDY}, or leave this format out of --to"
         )
-    return Check(runtime, len(rows), largest)
+    details: dict[str, float] = {"far_rows_error": float(errors[len(near) :].max())}
+    if _has_trees(graph):
+        details["rows_in_another_leaf"] = int(np.sum(errors > limits))
+    return Check(runtime, len(rows), float(errors[: len(near)].max()), details=details)
+
+
+def _errors(actual: Outputs, expected: Outputs) -> Floats:
+    """Each row's largest difference in a probability or an uncertainty."""
+    return np.asarray(np.abs(np.subtract(actual[:2], expected[:2])).max(axis=(0, 2)))
+
+
+def _times_larger(graph: Graph, rows: Floats, usual: Floats) -> Floats:
+    """Each row's largest input over that of a usual row. Rounding errors grow in proportion."""
+    largest, typical = (
+        np.abs(graph.encoding.inputs(each)).reshape(len(each), -1).max(axis=1)
+        for each in (rows, usual)
+    )
+    return np.asarray(np.maximum(largest / max(float(np.median(typical)), 1.0), 1.0))
+
+
+def _wrong_labels(graph: Graph, labels: Integers, probability: Floats) -> Flags:
+    """Rows whose label is not the best for these probabilities, nor within rounding of it."""
+    costs = 1 - np.eye(graph.classes) if graph.costs is None else graph.costs
+    expected = probability @ costs
+    return np.asarray(
+        expected[np.arange(len(labels)), labels] > expected.min(axis=1) * (1 + _TIE) + TOLERANCE
+    )
 
 
 def unsteady(graph: Graph, features: Floats) -> Flags:
@@ -66,8 +106,8 @@ def _has_trees(graph: Graph) -> bool:
     return any(isinstance(node, Trees) for node in graph.nodes)
 
 
-def tied(graph: Graph, features: Floats) -> Flags:
+def tied(graph: Graph, features: Floats, within: Floats | float = _TIE) -> Flags:
     """Rows whose abstention rests on the last bits of float32 arithmetic."""
     (doubt,) = graph.values(features, DOUBT)
-    near: Flags = np.abs(doubt[:, 0] - graph.threshold) <= _TIE
+    near: Flags = np.abs(doubt[:, 0] - graph.threshold) <= within
     return near & ~graph.encoding.strays(features).any(axis=1)

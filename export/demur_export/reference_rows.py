@@ -36,7 +36,7 @@ def shifted_rows(encoding: Encoding, rows: Floats, seed: int = 0) -> Floats:
     values = rows.reshape(len(rows), *encoding.feature_shape)
     reach = _LARGEST_SHIFT * random.random((*shape[:-1], 1))
     moved = _within_limits(encoding, values + reach * random.uniform(-1, 1, shape) / encoding.gain)
-    fixed = (encoding.categories > 0) | np.isin(values, np.float32(encoding.marks))
+    fixed = (encoding.categories > 0) | np.isin(values, np.array(encoding.marks, np.float32))
     return _flat(encoding, np.where(_some_columns(random, shape) & ~fixed, moved, values))
 
 

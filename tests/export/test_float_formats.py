@@ -1,3 +1,6 @@
+import multiprocessing
+import re
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +11,16 @@ from ai_edge_litert.interpreter import Interpreter
 
 import made_up
 from demur_export.agreement import check_float, tied
+from demur_export.job import UnsuitedError
 from demur_export.onnx.writer import to_onnx
-from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.reference_rows import edge_rows, ordinary_rows, range_rows
+from demur_export.tflite import float_file
+from demur_export.tflite.flatbuffer import operator_names
 from demur_export.tflite.float_file import to_tflite
 from demur_runtime import DemurError
 from demur_runtime.backends import NativeBackend, OnnxBackend, TfliteBackend
+from demur_runtime.graph import operations as op
+from random_graphs import CASES, random_graph
 
 PORTS = ["probability", "uncertainty", "abstain", "label"]
 LOADERS = [
@@ -20,6 +28,22 @@ LOADERS = [
     pytest.param(lambda graph: TfliteBackend(to_tflite(graph)), id="tflite"),
     pytest.param(NativeBackend, id="c", marks=made_up.needs("cc")),
 ]
+
+
+FILES = [
+    pytest.param(lambda graph: OnnxBackend(to_onnx(graph, member_output=True)), id="onnx"),
+    pytest.param(lambda graph: TfliteBackend(to_tflite(graph, member_output=True)), id="tflite"),
+]
+# From `AllOpsResolver` of TFLite Micro in early 2023, at which Arduino's library stopped.
+ARDUINO_OPERATORS = set(
+    re.findall(
+        r"\w+",
+        """ABS ADD ARG_MAX AVERAGE_POOL_2D CAST CEIL CONCATENATION CONV_2D DEPTHWISE_CONV_2D DIV
+        EQUAL EXP FLOOR FULLY_CONNECTED GATHER GREATER HARD_SWISH LEAKY_RELU LOGICAL_AND LOGICAL_OR
+        LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MUL NOT_EQUAL PAD PADV2 REDUCE_MAX RELU RELU6
+        RESHAPE SELECT_V2 SOFTMAX SPLIT SQRT SUB SUM TANH TRANSPOSE""",
+    )
+)
 
 
 def assert_agrees(backend, graph, rows):
@@ -108,3 +132,122 @@ def test_an_export_that_disagrees_is_an_error(spoil):
     job = made_up.export_job(made_up.head_graph())
     with pytest.raises(DemurError, match="differs from the model"):
         check_float(job, "a runtime", lambda: lambda rows: spoil(job.graph.run(rows)))
+
+
+def test_the_check_finds_a_fault_that_shows_only_between_the_data_and_the_limits():
+    job = made_up.export_job(made_up.head_graph())
+
+    def saturating(rows):
+        largest = np.abs(job.graph.encoding.inputs(rows)).max(axis=1, keepdims=True)
+        right = job.graph.run(rows)
+        return right._replace(uncertainty=right.uncertainty + 0.01 * (abs(largest - 6) < 1))
+
+    with pytest.raises(DemurError, match="differs from the model"):
+        check_float(job, "a runtime", lambda: saturating)
+
+
+def test_the_check_finds_a_label_that_ignores_the_costs():
+    graph = made_up.head_graph()
+    job = made_up.export_job(replace(graph, costs=(1 - np.eye(3)) * [[1], [9], [1]]))
+    with pytest.raises(DemurError, match=r"decides differently on [1-9]"):
+        check_float(job, "a runtime", lambda: OnnxBackend(to_onnx(graph)))
+
+
+@pytest.mark.parametrize("load", FILES)
+@pytest.mark.parametrize("members", [0, 3])
+@pytest.mark.parametrize(("kind", "seed"), CASES)
+def test_models_with_branches_and_convolutions_agree_with_the_reference(load, kind, seed, members):
+    graph = random_graph(kind, seed, members)
+    backend, coding = load(graph), graph.encoding
+    rows = np.concatenate([ordinary_rows(coding, 20), range_rows(coding, 20), edge_rows(coding, 4)])
+    assert_agrees(backend, graph, rows)
+    if members:
+        (expected,) = graph.values(rows[:20], "member_probability")
+        np.testing.assert_allclose(backend.member_probabilities(rows[:20]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("load", FILES)
+@pytest.mark.parametrize("graph", [made_up.head_graph(), made_up.members_graph(members=17)])
+@pytest.mark.parametrize("costs", [None, np.array([[0, 1, 4], [9, 0, 2], [1, 3, 0.0]])])
+def test_the_label_is_the_class_of_least_expected_cost(load, graph, costs):
+    rows = range_rows(graph.encoding, 300)
+    probability = graph.run(rows).probability
+    expected = probability.argmax(axis=1) if costs is None else (probability @ costs).argmin(axis=1)
+    assert costs is None or (expected != probability.argmax(axis=1)).any()
+    assert (load(replace(graph, costs=costs)).labels(rows) == expected).all()
+
+
+def test_the_label_follows_the_members_probabilities_and_features_have_the_networks_shape():
+    graph = random_graph("image", 0, members=3)
+    ports, shape = [*PORTS[:3], "member_probability", "label"], list(graph.encoding.feature_shape)
+    model = onnx.load_from_string(to_onnx(graph, member_output=True)).graph
+    assert [port.name for port in model.output] == ports
+    assert [size.dim_value for size in model.input[0].type.tensor_type.shape.dim[1:]] == shape
+    interpreter = Interpreter(model_content=to_tflite(graph, member_output=True))
+    assert [port["name"] for port in interpreter.get_output_details()] == ports
+    assert interpreter.get_input_details()[0]["shape_signature"].tolist() == [-1, *shape]
+
+
+@pytest.mark.parametrize("write", [to_onnx, to_tflite])
+def test_an_operation_that_a_format_lacks_is_refused_by_name(write):
+    graph = made_up.head_graph()
+    rounding = op.Round("rounded", ("scores",), 4, -8.0, 8.0)
+    nodes = (*graph.nodes[:-1], rounding, op.HalfSigmoid("uncertainty", ("rounded",)))
+    with pytest.raises(UnsuitedError, match=r"has no Round, .* rounded"):
+        write(replace(graph, nodes=nodes))
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        *(
+            random_graph(*case)
+            for case in [("table", 1), ("window", 2), ("image", 0), ("image", 3)]
+        ),
+        random_graph("window", 1, members=2),
+        made_up.members_graph(members=17),
+        made_up.paper_graph(),
+    ],
+)
+def test_the_micro_folder_runs_and_holds_only_forms_that_arduino_has(graph, tmp_path):
+    check = float_file.export(made_up.export_job(graph), tmp_path / "model.tflite")
+    assert check.details["tflite_micro"]["rows"] > 50
+    (source,) = (tmp_path / "model_micro").glob("*_tflite.c")
+    content = bytes.fromhex("".join(re.findall(r"0x(\w\w),", source.read_text())))
+    assert set(operator_names(content)) <= ARDUINO_OPERATORS
+    model = schema.ModelT.InitFromPackedBuf(content)
+    tensors = model.subgraphs[0].tensors
+    for operator in model.subgraphs[0].operators:
+        code, inputs = model.operatorCodes[operator.opcodeIndex].builtinCode, operator.inputs
+        assert len(inputs) <= 10
+        if code == schema.BuiltinOperator.CAST:
+            assert tensors[inputs[0]].type == schema.TensorType.FLOAT32
+        if code == schema.BuiltinOperator.CONV_2D:  # no groups
+            assert tensors[inputs[0]].shape[-1] == tensors[inputs[1]].shape[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_a_thread_predicts_in_tflite_answers():
+    graph = made_up.members_graph(hidden=(100, 100), members=20)
+    backend, rows = TfliteBackend(to_tflite(graph)), ordinary_rows(graph.encoding, 256)
+    expected, done = backend(rows).probability, threading.Event()
+
+    def predict_on():
+        while not done.is_set():
+            backend(rows)
+
+    def answer():
+        np.testing.assert_array_equal(backend(rows).probability, expected)
+
+    thread = threading.Thread(target=predict_on)
+    thread.start()
+    children = [multiprocessing.get_context("fork").Process(target=answer) for _ in range(4)]
+    for child in children:
+        child.start()
+    done.set()
+    for each in (thread, *children):
+        each.join(timeout=15)
+    codes = [child.exitcode for child in children]
+    for child in children:
+        child.kill()
+    assert codes == [0] * 4

@@ -101,7 +101,7 @@ def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path,
     (source,) = (path.parent / f"{path.stem}_micro").glob("*.c")
     # As MicroMutableOpResolver spells them.
     expected = {
-        "tflite": {"FullyConnected", "BatchMatMul", "SelectV2", "Softmax", "ReduceMax"},
+        "tflite": {"FullyConnected", "ArgMax", "SelectV2", "Softmax", "ReduceMax"},
         "tflite-int8": {"FullyConnected", "MaxPool2D", "Concatenation", "Minimum"},
     }[name]
     methods = re.findall(r"resolver\.Add(\w+)", source.with_suffix(".h").read_text())

@@ -5,6 +5,7 @@ import pytest
 
 import made_up
 from demur_export import c as c_project
+from demur_export.agreement import check_float
 from demur_export.onnx import writer as onnx_file
 from demur_export.tflite import float_file as tflite_file
 from demur_runtime.backends import NativeBackend, OnnxBackend, TfliteBackend
@@ -61,3 +62,28 @@ def test_trees_that_loop_are_refused():
     (trees,) = [node for node in made_up.paper_graph().nodes if node.name == "scores"]
     with pytest.raises(ValueError, match="malformed"):
         replace(trees, left=np.zeros_like(trees.left))
+
+
+def test_the_check_reports_a_row_that_rounding_sends_to_another_leaf():
+    job = made_up.export_job(made_up.paper_graph())
+    probability = job.graph.run(job.held_out).probability[0, 0]
+    stump = op.Trees(
+        "scores",
+        ("probability",),
+        roots=np.array([0]),
+        first_output=np.array([0]),
+        feature=np.array([0, 0, 0]),
+        threshold=np.float32([probability, 0, 0]),
+        left=np.array([1, 1, 2]),
+        values=np.float32([[0], [0.125], [0.25]]),
+        bias=np.float32([0, 0, 0]),
+    )
+    graph = replace(
+        job.graph, nodes=tuple(stump if n.name == "scores" else n for n in job.graph.nodes)
+    )
+
+    def one_bit_lower(rows):
+        return graph.run(rows, probability=np.nextafter(graph.run(rows).probability, np.float32(0)))
+
+    check = check_float(replace(job, graph=graph), "a runtime", lambda: one_bit_lower)
+    assert check.largest_error == 0.125 and check.details["rows_in_another_leaf"] >= 1

@@ -12,8 +12,11 @@ import pytest
 import demur_runtime
 import made_up
 from demur.exporting import export_folder
+from demur_export.onnx.writer import to_onnx
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.tflite.float_file import to_tflite
 from demur_train.progress import silent
+from random_graphs import CASES, random_graph
 
 OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
 PROJECT = Path(demur_runtime.__file__).parents[1]
@@ -63,3 +66,23 @@ def test_each_backend_gives_the_reference_answers(tmp_path, name):
     for backend in ("onnx", "numpy", "c"):
         answers = np.load(tmp_path / f"{backend}.npy")
         np.testing.assert_allclose(answers, np.column_stack(graph.run(rows)), atol=1e-5)
+
+
+def test_every_operation_runs_in_the_oldest_onnx_runtime_and_tflite_runtime(tmp_path):
+    graphs = [random_graph(*case) for case in CASES] + [random_graph("image", 0, members=2)]
+    for index, graph in enumerate(graphs):
+        rows = ordinary_rows(graph.encoding, 10)
+        np.savez(tmp_path / str(index), rows=rows, answers=np.column_stack(graph.run(rows)))
+        (tmp_path / f"{index}.onnx").write_bytes(to_onnx(graph))
+        (tmp_path / f"{index}.tflite").write_bytes(to_tflite(graph))
+    script = """
+import pathlib, numpy as np
+from demur_runtime.backends import OnnxBackend, TfliteBackend
+for backend, suffix in (OnnxBackend, "onnx"), (TfliteBackend, "tflite"):
+    for file in pathlib.Path().glob("*." + suffix):
+        case = np.load(file.with_suffix(".npz"))
+        answers = np.column_stack(backend(file.read_bytes())(case["rows"]))
+        print(np.abs(answers - case["answers"]).max())
+"""
+    errors = np.array(old_python(script, tmp_path).split(), float)
+    assert len(errors) == 2 * len(graphs) and errors.max() < 1e-5

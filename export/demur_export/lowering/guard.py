@@ -44,6 +44,7 @@ def encode(b: Builder[T], encoding: Encoding, features: T) -> tuple[T, T]:
         declined = b.apply("sub", unknown, allowed)
     out_of_range = b.test("greater", _largest(b, encoding, declined), 0.0)
     if beyond_float16(encoding).any():
+        # A constant that rounds to 1 shows which arithmetic the runtime uses.
         zero = b.apply("mul", _largest(b, encoding, is_missing), 0.0)
         is_float16 = b.apply("floor", b.apply("add", zero, _ONE_IN_FLOAT16))
         out_of_range = b.test("or", out_of_range, b.test("greater", is_float16, 0.0))
@@ -83,6 +84,7 @@ def _column_scales(encoding: Encoding) -> Floats:
     largest = np.maximum(np.abs(encoding.low), np.abs(encoding.high))
     gain = np.abs(encoding.gain)
     outside = ((largest > 2 * top) | (gain > top)) & ~encoding.whole
+    # Large limits go to about 2 ** 7, midway up the range, and large gains to about 1.
     exponent = np.where(largest > top, -np.frexp(largest)[1] + 7, np.frexp(gain)[1])
     exponent = np.clip(exponent, -_FLOAT16_EXPONENT, _FLOAT16_EXPONENT) * outside
     return np.asarray(np.ldexp(np.float32(1), exponent))

@@ -113,7 +113,9 @@ class FloatBuilder(Builder[Tensor]):
 
     def member_dense(self, x: Tensor, weights: Floats, bias: Floats, relu: bool) -> Tensor:
         shape = (*x.shape[:-1], weights.shape[-1])
-        products = self._operator("BATCH_MATMUL", x, weights.swapaxes(1, 2), shape=shape, adjY=True)
+        # In float16, XNNPACK refuses a constant here, but takes one that is reshaped.
+        reshaped = self.reshape(self._constant(weights.ravel()), weights.shape)
+        products = self._operator("BATCH_MATMUL", x, reshaped, shape=shape)
         return self.apply("add", products, bias, relu=relu)
 
     def member_mean(self, x: Tensor) -> Tensor:

@@ -16,11 +16,17 @@ from demur_runtime.backends.tflite import TfliteBackend
 from demur_runtime.graph import FEATURES, Graph
 from demur_runtime.graph.members import member_count
 
+# Stacked members need BATCH_MATMUL, which Arduino's runtime lacks. They save LiteRT about 0.2 µs
+# each on a single row, so a few stay apart, and one file then serves hosts and microcontrollers.
+_MOST_UNSTACKED = 16
+
 
 def export(job: ExportJob, path: Path) -> Check:
     graph = job.graph
-    path.write_bytes(to_tflite(graph, member_output=True))
-    check = check_float(job, "LiteRT", lambda: TfliteBackend(path.read_bytes()))
+    content = to_tflite(graph, member_output=True)
+    check = check_float(job, "LiteRT", lambda: TfliteBackend(content))
+    stacked = member_count(graph) > _MOST_UNSTACKED
+    path.write_bytes(to_tflite(graph, member_output=True, for_micro=True) if stacked else content)
     rows = np.concatenate([job.held_out[:TRIAL_ROWS], edge_rows(graph.encoding, columns=2)])
     rows = rows[~unsteady(graph, rows)]
 
@@ -31,12 +37,14 @@ def export(job: ExportJob, path: Path) -> Check:
     prefix, members = f"{job.settings.name}_tflite", member_count(graph)
     shaped = rows.reshape(-1, *graph.encoding.feature_shape)
     micro = export_for_micro(job, path, prefix, [shaped], agrees, bits=None, members=members)
+    path.write_bytes(content)
     return replace(check, details={**check.details, "tflite_micro": micro})
 
 
-def to_tflite(graph: Graph, member_output: bool = False, stack: bool = True) -> bytes:
+def to_tflite(graph: Graph, member_output: bool = False, for_micro: bool = False) -> bytes:
     builder = FloatBuilder()
     features = Tensor(FEATURES, (ROWS, *graph.encoding.feature_shape), np.dtype(np.float32))
+    stack = member_count(graph) > _MOST_UNSTACKED and not for_micro
     outputs = lower(builder, graph, features, member_output, stack)
     for name, tensor in outputs.items():
         tensor.name = name

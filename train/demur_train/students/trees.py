@@ -11,6 +11,7 @@ from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.paper_students import distill_regressor
 from demur_train.students.tree_conversion import from_scikit_learn, from_xgboost
+from demur_train.students.tree_thresholds import coarsened, with_clear_thresholds
 
 _STAGE = "Growing trees"
 _CART_DEPTH = 8
@@ -37,9 +38,9 @@ def fit_cart(
             min_samples_leaf=settings.tree_leaf_rows,
             random_state=int(random.integers(2**31)),
         )
-        regressors.append(regressor.fit(read, group))
+        regressors.append(regressor.fit(coarsened(read), group))
     progress(_STAGE, len(groups), len(groups))
-    return (from_scikit_learn(regressors),)
+    return (with_clear_thresholds(from_scikit_learn(regressors), read),)
 
 
 def fit_xgboost(
@@ -67,13 +68,13 @@ def fit_xgboost(
         "alpha": settings.tree_l1,
         "seed": int(random.integers(2**31)),
     }
-    rows = xgboost.QuantileDMatrix(read, targets)
+    rows = xgboost.QuantileDMatrix(coarsened(read), targets)
     booster = xgboost.Booster(parameters, [rows])
     for done in range(settings.tree_rounds):
         progress(_STAGE, done, settings.tree_rounds)
         booster.update(rows, done)
     progress(_STAGE, settings.tree_rounds, settings.tree_rounds)
-    return (from_xgboost(booster),)
+    return (with_clear_thresholds(from_xgboost(booster), read),)
 
 
 distill_cart = partial(distill_regressor, fit_cart)
