@@ -1,4 +1,4 @@
-"""What a single cell means: a gap, a number or a category, however it is spelt."""
+"""What a single cell means: a missing value, a number or a category, however it is spelt."""
 
 import math
 import numbers
@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-_GAP = re.compile(r"|\?+|na|n/a|nan|null|<na>|#n/a|#[^\s!?]+[!?]", re.IGNORECASE)
-# These can be honest categories, so they are gaps only among numbers.
-_GAP_AMONG_NUMBERS = re.compile(r"-+|\u2013|\u2014|\.|none|n\.a\.|missing", re.IGNORECASE)
+_MISSING = re.compile(r"|\?+|na|n/a|nan|null|<na>|#n/a|#[^\s!?]+[!?]", re.IGNORECASE)
+# These can be honest categories, so they mean "missing" only among numbers.
+_MISSING_AMONG_NUMBERS = re.compile(r"-+|\u2013|\u2014|\.|none|n\.a\.|missing", re.IGNORECASE)
 
 _INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _UNIT = re.compile(r"[$€£¥] ?(?=[-\d])|(?<=\d) ?[%$€£¥]$")
@@ -54,14 +54,14 @@ def category_key(cell: Any) -> str:
     return text if len(text) == 1 else fold_name(text)
 
 
-def gap_marks(spellings: Iterable[Any]) -> frozenset[str]:
-    """The user's own marks for a gap, as `is_gap` takes them."""
+def missing_marks(spellings: Iterable[Any]) -> frozenset[str]:
+    """The user's own marks for a missing value, as `is_missing` takes them."""
     return frozenset(map(category_key, spellings))
 
 
-def is_gap(cell: Any, marks: Collection[str] = ()) -> bool:
-    """Whether a cell holds no value. `marks` come from `gap_marks`."""
-    if cell is None or _GAP.fullmatch(str(cell).strip()):
+def is_missing(cell: Any, marks: Collection[str] = ()) -> bool:
+    """Whether a cell holds no value. `marks` come from `missing_marks`."""
+    if cell is None or _MISSING.fullmatch(str(cell).strip()):
         return True
     return bool(marks) and category_key(cell) in marks
 
@@ -72,20 +72,20 @@ def is_single(value: Any) -> bool:
 
 
 def marked_numbers(marks: Collection[str]) -> list[float]:
-    """The numbers among the user's marks for a gap."""
+    """The numbers among the user's marks for a missing value."""
     return [number for mark in marks if (number := read_number(mark)) is not None]
 
 
 def read_number(cell: Any, decimal: str = "", marks: Collection[str] = ()) -> float | None:
-    """A cell's number, NaN for a gap, or None. `decimal` settles what `1,234` means."""
-    if is_gap(cell, marks):
+    """A cell's number, NaN for a missing value, or None. `decimal` settles what `1,234` means."""
+    if is_missing(cell, marks):
         return math.nan
     if isinstance(cell, numbers.Integral):
         return float(str(int(cell)))  # too large an integer becomes infinite
     if isinstance(cell, float | np.floating | np.bool_):
         return float(cell)
     text = _bare_number(cell)
-    if _GAP_AMONG_NUMBERS.fullmatch(text):
+    if _MISSING_AMONG_NUMBERS.fullmatch(text):
         return math.nan
     readings = _readings(text)
     if decimal in readings:

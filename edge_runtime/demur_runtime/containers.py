@@ -45,7 +45,7 @@ def as_cell(value: Any) -> Any:
 
 
 def as_array(values: Any) -> NDArray[Any]:
-    """Any array as a plain one. Masked values become gaps."""
+    """Any array as a plain one. Masked values become NaN."""
     if hasattr(values, "toarray"):  # a sparse matrix
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
@@ -55,7 +55,7 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def as_numbers(values: Any) -> Floats | None:
-    """A column that holds only numbers and gaps, as an array; None for any other."""
+    """A column that holds only numbers and missing values, as an array; None for any other."""
     kind = getattr(values, "dtype", np.dtype(object)).kind
     if kind in "biuf":
         if not isinstance(values.dtype, np.dtype):  # one of pandas' own types
@@ -70,7 +70,7 @@ def as_numbers(values: Any) -> Floats | None:
 def factorize(values: Any) -> tuple[Integers, list[Any]]:
     """Each cell's place among the distinct cells, so that each spelling is read once.
 
-    The place of a gap may be -1.
+    The place of a missing value may be -1.
     """
     places: dict[Any, int] = {}
     try:

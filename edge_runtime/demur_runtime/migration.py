@@ -34,7 +34,7 @@ FORMAT_1: dict[str, Migration] = {
     "Lookup": renamed("lookup"),
     "Mean": renamed("member_mean"),
     "Round": renamed("round"),
-    "Schema": renamed("schema"),
+    "Schema": lambda content: restore("schema", content | {"plain_lists": True}),
     "Softmax": renamed("softmax"),
     "Spread": renamed("member_spread"),
     "Trees": renamed("trees"),

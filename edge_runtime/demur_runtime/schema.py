@@ -39,7 +39,7 @@ class Column:
     thousands: bool = False  # training held only whole numbers, up to thousands: "3.744" is unclear
 
     def encode(self, values: Any, marks: frozenset[str]) -> Floats:
-        """Cells as numbers or category indexes, with NaN for a gap."""
+        """Cells as numbers or category indexes, with NaN for a missing value."""
         if not hasattr(values, "iloc") and hasattr(values, "__array__"):
             values = as_array(values)
         if not self.categories and (numbers := as_numbers(values)) is not None:
@@ -95,7 +95,7 @@ class Column:
     def _is_missing(self, cell: Any, marks: frozenset[str]) -> bool:
         """A category such as "Na" is no missing value."""
         is_category = isinstance(cell, str) and (cell.strip() or None) in self._by_spelling
-        return not is_category and cells.is_gap(cell, marks)
+        return not is_category and cells.is_missing(cell, marks)
 
     def _not_a_number(self, cell: Any, row: Any) -> DemurError:
         text = str(cell).strip()[:60]
@@ -121,16 +121,19 @@ def class_column(classes: Iterable[Label]) -> Column:
     return Column("class", tuple(map(str, classes)))
 
 
-@stored("schema", "columns", "classes", "missing", "target", "positions", "spatial_shape")
+@stored(
+    "schema", "columns", "classes", "missing", "target", "positions", "spatial_shape", "plain_lists"
+)
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
     classes: tuple[Label, ...]
-    missing: tuple[str, ...] = ()  # the user's own marks for a gap
+    missing: tuple[str, ...] = ()  # the user's own marks for a missing value
     target: str = ""
     # Each column of the training file, if it had no header: what places mean in other such files.
     positions: tuple[str, ...] = ()
     spatial_shape: tuple[int, ...] = ()  # as in `Encoding`; the columns are then channels
+    plain_lists: bool = False  # format 1: a list of numbers is features, and any other is cells
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -142,7 +145,9 @@ class Schema:
 
     @cached_property
     def _categorical(self) -> list[int]:
-        return [place for place, column in enumerate(self.columns) if column.categories]
+        """The columns in which a list may hold a category or its index."""
+        places = [place for place, column in enumerate(self.columns) if column.categories]
+        return [] if self.plain_lists else places
 
     @cached_property
     def labels(self) -> NDArray[Any]:
@@ -150,7 +155,7 @@ class Schema:
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        return cells.gap_marks(self.missing)
+        return cells.missing_marks(self.missing)
 
     def encode(self, rows: Any) -> Floats:
         """Float32 features: columns for one row, rows × columns for many.

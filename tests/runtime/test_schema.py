@@ -8,6 +8,7 @@ import pytest
 from demur_runtime import DemurError
 from demur_runtime.cells import read_number
 from demur_runtime.dict_reader import DictReader
+from demur_runtime.migration import FORMAT_1
 from demur_runtime.schema import Column, Schema
 
 SCHEMA = Schema(
@@ -125,6 +126,12 @@ def test_a_list_of_numbers_with_two_readings_is_refused_and_an_array_is_features
     with pytest.raises(DemurError, match='"ward": 1 in a list of numbers may be that category'):
         SCHEMA.encode([41, 0, 1])
     assert SCHEMA.encode([np.array([41, 0, 1])]).tolist() == [[41, 0, 1]]
+
+
+def test_a_schema_of_format_1_takes_a_list_of_numbers_as_features():
+    schema = FORMAT_1["Schema"]({"columns": SCHEMA.columns, "classes": SCHEMA.classes})
+    assert schema.encode([41, 0, 1]).tolist() == [41, 0, 1]
+    assert schema.encode([41, "Oslo", 1]).tolist() == [41, 0, 0]
 
 
 def test_a_masked_value_in_a_dict_is_missing():

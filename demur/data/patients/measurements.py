@@ -8,6 +8,7 @@ import pandas as pd
 
 from demur.data.patients.settings import FrameSettings
 from demur.data.tables import columns
+from demur.data.tables.spellings import count_cells
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
@@ -38,7 +39,7 @@ def pivot(
         return records, np.zeros(len(records), int)
     name, value = found
     keys = _text(records[name])
-    if nameless := columns.count_cells(records[value][keys.isna()], ()):
+    if nameless := count_cells(records[value][keys.isna()], ()):
         row = (keys.isna() & records[value].isin(nameless)).idxmax()
         raise DemurError(f'column "{name}": row {row} is empty; name what each value measures')
     # A unit or a code only repeats the name. A name in two units makes two signals.
@@ -116,7 +117,7 @@ def _find(
 
 def _text(values: "pd.Series[Any]") -> "pd.Series[str]":
     """Each cell in the commonest spelling of its kind, with gaps missing."""
-    counts = columns.count_cells(values, ())
+    counts = count_cells(values, ())
     spelt = columns.spellings(counts)
     return values.map({cell: spelt[cells.category_key(cell)] for cell in counts}).astype(object)
 

@@ -15,6 +15,7 @@ from demur.data.patients.times import read_hours
 from demur.data.tables import columns
 from demur.data.tables.files import read_table
 from demur.data.tables.layout import Expected
+from demur.data.tables.spellings import count_cells
 from demur_runtime import cells
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.errors import DemurError
@@ -71,7 +72,7 @@ def read_cohort(path: Path, settings: FrameSettings) -> Cohort:
     lead = settings.label_lead
     if lead is None:
         lead = _PHYSIONET_LEAD if cells.fold_name(label) == _PHYSIONET_LABEL else 0
-    marks = cells.gap_marks(settings.missing)
+    marks = cells.missing_marks(settings.missing)
     if (labels := _yes_or_no(frame[label], marks)) is None:
         raise DemurError(f'the label "{label}" holds more than 0 and 1; name another with --label')
 
@@ -143,7 +144,7 @@ def _choose_columns(
     signals: dict[Column, Floats] = {}
     statics: dict[Column, Floats] = {}
     left_out = {name: "dropped" for name in frame.columns if name in dropped}
-    marks, stays = cells.gap_marks(settings.missing), owners.stays
+    marks, stays = cells.missing_marks(settings.missing), owners.stays
     patients = owners.patients.codes.astype(np.int64)
     for name in frame.columns.drop(list(left_out)):
         folded = cells.fold_name(name)
@@ -178,7 +179,7 @@ def _never_changes(values: Floats, stays: Integers) -> bool:
 
 def _yes_or_no(values: "pd.Series[Any]", marks: frozenset[str]) -> Floats | None:
     """1 for yes, 0 for no and NaN for a blank; or None if the column says anything else."""
-    keys = {cell: cells.category_key(cell) for cell in columns.count_cells(values, marks)}
+    keys = {cell: cells.category_key(cell) for cell in count_cells(values, marks)}
     if not set(keys.values()) <= _YES | _NO:
         return None
     return np.asarray(values.map({cell: float(key in _YES) for cell, key in keys.items()}), float)

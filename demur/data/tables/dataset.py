@@ -70,7 +70,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
         }
         for option in ("drop", "categorical", "keep")
     )
-    marks = cells.gap_marks(settings.missing)
+    marks = cells.missing_marks(settings.missing)
     classes = find_classes(frame[target], marks, target in categorical)
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL

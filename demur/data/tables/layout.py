@@ -135,7 +135,7 @@ def _holds_numbers(column: Row) -> bool:
 
 def is_comment(row: Row) -> bool:
     """Whether a line of too few cells is a remark, and not a damaged row such as `#4,0.5`."""
-    if row[0].startswith("#") and not cells.is_gap(row[0]):
+    if row[0].startswith("#") and not cells.is_missing(row[0]):
         return not any(map(_is_number, [row[0][1:], *row[1:]])) or row[0] == "#"
     return row[0].startswith("```")
 

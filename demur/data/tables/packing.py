@@ -3,7 +3,6 @@
 import re
 import zipfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +17,10 @@ Opener = Callable[[], IO[bytes]]
 
 def unpacking(path: Path) -> Opener:
     """What opens the content of a plain or compressed file."""
-    opener: Opener = partial(xopen, path.absolute(), "rb", threads=0)
+
+    def opener() -> IO[bytes]:
+        return xopen(path.absolute(), "rb", threads=0)
+
     size, own_size = 0, path.stat().st_size  # counted, since these formats do not state it reliably
     with reading(path, Exception), opener() as stream:  # each decompressor has its own errors
         while chunk := stream.read(1 << 16):

@@ -24,7 +24,7 @@ def count_cells(values: "pd.Series[Any]", marks: Collection[str]) -> dict[Any, i
     return {
         cell: count
         for cell, count in zip(counts.index.tolist(), counts.tolist(), strict=True)
-        if (count and not cells.is_gap(cell, marks))
+        if (count and not cells.is_missing(cell, marks))
         or (count >= _FEWEST_ROWS and cell in _LIKE_MISSING and cell.lower() not in marks)
     }
 
@@ -36,9 +36,9 @@ def spellings(counts: Mapping[Any, int]) -> dict[str, str]:
 
 def distinct_values(column: Any, counts: Mapping[Any, int]) -> list[str]:
     """A column's values, with a warning where its spellings could be meant either way."""
-    names, doubts = _decide(counts)
-    if doubts:
-        warnings.warn(f'column "{column}": {doubts[0]}', stacklevel=1)
+    names, unclear = _decide(counts)
+    if unclear:
+        warnings.warn(f'column "{column}": {unclear[0]}', stacklevel=1)
     return list(names.values())
 
 
@@ -55,18 +55,19 @@ def _decide(counts: Mapping[Any, int]) -> tuple[dict[str, str], list[str]]:
     restyled = [key for key, texts in varied.items() if _are_styles(key, texts)]
     # Where "yes" is also written "Yes", so is "no"; and where 1 is also written 01, so is 2.
     padded = len(varied) == len(used) > 1 and all(key.isdigit() for key in varied)
-    names, doubts = {}, []
+    names: dict[str, str] = {}
+    unclear = []
     for key, texts in used.items():
         if key in varied and not (restyled or padded):
             names |= {text: written[text] for text in texts}
-            doubts.append(
+            unclear.append(
                 f"{listed(texts)} are kept apart; if they are one value, spell it one way"
             )
         else:
             names[key] = written[texts[0]]
             if key in varied and len(varied) == 1:
-                doubts.append(f"{listed(texts)} are read as one value; if they differ, rename one")
-    return names, doubts
+                unclear.append(f"{listed(texts)} are read as one value; if they differ, rename one")
+    return names, unclear
 
 
 def _without_slips(counts: Counter[str]) -> list[str]:

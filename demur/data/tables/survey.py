@@ -37,7 +37,9 @@ class Survey:
         plain_with = {mark for mark in self.plain_with if self._is_plain(text, mark)}
         if self.plain_with and not plain_with:
             words = text.filter(pc.invert(pc.match_substring_regex(text, r"^[-+.,\deE]+$")))
-            self.gaps.update(itertools.takewhile(cells.is_gap, words.drop_null().unique().tolist()))
+            self.gaps.update(
+                itertools.takewhile(cells.is_missing, words.drop_null().unique().tolist())
+            )
             plain_with = {mark for mark in self.plain_with if self._is_plain(text, mark)}
         self.plain_with = plain_with
         if not self.plain_with:
