@@ -52,7 +52,8 @@ class FloatFileBackend(BlockBackend):
         """The named outputs for one block of features in the file's shape."""
 
     def run_block(self, features: Floats) -> Outputs:
-        return Outputs(*self.ports(Outputs._fields, features.reshape(self._shape)))
+        shaped = features.reshape(self._shape) if len(self._shape) > 2 else features
+        return Outputs(*self.ports(Outputs._fields, shaped))
 
     def member_probabilities(self, features: Floats) -> Floats:
         return np.concatenate(self._in_blocks(MEMBER_PROBABILITY, features), axis=1)
