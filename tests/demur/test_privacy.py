@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import demur
+import made_up
 from demur.data.tables.columns import infer_column, is_free_text
 from demur_runtime.schema import UNKNOWN_CATEGORY
 
@@ -48,3 +50,26 @@ def test_no_named_value_has_fewer_than_five_rows_or_one_group(seed):
     groups = random.integers(2, size=200) * (random.random(200) < 0.3)
     for name in set(infer_column(values, groups=groups).categories) - {"(any other)"}:
         assert (values == name).sum() >= 5 and len(set(groups[values == name])) == 2
+
+
+def test_no_private_cell_or_folder_reaches_a_run(tmp_path):
+    frame = made_up.machines(200).assign(
+        subject=np.arange(200) // 10,
+        carer=[f"secret carer {i // 10}" for i in range(200)],
+        contact=["desk" if i % 8 else f"secret-{i}@example.org" for i in range(200)],
+    )
+    folder = tmp_path / "secret study"
+    folder.mkdir()
+    frame[:160].to_csv(folder / "table.csv", index=False)
+    frame[160:].to_csv(folder / "test.csv", index=False)
+    settings = {"hidden": [4], "epochs": 1, "learned_prior": False}
+    run = demur.train(
+        folder / "table.csv", "state", tmp_path / "run", test=folder / "test.csv", **settings
+    )
+    assert run.teacher.schema_.columns[-1].categories == ("desk", "(any other)")
+    assert run.config["data"]["name"] == "table.csv" and str(run.settings.test) == "test.csv"
+    assert not [p for p in run.path.rglob("*") if p.is_file() and b"secret" in p.read_bytes()]
+
+    with pytest.warns(UserWarning, match="no inputs.*subject"):
+        fitted = demur.BayesianClassifier(**settings).fit(frame.drop(columns="state"), frame.state)
+    assert "secret" not in repr(fitted.schema_) and "subject" not in fitted.schema_.names
