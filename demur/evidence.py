@@ -81,5 +81,5 @@ def _within_groups(rows: Rows) -> Rows:
     if rows.groups is None or rows.numbers is None or len(rows) == 0:
         return rows
     rows = rows.take(np.argsort(rows.numbers))
-    series = rows.groups * (rows.labels.max() + 1) + rows.labels  # type: ignore[operator]
+    series = rows.groups * (rows.labels.max() + 1) + rows.labels
     return rows.take(one_for_each_stretch(pd.DataFrame(rows.features), series))

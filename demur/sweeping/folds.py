@@ -49,7 +49,7 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     fold[order] = np.arange(len(strata)) % count
     if in_time:  # the same numbers of each stratum, but as one span of time for each fold
         fold[order] = fold[order][np.lexsort((fold[order], strata[order]))]
-    parts = []
+    parts: list[tuple[Integers, Integers, Integers]] = []
     for index in range(count):
         rest, judged = np.flatnonzero(fold[units] != index), np.flatnonzero(fold[units] == index)
         training, validation = rows.take(rest).parts(1, seed)

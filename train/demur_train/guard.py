@@ -66,5 +66,5 @@ def _beyond(end: float, median: float, other_end: float, rows: int, sign: int) -
 
 
 def _is_piled(values: Floats, level: float) -> bool:
-    rows = np.count_nonzero(values == level)
+    rows = int(np.count_nonzero(values == level))
     return rows >= min(_MANY_ROWS, max(_FEWEST_ROWS, _MANY_SHARE * len(values)))

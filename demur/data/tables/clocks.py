@@ -63,6 +63,11 @@ def read_clock(values: "pd.Series[Any]", groups: Integers | None = None) -> Floa
     return times if is_clock else None
 
 
+def names_a_clock(name: str) -> bool:
+    patterns = (_ALWAYS, _COUNTER, _TIME, _SOME_TIME)
+    return any(pattern.fullmatch(name_in_words(name)) for pattern in patterns)
+
+
 def runs_forward(times: Floats) -> bool:
     """Whether rows are in the order of a clock, which may restart now and then."""
     steps = np.diff(times[np.isfinite(times)])
@@ -77,7 +82,7 @@ def _is_clock(name: str, times: Floats, groups: Integers | None) -> bool:
     if len(times) <= _FEWEST_STEPS or times.min() == times.max():
         return False
     counter, time = _COUNTER.fullmatch(name), _TIME.fullmatch(name)
-    named = bool(counter or time or _SOME_TIME.fullmatch(name))
+    named = names_a_clock(name)
     if _ALWAYS.fullmatch(name) or _are_dates(times, named):
         return True
     if groups is not None:
@@ -112,7 +117,7 @@ def _are_dates(times: Floats, named: bool) -> bool:
 def _is_age(times: Floats, groups: Integers | None, step: float) -> bool:
     """Whether a count starts anew, from about the same value, in each group."""
     if groups is None:
-        return step == 1 and np.count_nonzero(np.diff(times) < 0) + 1 >= _FEWEST_LIVES
+        return bool(step == 1 and np.count_nonzero(np.diff(times) < 0) + 1 >= _FEWEST_LIVES)
     lives = pd.Series(times).groupby(groups)
     starts = lives.first()
     return bool((starts - starts.min()).median() < (lives.max() - lives.min()).median() / 2)

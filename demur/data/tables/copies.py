@@ -1,5 +1,7 @@
 """Finds rows that are copies of one another, as oversampling or a repeated export makes them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -53,5 +55,5 @@ def _first_equal(frame: pd.DataFrame) -> Integers:
     return first
 
 
-def _codes(values: "pd.Series[object]") -> Integers:
+def _codes(values: "pd.Series[Any]") -> Integers:
     return np.asarray(pd.factorize(values, use_na_sentinel=False)[0], np.int64)

@@ -168,7 +168,8 @@ def _needed_by_network(frame: pd.DataFrame, left_out: dict[str, str], inputs: in
         if why == "constant" or (why in order and frame[name].dtype.kind in "iuf")
     ]
     # A column that counts the rows is the least likely to have been trained on.
-    spare.sort(key=lambda name: (_counts_rows(frame[name]), order.index(left_out[name])))
+    ranks = {name: (_counts_rows(frame[name]), order.index(left_out[name])) for name in spare}
+    spare.sort(key=ranks.__getitem__)
     return spare[: max(0, inputs - (frame.shape[1] - len(left_out)))]
 
 

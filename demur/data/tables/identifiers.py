@@ -12,9 +12,10 @@ _PEOPLE = "patient|subject|participant|person|user|volunteer|speaker|wearer|athl
 _THINGS = (
     "customer|client|student|driver|player|operator|animal|account|name|e ?mail|phone|address|"
     "device|machine|engine|unit|vehicle|node|station|serial|mac|imei|"
-    "session|recording|record|trial|run|experiment|batch|series|stay|admission|encounter|file|"
+    "session|recording|record|trial|run|experiment|batch|series|stay(?=.)|admission|encounter|file|"
     "filename|group|id"
 )
+_VAGUE = ("group", "series")  # as often a kind, such as an age group
 _LABEL = "id|uuid|guid|key|no|nr|num|number|code|name"
 _NAMED = re.compile(
     rf"((?P<person>{_PEOPLE})|{_THINGS})(?P<label> ?({_LABEL}))?"
@@ -36,6 +37,10 @@ def name_in_words(name: str) -> str:
     """`SubjectID`, `subject_id` and `Subject (id)` as "subject id"."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     return " ".join(re.findall(r"[^\W_]+", parted))
+
+
+def names_an_identifier(name: str) -> bool:
+    return any(pattern.fullmatch(name_in_words(name)) for pattern in (_NAMED, _ANY_ID, _ROW_ID))
 
 
 def names_people(name: str) -> bool:
@@ -65,6 +70,8 @@ def is_identifier(values: "pd.Series[Any]") -> bool:
         return bool(many or counts.max() == 1)
     if named["id"] or name.endswith("id"):
         return True
+    if name in _VAGUE and len(counts) <= _FEW_KINDS:
+        return False
     numbered = len({re.sub(r"\d+", "", str(cell)) for cell in counts.index[:_FEW_KINDS]}) == 1
     if named["person"]:
         # Kinds of user are mixed through a table, while one person's rows come together.

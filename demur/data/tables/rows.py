@@ -38,8 +38,11 @@ class Rows:
 
     def followed_by(self, other: "Rows") -> "Rows":
         """For parts of one table."""
-        arrays = self._arrays().items()
-        return replace(self, **{n: np.concatenate([a, getattr(other, n)]) for n, a in arrays})
+        joined: dict[str, Any] = {
+            name: np.concatenate([each, getattr(other, name)])
+            for name, each in self._arrays().items()
+        }
+        return replace(self, **joined)
 
     def parts(self, held_out: int, seed: int) -> list[Integers]:
         """These rows split anew, in the way in which their table was."""
@@ -124,7 +127,7 @@ def parts_in_time(labels: Integers, held_out: int, seed: int, times: Integers) -
         cut = _first_of_each(np.zeros(together.sum(), int), held_out)
         had = np.zeros_like(due)
         np.add.at(had, (latest_first[together], cut), 1)
-        short = together & (had < least).any(axis=1)[latest_first]
+        short = together & np.asarray((had < least).any(axis=1))[latest_first]
         if not short.any():
             part[together] = cut
             break

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from demur.data.tables.clocks import read_clock, runs_forward
+from demur.data.tables.clocks import names_a_clock, read_clock, runs_forward
 from demur.data.tables.copies import find_copies
 from demur.data.tables.groups import find_group, group_indexes, is_wanted
-from demur.data.tables.identifiers import is_identifier
+from demur.data.tables.identifiers import is_identifier, names_an_identifier
 from demur.data.tables.logs import correlation_length
 from demur.data.tables.rows import HELD_OUT_SHARE, Grouping, Rows, parts_in_time, stratified_parts
 from demur_runtime.arrays import Flags, Floats, Integers
@@ -53,8 +53,8 @@ def plan_split(
 ) -> SplitPlan:
     """The split of labelled rows, whose `frame` has no target, by the settings of those names.
 
-    `inputs` are the columns that the user wants as inputs, whatever they look like. With `strict`,
-    a group column that was named, or is `patient`, must be complete and have enough groups.
+    `inputs` are the columns that the user wants as inputs, whatever they look like. `strict` is for
+    a file: there, a group column that was named, or is `patient`, must have enough groups.
     """
     identifiers = [str(name) for name, values in frame.items() if is_identifier(values)]
     unwanted = [name for name in identifiers if name not in inputs]
@@ -70,6 +70,10 @@ def plan_split(
     no_inputs |= {grouped.group: IDENTIFIERS} if grouped and grouped.group else {}
     # Row numbers do not show that rows are in the order of time.
     clock = next((times for name, times in clocks.items() if name not in identifiers), None)
+
+    if not strict:  # with no --keep to overrule it, a column goes only if its name agrees
+        telling = [name for name in no_inputs if names_an_identifier(name) or names_a_clock(name)]
+        no_inputs = {name: no_inputs[name] for name in telling}
 
     if grouped and split != "time":
         plan = grouped
