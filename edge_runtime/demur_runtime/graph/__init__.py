@@ -181,9 +181,18 @@ class Graph:
             features, PROBABILITY, UNCERTAINTY, DOUBT, *watched, **given
         )
         abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
-        for flags in saturated:
-            abstain |= flags.any(axis=(0, 2) if SATURATED in self.members else 1)
+        if saturated:
+            abstain |= self._any_member(saturated[0])
         return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
+
+    def saturated(self, features: Floats) -> Flags:
+        """For each row, whether an integer value saturated, which makes it abstain."""
+        if SATURATED not in self.shapes:
+            return np.zeros(len(features), bool)
+        return self._any_member(self.values(features, SATURATED)[0])
+
+    def _any_member(self, flags: Floats) -> Flags:
+        return np.asarray(flags.any(axis=(0, 2) if SATURATED in self.members else 1))
 
     @property
     def values_in_a_row(self) -> int:

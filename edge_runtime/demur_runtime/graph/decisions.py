@@ -6,6 +6,7 @@ import numpy as np
 
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import HalfClamp, Operation, Quantize, softmax
 
 INPUT_CODES = "input_codes"  # the `Quantize` of the inputs, which all else in the graph reads
@@ -26,9 +27,20 @@ class Decisions(NamedTuple):
 
 def decide(graph: Graph, features: Floats) -> Decisions:
     """The exact reference of every integer format."""
+    features = without_fractions(graph.encoding, features)
     logits, scores = graph.codes(features, LOGITS, SCORES)
     merit = graph.quantizations[LOGITS].saturate(logits + label_offset_codes(graph))
     return Decisions(logits, scores, merit.argmax(axis=1), graph.run(features).abstain)
+
+
+def without_fractions(encoding: Encoding, features: Floats) -> Floats:
+    """A code cannot say that it had a fraction, so where the guard refuses one it counts as low."""
+    if not encoding.code_columns:
+        return features
+    within = encoding.stray_values(features) & encoding.whole
+    within &= features.reshape(within.shape) <= encoding.high
+    within &= ~np.isin(features, np.float32(encoding.marks)).reshape(within.shape)
+    return np.where(within.reshape(features.shape), np.float32(-np.inf), features)
 
 
 def input_quantizer(graph: Graph) -> Quantize:
@@ -54,7 +66,8 @@ def label_offset_codes(graph: Graph) -> Integers:
     """
     offsets, logits = graph.label_offsets(), graph.quantizations[LOGITS]
     steps = np.ceil((offsets - offsets[0]) / logits.scale)
-    return np.asarray(np.maximum(steps - steps.max(), logits.lowest - logits.highest), np.int64)
+    least = -255 if logits.bits == 8 else logits.lowest  # what a constant of that width can hold
+    return np.asarray(np.maximum(steps - steps.max(), least), np.int64)
 
 
 def threshold_code(graph: Graph) -> int:

@@ -196,7 +196,7 @@ class _Quantizer:
         return with_grid_thresholds(node, np.concatenate(seen, axis=1), scales)
 
     def _watch_logits(self) -> None:
-        """Logits saturate by design. That matters if the runner-up does, or the top one at the foot.
+        """Logits saturate by design. That matters if two are at the top, or all at the bottom.
 
         So a layer gives the runner-up's code and the top code negated, and those are watched.
         """

@@ -1,6 +1,5 @@
 """Rounds a layer's weights to 8 bits, refitted to the codes that the layer will be given."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,26 +24,6 @@ class Source(NamedTuple):
     exact: Floats  # in the float graph
     rounded: Floats  # in the integer graph so far
     scale: float
-
-
-def inverse_factor(curvature: Floats) -> Floats:
-    """The upper Cholesky factor of the inverse: row `i` spreads input `i`'s error on later ones."""
-    return np.asarray(np.linalg.cholesky(np.linalg.inv(curvature)).T)
-
-
-def round_in_turn(
-    wanted: Floats, factor: Floats, choose: Callable[[int, Floats], Floats]
-) -> Floats:
-    """GPTQ (Frantar and others, 2023) on weights of inputs × outputs.
-
-    `choose(i, weights)` rounds those of input `i`, and the later inputs make up for its error.
-    """
-    chosen, errors = np.empty_like(wanted), np.empty_like(wanted)
-    for place in range(len(wanted)):
-        pending = wanted[place] - factor[:place, place] @ errors[:place]
-        chosen[place] = choose(place, pending)
-        errors[place] = (pending - chosen[place]) / factor[place, place]
-    return chosen
 
 
 def rounded_layer(
@@ -129,14 +108,20 @@ def _fitted(
 
     mean_output = shares @ target
     multiplier = _multiplier(weights, covariance.diagonal(), mean_output)
-    order = np.argsort(-covariance.diagonal(), kind="stable")
-    whole = np.empty_like(weights)
-    whole[order] = round_in_turn(
-        (weights / multiplier)[order],
-        inverse_factor(covariance[np.ix_(order, order)]),
-        lambda _, pending: np.clip(np.round(pending), -127, 127),
-    )
+    whole = _gptq(weights / multiplier, covariance)
     return whole, np.round(mean_output / multiplier - mean @ whole), multiplier
+
+
+def _gptq(wanted: Floats, covariance: Floats) -> Floats:
+    """Inputs are rounded in turn, and the later ones make up for each error (Frantar, 2023)."""
+    order = np.argsort(-covariance.diagonal(), kind="stable")
+    factor = np.linalg.cholesky(np.linalg.inv(covariance[np.ix_(order, order)])).T
+    whole, errors = np.empty_like(wanted), np.empty_like(wanted)
+    for place, index in enumerate(order):
+        pending = wanted[index] - factor[:place, place] @ errors[:place]
+        whole[index] = np.clip(np.round(pending), -127, 127)
+        errors[place] = (pending - whole[index]) / factor[place, place]
+    return whole
 
 
 def _multiplier(weights: Floats, variance: Floats, mean_output: Floats) -> Floats:

@@ -33,14 +33,19 @@ class Quantize(Operation):
         """What a real number is multiplied by, in float32, before it is rounded."""
         return float(np.float32(self.split / self.result.scale))
 
-    def quantize(self, value: Floats) -> Integers:
-        """The codes of real numbers, with ties upwards."""
+    def steps(self, value: Floats) -> Integers:
+        """`value * one`, rounded with ties upwards, and saturated."""
         result = self.result
-        fine = np.floor((value * self.one).astype(np.float32).astype(np.float64) + 0.5)
+        steps = np.floor((value * self.one).astype(np.float32).astype(np.float64) + 0.5)
+        highest = (result.highest - result.zero_point) * self.split
+        lowest = -highest if self.split > 1 else result.lowest - result.zero_point
+        return np.asarray(steps.clip(lowest, highest), np.int64)
+
+    def quantize(self, value: Floats) -> Integers:
+        """The codes of real numbers."""
+        fine = self.steps(value)
         if self.split == 1:
-            return result.saturate(fine + result.zero_point)
-        limit = result.highest * self.split
-        fine = fine.clip(-limit, limit).astype(np.int64)
+            return fine + self.result.zero_point
         coarse = (fine + self.split // 2) // self.split
         return np.concatenate([coarse, (fine - self.split * coarse)[..., : self.numbers]], axis=-1)
 

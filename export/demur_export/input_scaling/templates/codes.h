@@ -1,36 +1,48 @@
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "Compile this file without -ffast-math: the range guard must see NaN and infinity."
-#endif
+{% include "float_bits.h" %}
 
 typedef struct {
-    float low, high;             /* the range guard's limits */
+    int32_t low_rank, high_rank; /* the range guard's limits, as demur_rank gives them */
     float center, gain;          /* input = (value - center) * gain */
     int32_t low_code, high_code; /* the limits as codes */
-    int32_t categories;          /* 0 for a numeric column */
+    int32_t categories;          /* 0 for a numeric column, and -1 for one of whole numbers */
 } {{ name }}_column;
 
-static const {{ name }}_column {{ name }}_columns[{{ NAME }}_COLUMNS] = {
+static const {{ name }}_column {{ name }}_columns[{{ encoding.columns }}] = {
 {% for column in schema.columns %}
 {% set i = loop.index0 %}
-    /* {{ column.name | c_string }} */
-    { {{- encoding.low[i] | c_number }}, {{ encoding.high[i] | c_number }}, {{ encoding.center[i] | c_number }}, {{ encoding.gain[i] | c_number }}, {{ codes[i].low }}, {{ codes[i].high }}, {{ codes[i].categories -}} },
+    /* {{ column.name | c_string }}, from {{ "%g" | format(encoding.low[i]) }} to {{ "%g" | format(encoding.high[i]) }} */
+    { {{- ranks(encoding.low[i]) }}, {{ ranks(encoding.high[i]) }}, {{ encoding.center[i] | c_number }}, {{ encoding.gain[i] | c_number }}, {{ codes[i].low }}, {{ codes[i].high }}, {{ -1 if i in encoding.code_columns else codes[i].categories -}} },
 {% endfor %}
 };
 
-/* The code of any value but NaN: a category's index, or a number's input times {{ one }}, rounded.
- * A value that the range guard refuses gets a code just past a limit. */
-static inline int32_t {{ name }}_code(const {{ name }}_column *column, float value)
+static inline int {{ name }}_is_missing(const {{ name }}_column *column, const float *value)
 {
-    if (value < column->low) return column->low_code - 1;
-    if (value > column->high) return column->high_code + 1;
-    if (column->categories > 0) return (float)(int32_t)value == value ? (int32_t)value : -1;
-    const float centered = value - column->center;
-    const float input = centered * column->gain;
-    const float scaled = input * {{ (one * 1.0) | c_number }};
-    if (scaled <= (float)column->low_code) return column->low_code;
-    if (scaled >= (float)column->high_code) return column->high_code;
-    /* Ties go upwards. Adding a half first would round twice. */
-    const int32_t whole = (int32_t)scaled;
-    const float rest = scaled - (float)whole;
-    return whole + (rest >= 0.5f) - (rest < -0.5f);
+{% for mark in encoding.marks %}
+    if (column->categories <= 0 && demur_rank(value) == {{ ranks(mark) }}) return 1; /* {{ "%g" | format(mark) }} */
+{% else %}
+    (void)column;
+{% endfor %}
+    return demur_is_nan(value);
+}
+
+/* The code of a value that is not missing: a category's index, or a number's input times {{ one }},
+ * rounded with ties upwards. A value that the range guard refuses gets a code just past a limit. */
+static inline int32_t {{ name }}_code(const {{ name }}_column *column, const float *value)
+{
+    const int32_t rank = demur_rank(value);
+    if (rank < column->low_rank) return column->low_code - 1;
+    if (rank > column->high_rank) return column->high_code + 1;
+{% if encoding.categorical | length or encoding.code_columns %}
+    if (column->categories {{ ">" if guarded else "!=" }} 0 && !demur_is_whole(value)) return column->low_code - 1;
+    if (column->categories > 0) return (int32_t)*value;
+{% endif %}
+    /* Counted in halves, the product meets no sum that a compiler could fuse with it. */
+    const float halves = (*value - column->center) * column->gain * {{ (one * 2.0) | c_number }};
+{% if saturates %}
+    if (halves <= (float)(2 * column->low_code)) return column->low_code;
+    if (halves >= (float)(2 * column->high_code)) return column->high_code;
+{% endif %}
+    const int32_t truncated = (int32_t)halves;
+    const int32_t floored = truncated - (halves < (float)truncated);
+    return column->low_code + (floored + 1 - 2 * column->low_code) / 2;
 }

@@ -8,21 +8,25 @@
 
 {% include "codes.h" %}
 
-/* features[COLUMNS]: a category is its index, and a missing value is NaN. Any float is safe. */
+/* Both arrays have {{ encoding.size }} entries. A category is its index, and a missing value is NaN.
+ * Any float is safe. */
 static inline void {{ name }}_encode(const float *features, int32_t *codes)
 {
-    for (int i = 0; i < {{ NAME }}_COLUMNS; i++) {
-        const float value = features[i];
-        codes[i] = value != value ? {{ NAME }}_MISSING : {{ name }}_code(&{{ name }}_columns[i], value);
+    for (int32_t i = 0; i < {{ encoding.size }}; i++) {
+        const {{ name }}_column *column = &{{ name }}_columns[i{{ " %% %d" | format(encoding.columns) if encoding.spatial_shape }}];
+        const int missing = {{ name }}_is_missing(column, &features[i]);
+        codes[i] = missing ? {{ NAME }}_MISSING : {{ name }}_code(column, &features[i]);
     }
 }
+{% if predicts %}
 
 /* Scales a row and answers it. */
 static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer)
 {
-    int32_t codes[{{ NAME }}_COLUMNS];
+    int32_t codes[{{ encoding.size }}];
     {{ name }}_encode(features, codes);
     {{ name }}_predict(codes, answer);
 }
+{% endif %}
 
 #endif

@@ -5,18 +5,21 @@
 
 #include <stdint.h>
 
-#define {{ NAME }}_COLUMNS {{ schema.columns | length }}
-#define {{ NAME }}_INPUTS {{ encoding.width + (encoding.numeric | length if split > 1 else 0) }}
+{% set positions = encoding.size // encoding.columns %}
+{% set width = encoding.width + (encoding.numeric | length if split > 1 else 0) %}
+#define {{ NAME }}_COLUMNS {{ encoding.columns }}
+#define {{ NAME }}_FEATURES {{ encoding.size }}
+#define {{ NAME }}_INPUTS {{ positions * width }}
 #define {{ NAME }}_CLASSES {{ schema.classes | length }}
-/* An input's value is its code divided by this. */
-#define {{ NAME }}_ONE {{ one // split }}
+/* An input's value is its code{{ ", less %d," | format(zero_point) if zero_point }} divided by this. */
+#define {{ NAME }}_ONE {{ (one // split if one is integer else one) | c_number }}
 
 {% include "codes.h" %}
 
 typedef struct {
     int32_t port;      /* the column's input, or its first category's */
-    int32_t flag_port; /* the input that marks a gap, or -1 if training saw none */
-    int32_t usual;     /* the code that stands in for a gap */
+    int32_t flag_port; /* the input that marks a missing value, or -1 if training saw none */
+    int32_t usual;     /* the code that stands in for a missing value */
 } {{ name }}_place;
 
 static const {{ name }}_place {{ name }}_places[{{ NAME }}_COLUMNS] = {
@@ -25,45 +28,48 @@ static const {{ name }}_place {{ name }}_places[{{ NAME }}_COLUMNS] = {
 {% endfor %}
 };
 
-/* features[COLUMNS]: a category is its index, and a missing value is NaN.
+/* features[FEATURES]: a category is its index, and a missing value is NaN.
  * codes[INPUTS]: receives the input `encoded`.
 {% if guarded %}
- * Returns the input `stray`: 1 for an unknown category, or a gap where training saw none.
+ * Returns the input `stray`: 1 for an unknown category, or a missing value where training saw none.
  * A number out of range gets a code that trips the model's own guard. */
 {% else %}
- * Returns the input `stray`: 1 for a number out of range, an unknown category, or a gap where
- * training saw none. */
+ * Returns the input `stray`: 1 for a number out of range, an unknown category, or a missing value
+ * where training saw none. */
 {% endif %}
 static inline int {{ name }}_encode(const float *features, {{ code_type }} *codes)
 {
     int stray = 0;
-    for (int i = 0; i < {{ NAME }}_COLUMNS; i++) {
-        const {{ name }}_column *column = &{{ name }}_columns[i];
-        const {{ name }}_place *place = &{{ name }}_places[i];
-        const int missing = features[i] != features[i];
-        const int32_t code = missing ? place->usual : {{ name }}_code(column, features[i]);
+    for (int32_t i = 0; i < {{ NAME }}_FEATURES; i++) {
+{% set index = "i %% %s_COLUMNS" | format(NAME) if positions > 1 else "i" %}
+        const {{ name }}_column *column = &{{ name }}_columns[{{ index }}];
+        const {{ name }}_place *place = &{{ name }}_places[{{ index }}];
+        const int32_t port = {{ "i" if positions > 1 else "place->port" }};
+        const int missing = {{ name }}_is_missing(column, &features[i]);
+        const int32_t code = missing ? place->usual : {{ name }}_code(column, &features[i]);
         const int below = code < column->low_code, above = code > column->high_code;
         if (place->flag_port >= 0) {
-            codes[place->flag_port] = missing ? {{ NAME }}_ONE : 0;
+            codes[place->flag_port] = missing ? {{ set_code }} : {{ zero_point }};
         }
         for (int32_t category = 0; category < column->categories; category++) {
-            codes[place->port + category] = code == category ? {{ NAME }}_ONE : 0;
+            codes[port + category] = code == category ? {{ set_code }} : {{ zero_point }};
         }
 {% if guarded %}
-        if (column->categories == 0) {
-            codes[place->port] = code;
+        if (column->categories <= 0) {
+            codes[port] = code;
         }
         stray |= missing ? place->flag_port < 0 : column->categories > 0 && (below || above);
+        stray |= !missing && column->categories < 0 && !below && !above && !demur_is_whole(&features[i]);
 {% else %}
-        if (column->categories == 0) {
-            const int32_t kept = code + below - above;
+        if (column->categories <= 0) {
+            const int32_t kept = code + below - above{{ " %+d" | format(zero_point) if zero_point }};
 {% if split > 1 %}
             /* A second input holds what the first rounds away. */
             const int32_t coarse = (kept + {{ 128 * split + split // 2 }}) / {{ split }} - 128;
-            codes[place->port] = ({{ code_type }})coarse;
-            codes[{{ encoding.width }} + place->port] = ({{ code_type }})(kept - {{ split }} * coarse);
+            codes[port] = ({{ code_type }})coarse;
+            codes[{{ encoding.width }} + port] = ({{ code_type }})(kept - {{ split }} * coarse);
 {% else %}
-            codes[place->port] = ({{ code_type }})kept;
+            codes[port] = ({{ code_type }})kept;
 {% endif %}
         }
         stray |= missing ? place->flag_port < 0 : below || above;

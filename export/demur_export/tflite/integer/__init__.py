@@ -1,30 +1,26 @@
 """The formats `tflite-int8` and `tflite-int16`: 8-bit weights, and no float in the file."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from demur_export.fixed_point.ports import require_decisions_on_logits, scores_are_uncertainty
-from demur_export.fixed_point.trial_rows import spaced_rows, trial_rows
-from demur_export.input_scaling import input_rounding, scaling_header
+from demur_export.input_scaling import scaling_header
 from demur_export.job import Check, ExportJob, Outline, UnsuitedError
+from demur_export.quantization import quantized, require_decisions_on_logits
+from demur_export.quantization.rows import FEWEST_ROWS, spaced_rows, trial_rows
 from demur_export.settings import ExportSettings
-from demur_export.tflite.integer import search
-from demur_export.tflite.integer.lowering import to_integer_tflite
-from demur_export.tflite.integer.operations import Decode
-from demur_export.tflite.micro import TRIAL_ROWS, MicroRun, export_for_micro
+from demur_export.tflite.integer.writer import to_integer_tflite
+from demur_export.tflite.micro import TRIAL_ROWS, export_for_micro
+from demur_export.tflite.micro.trial import Trial, self_test_rows
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, Graph, Outputs
+from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph.decisions import decide, label_offset_codes, scores_are_uncertainty
 
-_REMEDY = {8: "tflite-int16 or c-int", 16: "c-int or tflite"}
-
-# A code that differs by one early in the network moves the outputs by a few.
-_DRIFT = {8: 0.02, 16: 0.002}  # on average, as a share of the uncertainty
-_NEAR_THE_THRESHOLD = 0.5
-_OTHER_DECISIONS = 0.03
+_SLACK = (1e-4, 1e-5, 0.01)  # of probability, uncertainty and abstention, where rounding loses none
+# What the self-test allows a board's kernels: a share of an output's span, and at least some codes.
+_BOARD_DRIFT, _BOARD_CODES = 0.04, 4
 
 
 def require(outline: Outline, _: ExportSettings) -> None:
@@ -42,69 +38,79 @@ def require(outline: Outline, _: ExportSettings) -> None:
 
 def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     require(Outline.of(job.graph), job.settings)
-    offsets = job.graph.label_offsets()
-    graph, recipe = search.closest(job, bits)
-    scaling = InputScaling(graph.encoding, bits, 2 ** input_rounding(graph).fraction, recipe.split)
-    model = to_integer_tflite(graph, bits)
+    found = quantized(job, bits)
+    graph = found.graph
+    model, scaling = to_integer_tflite(graph), InputScaling.of(graph)
     backend = IntegerTfliteBackend(model, scaling, job.graph)
-
-    rows = search.judged_rows(job)
-    reached = search.distance_by_choice(job.graph, backend(rows), job.graph.run(rows))
-    if search.share_of_tolerance(reached, bits) > 1:
-        raise UnsuitedError(
-            f"tflite-int{bits} gives the float model's class on {reached.same_class:.1%} of rows "
-            f"and its uncertainty with an R² of {reached.uncertainty_r2:.3f}, but must reach "
-            f"{1 - search.OTHER_CLASS:.0%} and {1 - search.LOST_R2[bits]:g}, so it was not kept; "
-            f"export to {_REMEDY[bits]} instead"
-        )
-    trial = trial_rows(job, search.FEWEST_ROWS)
-    actual = backend(trial)
-    if not _follows(graph, trial, actual, bits):
+    rows = trial_rows(job, FEWEST_ROWS)
+    actual, expected = backend(rows), decide(graph, rows).outputs(graph)
+    if not _follows(job, graph, rows, actual):
         raise DemurError(
             f"in LiteRT, tflite-int{bits} differs from its own reference, so it was not kept; "
-            f"report this as a bug, and export to {_REMEDY[bits]} instead"
+            "report this as a bug, and export to c-int or tflite instead"
         )
     path.write_bytes(model)
     path.with_suffix(".json").write_text(scaling.to_json() + "\n", encoding="ascii")
 
     prefix = f"{job.settings.name}_int{bits}"
-    some = spaced_rows(trial, 2 * TRIAL_ROWS)
-
-    def agrees(run: MicroRun) -> bool:
-        return _follows(graph, some, backend.decode(run.outputs), bits)
-
-    header = scaling_header(
-        graph, job.schema, prefix, f"int{bits}_t", guard_in_model=False, split=recipe.split
-    )
-    (logits,) = (n for n in graph.nodes if isinstance(n, Decode) and n.name == LOGITS)
-    offsets = np.round(256 * (offsets / logits.step).clip(-(2**17))).astype(int)
     micro = export_for_micro(
         job,
         path,
         prefix,
-        scaling.inputs(some),
-        agrees,
-        header,
-        bits=bits,
-        offsets=offsets,
+        exact_trial(graph, spaced_rows(rows, 2 * TRIAL_ROWS)),
+        _self_test(graph, backend),
+        scaling_header(graph, job.schema, prefix),
+        encoding=graph.encoding,
+        bits=scaling.quantize.result.bits,
+        logits=graph.quantizations[LOGITS],
+        offsets=label_offset_codes(graph),
         plain_scores=scores_are_uncertainty(graph),
     )
-    largest = float(np.abs(np.subtract(actual[:2], graph.run(trial)[:2])).max())
-    return Check("LiteRT", len(trial), largest, details={**asdict(reached), "tflite_micro": micro})
+    largest = float(np.abs(np.subtract(actual[:2], expected[:2])).max())
+    return Check("LiteRT", len(rows), largest, details={**found.details, "tflite_micro": micro})
 
 
-def _follows(graph: Graph, rows: Floats, actual: Outputs, bits: int) -> bool:
-    """Whether a runtime's answers are the graph's, but for its own way of rounding products."""
-    expected = graph.run(rows)
-    (doubt,) = graph.values(rows, DOUBT)
-    strays = graph.encoding.strays(rows).any(axis=1)
-    near = np.abs(doubt[:, 0] - graph.threshold) < _NEAR_THE_THRESHOLD
-    other = actual.abstain != expected.abstain
-    drift = _DRIFT[bits]
-    return bool(
-        np.abs(actual.probability - expected.probability).mean() <= drift / 2
-        and np.abs(actual.uncertainty - expected.uncertainty).mean()
-        <= drift * expected.uncertainty.mean()
-        and other.mean() <= _OTHER_DECISIONS
-        and not (other & (strays | ~near)).any()
+def exact_trial(graph: Graph, features: Floats) -> Trial:
+    """TFLite Micro's reference kernels must give every code as the reference does."""
+    inputs = InputScaling.of(graph).inputs(features)
+    logits, scores, label, abstain = decide(graph, features)
+    outputs = [
+        logits.astype(f"int{graph.quantizations[LOGITS].bits}"),
+        scores.astype(f"int{graph.quantizations[SCORES].bits}"),
+        abstain[:, None].astype(inputs[1].dtype),
+        label.astype(np.int32),
+    ]
+    return Trial(inputs, dict(enumerate(outputs)), [0] * len(outputs))
+
+
+def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
+    """Rows whose label and abstention are clear, and on which LiteRT's rounding matters little."""
+    features = self_test_rows(graph.encoding)
+    trial = exact_trial(graph, features)
+    logits, scores = (trial.outputs[index].astype(int) for index in (0, 1))
+    allowed = [max(round(_BOARD_DRIFT * np.ptp(each)), _BOARD_CODES) for each in (logits, scores)]
+    allowed += [0, 0]
+    drift = trial._replace(allowed=[each // 2 for each in allowed])
+    steady = drift.passed(backend.codes(features))
+    leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])[:, 0]
+    (score,) = graph.values(features, DOUBT)
+    near = np.abs(score[:, 0] - graph.threshold) <= 2 * _BOARD_DRIFT * np.ptp(score)
+    clear = (leads > 2 * allowed[0]) & ~near
+    return trial._replace(allowed=allowed).varied(
+        steady & clear if (steady & clear).any() else steady
     )
+
+
+def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> bool:
+    """Whether LiteRT's answers are the reference's, but for its own way of rounding products.
+
+    That moves them about as far as rounding moved the reference from the float model.
+    """
+    expected, exact = graph.run(rows), job.graph.run(rows)
+    strays = graph.encoding.strays(rows).any(axis=1)
+    usual = ~(strays | graph.saturated(rows))
+    for got, wanted, unrounded, slack in zip(actual, expected, exact, _SLACK, strict=True):
+        drift, loss = (np.abs(1.0 * each - wanted)[usual].mean() for each in (got, unrounded))
+        if drift > 2 * loss + slack:
+            return False
+    return bool(actual.abstain[strays].all())

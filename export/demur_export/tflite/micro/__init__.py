@@ -1,9 +1,9 @@
-"""A TFLite file for TFLite Micro: a C array, the operations to register and the arena's size."""
+"""A TFLite file for TFLite Micro: a C array, its operations, its arena's size and a self-test."""
 
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from demur_export.job import ExportJob
 from demur_export.templating import templates
 from demur_export.tflite.flatbuffer import operator_names, output_count
+from demur_export.tflite.micro.trial import Trial
 from demur_runtime.errors import DemurError, UnavailableError
 
 TRIAL_ROWS = 100
@@ -59,21 +60,21 @@ def export_for_micro(
     job: ExportJob,
     model: Path,
     prefix: str,
-    inputs: Sequence[NDArray[Any]],
-    agrees: Callable[[MicroRun], bool],
+    trial: Trial,
+    self_test: Trial,
     scaling_header: str | None = None,
     **ports: Any,
 ) -> dict[str, Any]:
-    """Try a file on `inputs`, and write its folder unless it fails. Returns what was found."""
+    """Try a file, and write its folder unless it fails the trial. Returns what was found."""
     content = model.read_bytes()
     if len(content) > _LARGEST_MODEL:
         return {"not_written": "the model is larger than a microcontroller's flash"}
     found: dict[str, Any] = {"operations": operator_names(content), "arena_bytes": None}
     try:
-        run = run_in_micro(model, inputs)
-        if not agrees(run):
+        run = run_in_micro(model, trial.inputs)
+        if not trial.passed(run.outputs).all():
             return {"not_written": "TFLite Micro gave other answers than the reference"}
-        found |= {"arena_bytes": run.arena, "rows": len(inputs[0])}
+        found |= {"arena_bytes": run.arena, "rows": len(trial.inputs[0])}
     except UnavailableError as error:
         found["not_run"] = str(error)
     except DemurError as error:
@@ -90,12 +91,14 @@ def export_for_micro(
         "lines": [f"0x{line.hex(' ').replace(' ', ', 0x')}," for line in lines],
         "operators": [_method_name(name) for name in found["operations"]],
         "arena": found["arena_bytes"],
+        "test_inputs": self_test.words(),
+        "test_limits": self_test.limits(),
     }
     folder = model.with_name(f"{model.stem}_micro")
     folder.mkdir(exist_ok=True)
-    for suffix in ("h", "c"):
-        text = templates(__name__).get_template(f"model.{suffix}").render(context | ports)
-        (folder / f"{prefix}.{suffix}").write_text(text, encoding="ascii")
+    for template, ending in {"model.h": ".h", "model.c": ".c", "selftest.h": "_selftest.h"}.items():
+        text = templates(__name__).get_template(template).render(context | ports)
+        (folder / f"{prefix}{ending}").write_text(text, encoding="ascii")
     if scaling_header:
         (folder / f"{prefix}_encode.h").write_text(scaling_header, encoding="ascii")
     return found

@@ -6,6 +6,8 @@
  *     static tflite::MicroInterpreter interpreter(
  *         tflite::GetModel({{ name }}_data), resolver, arena, sizeof arena);
  *     interpreter.AllocateTensors();
+ *
+ * Then run {{ name }}_selftest.h once on your board.
  */
 
 #ifndef {{ NAME }}_H

@@ -7,17 +7,19 @@
  *   0 logits[{{ schema.classes | length }}]   their softmax is the probability
  *   1 scores[{{ schema.classes | length }}]   the uncertainty is {{ "the score, held between 0 and 0.5" if plain_scores else "0.5 / (1 + exp(-score))" }}
  *   2 abstain[1]  1 for "I do not know", else 0
+ * Output 3 is int32_t label[1], the index of the likeliest class, or the cheapest under costs.
 {% else %}
-/* Input 0 is float features[{{ schema.columns | length }}]. Outputs:
+/* Input 0 is float features[{{ encoding.feature_shape | join('][') }}]. Outputs:
  *   0 float probability[{{ schema.classes | length }}]
  *   1 float uncertainty[{{ schema.classes | length }}]
  *   2 bool abstain[1]
 {% if members %}
  *   3 float member_probability[{{ members }}][{{ schema.classes | length }}]
 {% endif %}
+ *   {{ 4 if members else 3 }} int32_t label[1], the index of the likeliest class, or the cheapest under costs
 {% endif %}
  *
- * Features are in the units of the training table. A category is its index, and a gap is NAN.
+ * Features are in the units of the training table. A category is its index, and a missing value is NAN.
 {% include "columns.h" %}
  *
  * Classes:
@@ -29,17 +31,18 @@
 
 #include <stdint.h>
 
-/* The index of the likeliest class, or the cheapest under costs, from output 0. */
-static inline int {{ name }}_label(const int{{ bits }}_t *logits)
+/* The index of the likeliest class, or the cheapest under costs, from output 0. Output 3 is the same. */
+static inline int {{ name }}_label(const int{{ logits.bits }}_t *logits)
 {
-    /* In 256ths of a code. */
     static const int32_t offsets[{{ schema.classes | length }}] = {{ offsets | c_array(1) }};
-    int best = 0;
-    for (int i = 1; i < {{ schema.classes | length }}; i++) {
-        if (((int32_t)logits[i] - logits[best]) * 256 > offsets[best] - offsets[i]) {
-            best = i;
+    int32_t best = {{ logits.lowest }};
+    int label = 0;
+    for (int i = 0; i < {{ schema.classes | length }}; i++) {
+        if (logits[i] + offsets[i] > best) {
+            best = logits[i] + offsets[i];
+            label = i;
         }
     }
-    return best;
+    return label;
 }
 {% endif %}

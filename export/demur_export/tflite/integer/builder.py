@@ -1,0 +1,149 @@
+"""Exact steps on tensors of codes, from the operators that every TFLite Micro computes rightly.
+
+Arduino's and ESP32's `FULLY_CONNECTED` ignore all weight scales but the first, and CMSIS-NN's
+refuses them with int16. So all arithmetic with weights is a `CONV_2D`, which they all get right.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from demur_export.tflite.flatbuffer import ROWS, Flatbuffer, Tensor
+from demur_runtime.graph import operations as op
+from demur_runtime.graph.quantization import Quantization
+
+Shape = tuple[int, ...]  # without the rows
+
+POINTWISE = op.Conv("pointwise", (), np.ones((1, 1, 1, 1)), np.zeros(1), relu=False)
+
+
+def quantization_of(x: Tensor) -> Quantization:
+    return Quantization(x.scale[0], x.zero_point, 8 * x.dtype.itemsize)
+
+
+def as_image(shape: Shape) -> Shape:
+    """With the three axes that convolutions and pools need."""
+    return (*(1,) * (3 - len(shape)), *shape)
+
+
+def size_of(x: Tensor) -> int:
+    return math.prod(x.shape[1:])
+
+
+class CodeBuilder:
+    """A tensor keeps whatever shape its operator gave it, and is reshaped when another needs it."""
+
+    def __init__(self) -> None:
+        self.file = Flatbuffer()
+        self._views: dict[tuple[Tensor, Shape], Tensor] = {}
+        self._count = 0
+
+    def tensor(self, shape: Shape, codes: Quantization) -> Tensor:
+        dtype = np.dtype(f"int{codes.bits}")
+        return Tensor(self._name(), (ROWS, *shape), dtype, None, (codes.scale,), codes.zero_point)
+
+    def constant(self, values: Any, codes: Quantization) -> Tensor:
+        array = np.array(values, f"int{codes.bits}", ndmin=4)
+        scale = (codes.scale,)
+        return Tensor(self._name(), array.shape, array.dtype, array, scale, codes.zero_point)
+
+    def view(self, x: Tensor, shape: Shape) -> Tensor:
+        if (x, shape) not in self._views:
+            self._views[x, shape] = self.file.reshape(x, (ROWS, *shape))
+        return self._views[x, shape]
+
+    def column(self, x: Tensor) -> Tensor:
+        """With one channel, so that pools and one-weight convolutions run along its numbers."""
+        return self.view(x, (1, size_of(x), 1))
+
+    def elementwise(
+        self, name: str, *inputs: Tensor, result: Quantization | None = None, **options: Any
+    ) -> Tensor:
+        """An operator whose inputs broadcast. By default it keeps their quantisation."""
+        result = result or quantization_of(inputs[0])
+        if name in ("ADD", "SUB"):
+            # Otherwise LiteRT takes another kernel for scales that are powers of two.
+            wide = {"ADD": 4, "SUB": 5}[name]
+            options |= {"potScaleInt16": False, "version": wide if result.bits == 16 else 2}
+        shape = np.broadcast_shapes(*(each.shape[1:] for each in inputs))
+        return self.file.operator(name, inputs, self.tensor(shape, result), **options)
+
+    def layer_constants(
+        self, x: Tensor, weights: Any, bias: Any, scales: Any
+    ) -> tuple[Tensor, Tensor]:
+        scales = np.atleast_1d(scales).astype(np.float64)
+        arrays = np.asarray(weights, np.int8), np.asarray(bias, f"int{32 * x.dtype.itemsize}")
+        first, second = (
+            Tensor(self._name(), array.shape, array.dtype, array, each.tolist())
+            for array, each in zip(arrays, (scales, scales * x.scale[0]), strict=True)
+        )
+        return first, second
+
+    def mapped(self, x: Tensor, result: Quantization, sign: int = 1, offset: int = 0) -> Tensor:
+        """The codes `sign * code + offset`, saturated, under any quantisation."""
+        x = x if x.shape[-1] == 1 and len(x.shape) == 4 else self.view(x, _one_channel(x))
+        # A multiplier just below 1 would lose its last bit with int16.
+        scale = np.nextafter(np.float32(result.scale / x.scale[0]), np.float32(np.inf))
+        bias = offset + sign * x.zero_point - result.zero_point
+        constants = self.layer_constants(x, np.full((1, 1, 1, 1), sign), [bias], scale)
+        return self.file.convolve(x, POINTWISE, *constants, self.tensor(x.shape[1:], result))
+
+    def side_by_side(self, parts: Sequence[Tensor]) -> Tensor:
+        """Flat values as channels, in steps from the first one's zero point.
+
+        `CONCATENATION` needs one quantisation, so the others' codes are given the first one's.
+        """
+        common, runs = quantization_of(parts[0]), []
+        for codes, run in groupby(parts, quantization_of):
+            joined = self.file.concatenate([self.view(x, (1, 1, size_of(x))) for x in run])
+            relabelled = joined if codes == common else self.mapped(joined, common)
+            runs.append(self.view(relabelled, joined.shape[1:]))
+        return self.file.concatenate(runs)
+
+    def pool(self, name: str, x: Tensor, size: Shape, stride: Shape = (1, 1)) -> Tensor:
+        """Without padding."""
+        if size == stride == (1, 1):
+            return x
+        sizes = ((x.shape[1 + i] - size[i]) // stride[i] + 1 for i in (0, 1))
+        output = self.file.like(x, (ROWS, *sizes, x.shape[3]))
+        options = {"filterHeight": size[0], "filterWidth": size[1], "padding": schema.Padding.VALID}
+        return self.file.operator(
+            name, [x], output, strideH=stride[0], strideW=stride[1], **options
+        )
+
+    def largest(self, x: Tensor) -> Tensor:
+        """Of a whole row. TFLite Micro has no `REDUCE_MAX` for int16, so this pools."""
+        if len(x.shape) == 4:
+            x = self.pool("MAX_POOL_2D", x, x.shape[1:3])
+        return self.pool("MAX_POOL_2D", self.column(x), (1, size_of(x)))
+
+    def runner_up(self, x: Tensor) -> Tensor:
+        """Each bit of the index halves the row, and some bit parts the two largest codes."""
+        codes, width = quantization_of(x), size_of(x)
+        is_set = np.arange(width) >> np.arange((width - 1).bit_length())[:, None] & 1 == 1
+        tops = []
+        for half in (is_set, ~is_set):
+            mask = self.constant(np.where(half, codes.highest, codes.lowest)[..., None], codes)
+            kept = self.elementwise("MINIMUM", self.column(x), mask)
+            tops.append(self.pool("MAX_POOL_2D", kept, (1, width)))
+        return self.largest(self.elementwise("MINIMUM", *tops))
+
+    def part(self, x: Tensor, heights: range, widths: range) -> Tensor:
+        shape = (ROWS, len(heights), len(widths), x.shape[3])
+        if shape == x.shape:
+            return x
+        bounds = (self.file.integers(each) for each in ((0, heights[0], widths[0], 0), shape))
+        version = 2 if x.dtype == np.int8 else 4
+        return self.file.operator("SLICE", [x, *bounds], self.file.like(x, shape), version=version)
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"codes{self._count}"
+
+
+def _one_channel(x: Tensor) -> Shape:
+    return (size_of(x) // x.shape[-1], x.shape[-1], 1)
