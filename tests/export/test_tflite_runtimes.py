@@ -3,25 +3,32 @@
 import os
 import re
 import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
-import clear_cases
 import demur_runtime
 import made_up
 from demur.exporting import export_folder
+from demur.settings import ExportStep
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.tflite.flatbuffer import operator_names
 from demur_export.tflite.micro import run_in_micro
 from demur_runtime import DemurError, Predictor
+from demur_runtime.backends.tflite import Session
+from demur_runtime.backends.tflite_integer import InputScaling
+from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 
 OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
 MODELS = {
-    "head": (made_up.head_graph(classes=5), ["tflite", "tflite-int8", "tflite-int16"]),
-    "mlp": (made_up.paper_graph("mlp"), ["tflite-int8", "tflite-int16"]),
+    "head": (None, ["tflite", "tflite-int8", "tflite-int16"]),  # a trained one
+    "mlp": (made_up.paper_graph("mlp"), ["tflite-int16"]),
     "trees": (made_up.paper_graph("trees"), ["tflite"]),
     "members": (made_up.members_graph(hidden=(60, 40, 20), members=8), ["tflite"]),
 }
@@ -31,16 +38,17 @@ needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs tf
 
 
 @pytest.fixture(scope="module")
-def exports(tmp_path_factory):
+def exports(built, tmp_path_factory):
     root = tmp_path_factory.mktemp("tflite")
     found = {}
     for model, (graph, names) in MODELS.items():
-        job = (made_up if model == "members" else clear_cases).export_job(graph)
+        job = made_up.export_job(graph) if graph else built.model.export_job(ExportStep())
         found[model] = export_folder(job, names, root / model, silent)
     return root, found
 
 
-def trial(graph):
+def trial(folder):
+    graph = Manifest.read(folder).graph
     return np.concatenate([ordinary_rows(graph.encoding, 300, seed=8), edge_rows(graph.encoding)])
 
 
@@ -49,15 +57,12 @@ def trial(graph):
 def test_tflite_micro_gives_litert_s_answers_in_the_headers_arena(exports, model, name):
     from tflite_micro import runtime
 
-    from demur_runtime.backends.tflite import Session
-    from demur_runtime.backends.tflite_integer import InputScaling
-
     root, found = exports
     path = root / model / found[model][name]["path"]
     header = min((path.parent / f"{path.stem}_micro").glob("*.h")).read_text()
     arena = int(re.search(r"_ARENA_BYTES (\d+)", header)[1])
     assert arena == found[model][name]["details"]["tflite_micro"]["arena_bytes"] < 64 * 1024
-    inputs = [trial(MODELS[model][0])]
+    inputs = [trial(root / model)]
     if name != "tflite":
         inputs = InputScaling.from_json(path.with_suffix(".json").read_bytes()).inputs(*inputs)
     micro, lite = runtime.Interpreter.from_file(path, arena_size=arena), Session(path.read_bytes())
@@ -76,7 +81,7 @@ def test_tflite_micro_gives_litert_s_answers_in_the_headers_arena(exports, model
 @pytest.mark.skipif(not OLD_PYTHON, reason="needs TFLITE_RUNTIME_PYTHON, with tflite-runtime 2.14")
 @pytest.mark.parametrize(("model", "name"), FILES)
 def test_the_predictor_falls_back_to_tflite_runtime(exports, tmp_path, model, name):
-    folder, rows = exports[0] / model, trial(MODELS[model][0])
+    folder, rows = exports[0] / model, trial(exports[0] / model)
     np.save(tmp_path / "rows.npy", rows)
     script = (
         "import sys, numpy as np; from demur_runtime import Predictor\n"
@@ -102,7 +107,7 @@ def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path,
     # As MicroMutableOpResolver spells them.
     expected = {
         "tflite": {"FullyConnected", "ArgMax", "SelectV2", "Softmax", "ReduceMax"},
-        "tflite-int8": {"FullyConnected", "MaxPool2D", "Concatenation", "Minimum"},
+        "tflite-int8": {"Conv2D", "MaxPool2D", "Concatenation", "Minimum", "ArgMax"},
     }[name]
     methods = re.findall(r"resolver\.Add(\w+)", source.with_suffix(".h").read_text())
     assert expected <= set(methods)
@@ -137,8 +142,100 @@ def test_changed_scaling_constants_are_refused(tmp_path):
 
 @needs_micro
 def test_an_arena_is_found_though_a_slightly_smaller_one_crashes_the_interpreter():
-    stored = Path(__file__).parents[1] / "stored/format_1/run/model"
+    stored = Path(__file__).parents[1] / "stored/format_1/head/run/model"
     predictor = Predictor(stored, "numpy")
-    rows = trial(predictor.graph)[:3]
-    found = run_in_micro(stored / "model.tflite", [rows])
+    rows = trial(stored)[:3]
+    found = run_in_micro((stored / "model.tflite").read_bytes(), [rows])
     np.testing.assert_allclose(found.outputs[0], predictor.predict(rows).probability, atol=1e-5)
+
+
+# Stands in for `tflite::MicroInterpreter`, and passes each row through its standard streams.
+PIPED_INTERPRETER = """
+#include <cstdio>
+#include "%(name)s_selftest.h"
+struct Tensor { struct { char raw[4096]; } data; size_t bytes; };
+struct Interpreter {
+    Tensor inputs[%(input_count)d] = {%(inputs)s}, outputs[%(output_count)d] = {%(outputs)s};
+    Tensor *input(int i) { return &inputs[i]; }
+    Tensor *output(int i) { return &outputs[i]; }
+    int Invoke() {
+        for (Tensor &each : inputs) fwrite(each.data.raw, 1, each.bytes, stdout);
+        fflush(stdout);
+        for (Tensor &each : outputs) if (!fread(each.data.raw, 1, each.bytes, stdin)) return 1;
+        return 0;
+    }
+};
+int main() { Interpreter model; return %(name)s_selftest(model); }
+"""
+
+
+def with_first_scales_only(content):
+    """The file as a kernel computes it that knows of only one scale for a layer's weights."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    for tensor in model.subgraphs[0].tensors:
+        if tensor.quantization:
+            tensor.quantization.scale = tensor.quantization.scale[:1].repeat(
+                len(tensor.quantization.scale)
+            )
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+@needs_micro
+@made_up.needs("g++")
+@pytest.mark.parametrize(("model", "name"), [*FILES[:3], ("members", "tflite")])
+def test_the_self_test_passes_in_tflite_micro_and_fails_in_a_faulty_runtime(
+    exports, tmp_path, model, name
+):
+    from tflite_micro import runtime
+
+    path = exports[0] / model / exports[1][model][name]["path"]
+    (source,) = (path.parent / f"{path.stem}_micro").glob("*.c")
+    content = path.read_bytes()
+    session = Session(content)
+    inputs, outputs = (
+        [np.zeros(port["shape"], port["dtype"]) for port in ports]
+        for ports in (session.inputs, session.outputs)
+    )
+    context = {"name": source.stem, "input_count": len(inputs), "output_count": len(outputs)}
+    for side, arrays in (("inputs", inputs), ("outputs", outputs)):
+        context[side] = ", ".join(f"{{{{}}, {each.nbytes}}}" for each in arrays)
+    (tmp_path / "main.cpp").write_text(PIPED_INTERPRETER % context)
+    flags = ["-std=c++11", "-Ofast", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+    subprocess.run(["g++", *flags, "-I", source.parent, "main.cpp"], cwd=tmp_path, check=True)
+
+    def failures(content, fault=lambda _, output: output):
+        micro = runtime.Interpreter.from_bytes(content, arena_size=1 << 20)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([tmp_path / "a.out"], **pipes) as program:
+            while all(row := [program.stdout.read(each.nbytes) for each in inputs]):
+                for index, (raw, each) in enumerate(zip(row, inputs, strict=True)):
+                    micro.set_input(np.frombuffer(raw, each.dtype).reshape(each.shape), index)
+                micro.invoke()
+                for index in range(len(outputs)):
+                    program.stdin.write(fault(index, micro.get_output(index)).tobytes())
+                program.stdin.flush()
+        return program.returncode
+
+    assert failures(content) == 0
+    for stuck in (0, 1):  # as ESP32's kernels never abstained, or always did
+        assert failures(content, lambda i, x, stuck=stuck: np.full_like(x, stuck) if i == 2 else x)
+    if name == "tflite":
+        assert failures(content, lambda i, x: x * np.float32(np.nan) if i == 1 else x)
+    else:
+        assert failures(with_first_scales_only(content))
+
+
+@pytest.mark.parametrize("name", ["tflite-int8", "tflite-int16"])
+def test_an_integer_file_has_no_form_that_a_board_is_known_to_get_wrong(exports, name):
+    content = (exports[0] / "head" / exports[1]["head"][name]["path"]).read_bytes()
+    assert not {"FULLY_CONNECTED", "CAST"} & set(operator_names(content))
+
+
+@pytest.mark.parametrize("name", ["tflite-int8", "tflite-int16"])
+def test_vela_places_every_operator_on_an_ethos_u55(exports, tmp_path, name):
+    pytest.importorskip("ethosu.vela")
+    path = exports[0] / "head" / exports[1]["head"][name]["path"]
+    command = [sys.executable, "-m", "ethosu.vela", path, "--accelerator-config", "ethos-u55-128"]
+    assert "CPU operators = 0 " in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -53,10 +53,14 @@ def _softmax_16(behind: Integers, scale: float) -> Integers:
 
 
 def _table(function: Callable[[Any], Any], low: float, high: float) -> Integers:
-    """Each sample is moved by half the error that interpolation makes just after it."""
-    exact = function(np.linspace(low, high, 1025)) * 2**15
-    samples, middles = np.floor(exact[::2] + 0.5), np.floor(exact[1::2] + 0.5)
-    errors = np.floor((exact[2::2] + samples[:-1]) / 2 + 0.5) - middles
+    """Each sample is moved by half the error that interpolation makes just after it.
+
+    TFLite Micro works this out in float32, which decides two entries.
+    """
+    exact = function(np.linspace(low, high, 1025)).astype(np.float32) * np.float32(2**15)
+    samples, middles = (np.floor(exact[first::2].astype(np.float64) + 0.5) for first in (0, 1))
+    between = (exact[2::2] + samples[:-1].astype(np.float32)).astype(np.float64) / 2
+    errors = np.floor(between + 0.5) - middles
     samples[:-1] -= rounding_shift(errors.astype(np.int64), 1)
     return PROBABILITIES[16].saturate(samples)
 

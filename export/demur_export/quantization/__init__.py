@@ -29,7 +29,6 @@ RECIPES = (
     Recipe(16),
 )
 
-_TOLERANCES = {8: INT8_TOLERANCE, 16: TOLERANCE}
 _NEARLY_REFUSED = 0.9  # of the tolerance; bands multiply the weights, so nothing less earns them
 _UNUSUAL_ROWS = 4000
 
@@ -68,7 +67,7 @@ def require_decisions_on_logits(outline: Outline) -> None:
 
 def quantized(job: ExportJob, bits: int) -> Quantized:
     """The job's model with activations of this width. It is refused outside its tolerance."""
-    trials, tolerance = _trials(job), _TOLERANCES[bits]
+    trials, tolerance = _trials(job), _tolerance(bits)
     tried: list[Quantized] = []
     for recipe in (each for each in RECIPES if each.bits == bits):
         least = min((each.share_of(tolerance) for each in tried), default=2)
@@ -129,8 +128,12 @@ def _trials(job: ExportJob) -> _Trials:
     return _TRIALS[job]
 
 
+def _tolerance(bits: int) -> Tolerance:
+    return INT8_TOLERANCE if bits == 8 else TOLERANCE
+
+
 def _refusal(found: Quantized, bits: int) -> str:
-    reached, tolerance = found.reached, _TOLERANCES[bits]
+    reached, tolerance = found.reached, _tolerance(bits)
     cause = (
         f"gives the float model's class on {reached.same_class:.1%} of rows and its uncertainty "
         f"with an R² of {reached.uncertainty_r2:.3f}, but must reach "

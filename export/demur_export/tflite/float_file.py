@@ -11,7 +11,9 @@ from demur_export.lowering import lower
 from demur_export.reference_rows import edge_rows
 from demur_export.tflite.flatbuffer import ROWS, Tensor
 from demur_export.tflite.float_builder import FloatBuilder
-from demur_export.tflite.micro import TRIAL_ROWS, MicroRun, export_for_micro
+from demur_export.tflite.micro import TRIAL_ROWS, export_for_micro
+from demur_export.tflite.micro.trial import Trial, self_test_rows
+from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite import TfliteBackend
 from demur_runtime.graph import FEATURES, Graph
 from demur_runtime.graph.members import member_count
@@ -19,26 +21,43 @@ from demur_runtime.graph.members import member_count
 # Stacked members need BATCH_MATMUL, which Arduino's runtime lacks. They save LiteRT about 0.2 µs
 # each on a single row, so a few stay apart, and one file then serves hosts and microcontrollers.
 _MOST_UNSTACKED = 16
+_BOARD_TOLERANCE = 1e-3  # leaves room for another order of sums, and another library's exp
 
 
 def export(job: ExportJob, path: Path) -> Check:
     graph = job.graph
     content = to_tflite(graph, member_output=True)
     check = check_float(job, "LiteRT", lambda: TfliteBackend(content))
-    stacked = member_count(graph) > _MOST_UNSTACKED
-    path.write_bytes(to_tflite(graph, member_output=True, for_micro=True) if stacked else content)
-    rows = np.concatenate([job.held_out[:TRIAL_ROWS], edge_rows(graph.encoding, columns=2)])
-    rows = rows[~unsteady(graph, rows)]
-
-    def agrees(run: MicroRun) -> bool:
-        pairs = zip(run.outputs, graph.run(rows), strict=False)
-        return all(np.allclose(got, wanted, rtol=0, atol=TOLERANCE) for got, wanted in pairs)
-
-    prefix, members = f"{job.settings.name}_tflite", member_count(graph)
-    shaped = rows.reshape(-1, *graph.encoding.feature_shape)
-    micro = export_for_micro(job, path, prefix, [shaped], agrees, bits=None, members=members)
     path.write_bytes(content)
+    if (members := member_count(graph)) > _MOST_UNSTACKED:
+        content = to_tflite(graph, member_output=True, for_micro=True)
+    rows = np.concatenate([job.held_out[:TRIAL_ROWS], edge_rows(graph.encoding, columns=2)])
+    self_test = _trial(graph, self_test_rows(graph.encoding), _BOARD_TOLERANCE)
+    micro = export_for_micro(
+        job,
+        path,
+        content,
+        f"{job.settings.name}_tflite",
+        _trial(graph, rows, TOLERANCE),
+        self_test.varied(),
+        bits=None,
+        members=members,
+    )
     return replace(check, details={**check.details, "tflite_micro": micro})
+
+
+def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
+    """On those of the rows whose label and abstention do not rest on rounding."""
+    features = features[~unsteady(graph, features)]
+    answer = graph.run(features)
+    costs = 1 - np.eye(graph.classes) if graph.costs is None else graph.costs / graph.costs.max()
+    clear = np.diff(np.sort(answer.probability @ costs)[:, :2])[:, 0] > 2 * tolerance
+    outputs = dict(enumerate(answer))
+    outputs[3 + bool(member_count(graph))] = graph.choose(answer.probability).astype(np.int32)
+    inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
+    return Trial(inputs, outputs, [tolerance, tolerance, 0, 0]).on_rows(
+        clear if clear.any() else ~clear
+    )
 
 
 def to_tflite(graph: Graph, member_output: bool = False, for_micro: bool = False) -> bytes:

@@ -40,6 +40,9 @@ static const {{ name }}_place {{ name }}_places[{{ NAME }}_COLUMNS] = {
 static inline int {{ name }}_encode(const float *features, {{ code_type }} *codes)
 {
     int stray = 0;
+{% if encoding.categorical | length %}
+    memset(codes, {{ zero_point }}, {{ NAME }}_INPUTS * sizeof *codes);
+{% endif %}
     for (int32_t i = 0; i < {{ NAME }}_FEATURES; i++) {
 {% set index = "i %% %s_COLUMNS" | format(NAME) if positions > 1 else "i" %}
         const {{ name }}_column *column = &{{ name }}_columns[{{ index }}];
@@ -51,8 +54,8 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
         if (place->flag_port >= 0) {
             codes[place->flag_port] = missing ? {{ set_code }} : {{ zero_point }};
         }
-        for (int32_t category = 0; category < column->categories; category++) {
-            codes[port + category] = code == category ? {{ set_code }} : {{ zero_point }};
+        if (column->categories > 0 && !below && !above) {
+            codes[port + code] = {{ set_code }};
         }
 {% if guarded %}
         if (column->categories <= 0) {

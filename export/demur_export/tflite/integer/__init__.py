@@ -56,6 +56,7 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     micro = export_for_micro(
         job,
         path,
+        model,
         prefix,
         exact_trial(graph, spaced_rows(rows, 2 * TRIAL_ROWS)),
         _self_test(graph, backend),
@@ -95,10 +96,9 @@ def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
     leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])[:, 0]
     (score,) = graph.values(features, DOUBT)
     near = np.abs(score[:, 0] - graph.threshold) <= 2 * _BOARD_DRIFT * np.ptp(score)
-    clear = (leads > 2 * allowed[0]) & ~near
-    return trial._replace(allowed=allowed).varied(
-        steady & clear if (steady & clear).any() else steady
-    )
+    clear = steady & (leads > 2 * allowed[0]) & ~near
+    chosen = next(rows for rows in (clear, steady, ~steady) if rows.any())
+    return trial._replace(allowed=allowed).on_rows(chosen).varied()
 
 
 def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> bool:

@@ -28,7 +28,7 @@ class MicroRun(NamedTuple):
     outputs: list[NDArray[Any]]  # each row's, joined along the first axis
 
 
-def run_in_micro(model: Path, inputs: Sequence[NDArray[Any]]) -> MicroRun:
+def run_in_micro(content: bytes, inputs: Sequence[NDArray[Any]]) -> MicroRun:
     """Run a file on each row of `inputs`, in an arena that is just large enough."""
     if find_spec("tflite_micro") is None:
         raise UnavailableError(
@@ -36,8 +36,10 @@ def run_in_micro(model: Path, inputs: Sequence[NDArray[Any]]) -> MicroRun:
         )
     with tempfile.TemporaryDirectory() as scratch:
         given, results = Path(scratch, "inputs.npz"), Path(scratch, "results.npz")
+        model = Path(scratch, "model.tflite")
+        model.write_bytes(content)
         np.savez(given, *inputs)
-        outputs = output_count(model.read_bytes())
+        outputs = output_count(content)
         script = Path(__file__).with_name("interpreter.py")
         done = subprocess.run(
             [sys.executable, "-P", script, model, given, results, str(outputs)],
@@ -59,19 +61,19 @@ def run_in_micro(model: Path, inputs: Sequence[NDArray[Any]]) -> MicroRun:
 def export_for_micro(
     job: ExportJob,
     model: Path,
+    content: bytes,
     prefix: str,
     trial: Trial,
     self_test: Trial,
     scaling_header: str | None = None,
     **ports: Any,
 ) -> dict[str, Any]:
-    """Try a file, and write its folder unless it fails the trial. Returns what was found."""
-    content = model.read_bytes()
+    """Try `content`, and unless that fails write its folder beside `model`. Says what was found."""
     if len(content) > _LARGEST_MODEL:
         return {"not_written": "the model is larger than a microcontroller's flash"}
     found: dict[str, Any] = {"operations": operator_names(content), "arena_bytes": None}
     try:
-        run = run_in_micro(model, trial.inputs)
+        run = run_in_micro(content, trial.inputs)
         if not trial.passed(run.outputs).all():
             return {"not_written": "TFLite Micro gave other answers than the reference"}
         found |= {"arena_bytes": run.arena, "rows": len(trial.inputs[0])}

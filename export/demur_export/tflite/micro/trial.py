@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_export.reference_rows import edge_rows, ordinary_rows, range_rows
-from demur_runtime.arrays import Flags, Floats
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph.encoding import Encoding
 
 _ABSTAIN = 2  # the place of that output in every file
@@ -27,15 +27,16 @@ class Trial(NamedTuple):
             passed &= (errors <= allowed).reshape(len(passed), -1).all(axis=1)
         return passed
 
-    def varied(self, usable: Flags) -> Self:
-        """A few of the usable rows, taking turns among the abstentions and the labels."""
-        rows = np.flatnonzero(usable)
-        kinds = 2 * self.outputs[max(self.outputs)][rows] + self.outputs[_ABSTAIN][rows].ravel()
-        turns = np.tril(kinds[:, None] == kinds).sum(axis=1)
-        count = np.clip(_MOST_INPUTS // self.inputs[0][0].size, _FEWEST_ROWS, _MOST_ROWS)
-        rows = rows[np.lexsort((kinds, turns))[:count]]
+    def on_rows(self, rows: Flags | Integers) -> Self:
         outputs = {index: each[rows] for index, each in self.outputs.items()}
         return self._replace(inputs=[each[rows] for each in self.inputs], outputs=outputs)
+
+    def varied(self) -> Self:
+        """A few of the rows, taking turns among the abstentions and the labels, which come last."""
+        kinds = 2 * self.outputs[max(self.outputs)] + self.outputs[_ABSTAIN].ravel()
+        turns = np.tril(kinds[:, None] == kinds).sum(axis=1)
+        count = np.clip(_MOST_INPUTS // self.inputs[0][0].size, _FEWEST_ROWS, _MOST_ROWS)
+        return self.on_rows(np.lexsort((kinds, turns))[:count])
 
     def words(self) -> list[NDArray[Any]]:
         """The inputs as rows of whole numbers, with floats as their bits."""
