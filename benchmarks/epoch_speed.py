@@ -14,6 +14,7 @@ from default_tables import load
 from demur_train.quiet_tensorflow import quietly, tf, tfp
 from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
+from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
 from measuring import print_table
 
@@ -64,7 +65,14 @@ def demur_epochs(inputs, labels, settings):
             ends.append(now())
 
     fit_teacher(
-        inputs, labels, inputs[:0], labels[:0], classes=2, settings=settings, seed=0, progress=clock
+        inputs,
+        labels,
+        inputs[:0],
+        labels[:0],
+        task=Classification(2),
+        settings=settings,
+        seed=0,
+        progress=clock,
     )
     return ends
 

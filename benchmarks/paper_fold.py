@@ -16,7 +16,7 @@ from demur_train.progress import silent
 from demur_train.settings import StudentSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.students.mlp import fit_mlp
-from demur_train.students.paper_students import fit_regressor, real_lessons
+from demur_train.students.paper_students import fit_regressor, real_distillation_set
 from demur_train.students.trees import fit_cart, fit_xgboost
 from variance_propagation import propagated
 
@@ -72,9 +72,11 @@ class Fold:
         return BayesianClassifier.load(folder)
 
     @cached_property
-    def lessons(self):
+    def labelled(self):
         inputs = self.teacher.encoding_.inputs(self.student_features)
-        return real_lessons(self.teacher.teacher_, inputs, np.random.default_rng(0), silent)
+        return real_distillation_set(
+            self.teacher.teacher_, inputs, np.random.default_rng(0), silent
+        )
 
     def _reference(self, name, features):
         if not (path := self.folder / f"{name}.npy").exists():
@@ -85,7 +87,7 @@ class Fold:
     def _estimator(self, estimator, rows):
         """A function from features to probabilities and uncertainties, and its added cost."""
         teacher, encoding = self.teacher.teacher_, self.teacher.encoding_
-        classifier_macs = sum(layer.macs for layer in teacher.central_network)
+        classifier_macs = teacher.macs
         kind, _, option = estimator.partition("-")
         if kind == "reference":
             return None, (REFERENCE_MEMBERS[self.name] - 1) * classifier_macs
@@ -99,7 +101,8 @@ class Fold:
         if kind in REGRESSORS:
             graph = Graph(encoding, self._paper_student(kind, option or "all", rows))
         else:
-            widths = [teacher.width + teacher.classes, *paper_data.MLP_WIDTHS, teacher.classes]
+            classes = teacher.task.outputs
+            widths = [encoding.width + classes, *paper_data.MLP_WIDTHS, classes]
             most = HEAD_SHARE_OF_THE_MLP * sum(a * b for a, b in pairwise(widths))
             settings = StudentSettings(
                 student=option or kind, student_budget=most / classifier_macs
@@ -111,9 +114,9 @@ class Fold:
     def _paper_student(self, kind, outputs, rows):
         """It reads the probabilities of the teacher with dropout off, and learns real rows only."""
         settings = StudentSettings(student_outputs=outputs, **paper_data.STUDENTS[kind])
-        lessons = self.lessons._make(array[:rows] for array in self.lessons)
+        labelled = self.labelled._make(array[:rows] for array in self.labelled)
         classifier, random = self.teacher.teacher_.central_network, np.random.default_rng(0)
-        return fit_regressor(REGRESSORS[kind], classifier, lessons, settings, random, silent)
+        return fit_regressor(REGRESSORS[kind], classifier, labelled, settings, random, silent)
 
     def _figures(self, estimate):
         mean, reference = self._reference("test", self.test.features)

@@ -1,6 +1,7 @@
 """The teacher as a scikit-learn estimator."""
 
 import warnings
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,13 +28,27 @@ from demur_runtime.schema import Schema
 from demur_train.progress import Progress, silent
 from demur_train.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
+from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
 from demur_train.teachers.migration import FORMAT_1
 from demur_train.teachers.teacher import Teacher
 
 _ARRAYS = "teacher.npz"
-_DEFAULT = TeacherSettings()
 _PREDICTING_MEMBERS = 200
+
+
+def _signature() -> Signature:
+    """The estimator's parameters: `method`, the other settings of a teacher, and the seed."""
+    defaults = {name: field.default for name, field in TeacherSettings.model_fields.items()}
+    method = Parameter("method", Parameter.POSITIONAL_OR_KEYWORD, default=defaults.pop("teacher"))
+    named = (
+        Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+        for name, default in (defaults | {"random_state": 0}).items()
+    )
+    return Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), method, *named])
+
+
+_SIGNATURE = _signature()
 
 
 class _CellError(DemurError, TypeError):
@@ -41,7 +56,7 @@ class _CellError(DemurError, TypeError):
 
 
 class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A Bayesian neural network for arrays or data frames, with categories and gaps.
+    """A Bayesian neural network for arrays or data frames, with categories and missing values.
 
     The parameters are the teacher's settings, with `method` for `teacher`. With early
     stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds. They
@@ -49,61 +64,19 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     A data frame's identifiers and clocks are left out, while an array keeps all its columns.
     """
 
+    random_state: Any
     schema_: Schema
     encoding_: Encoding
     teacher_: Teacher
     seen_: NDArray[np.uint64]  # fingerprints of the rows that fitting has met
 
-    def __init__(
-        self,
-        method: str = _DEFAULT.teacher,
-        *,
-        hidden: tuple[int, ...] = _DEFAULT.hidden,
-        scaling: str = _DEFAULT.scaling,
-        epochs: int | None = _DEFAULT.epochs,
-        batch_size: int | None = _DEFAULT.batch_size,
-        optimizer: str = _DEFAULT.optimizer,
-        learning_rate: float = _DEFAULT.learning_rate,
-        schedule: str = _DEFAULT.schedule,
-        early_stopping: bool = _DEFAULT.early_stopping,
-        patience: int | None = _DEFAULT.patience,
-        class_weights: Any = _DEFAULT.class_weights,
-        prior_mean: float = _DEFAULT.prior_mean,
-        prior_scale: float = _DEFAULT.prior_scale,
-        learned_prior: bool | None = _DEFAULT.learned_prior,
-        kl_weight: float | None = _DEFAULT.kl_weight,
-        initial_mean: float = _DEFAULT.initial_mean,
-        initial_spread: float | None = _DEFAULT.initial_spread,
-        initial_scale: float = _DEFAULT.initial_scale,
-        softplus_scale: float = _DEFAULT.softplus_scale,
-        stochastic_layers: str = _DEFAULT.stochastic_layers,
-        dropout: float = _DEFAULT.dropout,
-        ensemble_size: int = _DEFAULT.ensemble_size,
-        random_state: Any = 0,
-    ) -> None:
-        self.method = method
-        self.hidden = hidden
-        self.scaling = scaling
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.early_stopping = early_stopping
-        self.patience = patience
-        self.class_weights = class_weights
-        self.prior_mean = prior_mean
-        self.prior_scale = prior_scale
-        self.learned_prior = learned_prior
-        self.kl_weight = kl_weight
-        self.initial_mean = initial_mean
-        self.initial_spread = initial_spread
-        self.initial_scale = initial_scale
-        self.softplus_scale = softplus_scale
-        self.stochastic_layers = stochastic_layers
-        self.dropout = dropout
-        self.ensemble_size = ensemble_size
-        self.random_state = random_state
+    def __init__(self, *method: str, **parameters: Any) -> None:
+        given = _SIGNATURE.bind(self, *method, **parameters)
+        given.apply_defaults()
+        vars(self).update(list(given.arguments.items())[1:])
+
+    # scikit-learn and help() read the parameters from here.
+    __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
 
     @classmethod
     def from_settings(cls, settings: TeacherSettings, seed: int) -> Self:
@@ -174,7 +147,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             training.labels,
             encoding.inputs(validation.features),
             validation.labels,
-            classes=len(schema.classes),
+            task=Classification(len(schema.classes)),
             settings=self.settings,
             seed=seed,
             progress=progress,

@@ -19,7 +19,7 @@ from demur.data.tables.splitting import plan_split
 from demur.evidence import gather_evidence, never_seen
 from demur.exporting import Exported, export_folder
 from demur.formats import DEFAULT_FORMATS
-from demur.importing import OwnTeacher
+from demur.importing import ImportedTeacher
 from demur.settings import DistillStep, ExportStep, validated
 from demur_export.job import ExportJob
 from demur_runtime.arrays import Integers
@@ -102,7 +102,7 @@ class Model:
 
 
 def distill(
-    teacher: BayesianClassifier | OwnTeacher,
+    teacher: BayesianClassifier | ImportedTeacher,
     X: Any,
     y: Any = None,
     *,
@@ -115,14 +115,14 @@ def distill(
     `settings` are those of `demur distill`. The seed is by default the teacher's. `max_error`
     needs `y`, and is tested only on those rows that the teacher's fitting has not seen.
     """
-    if not isinstance(teacher, BayesianClassifier | OwnTeacher):
+    if not isinstance(teacher, BayesianClassifier | ImportedTeacher):
         raise DemurError(
             f"an object of type {type(teacher).__name__} is not a teacher; pass a fitted "
             "demur.BayesianClassifier, a run's .teacher, or what demur.from_keras, from_onnx or "
             "from_sampler returns"
         )
     step = validated(DistillStep, settings)
-    teacher = teacher.with_rows(X, y) if isinstance(teacher, OwnTeacher) else teacher
+    teacher = teacher.with_rows(X, y) if isinstance(teacher, ImportedTeacher) else teacher
     features = teacher.features(X)
     seed = teacher.seed_ if seed is None else seed
     rows = Rows(features, np.zeros(len(features), int) if y is None else _labels(teacher, y))

@@ -13,9 +13,10 @@ from demur.evaluation.fidelity import fidelity_figures
 from demur.evaluation.scores import scores
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, PROBABILITY
+from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY
+from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import softmax
-from demur_train.network import Network, activations
+from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
 
 SHARES_ANSWERED = np.linspace(0.05, 1, 20)
@@ -40,7 +41,7 @@ def evaluate_model(
     rows: Rows,
     progress: Progress = silent,
     *,
-    plain: Network | None = None,
+    plain: Nodes | None = None,
 ) -> dict[str, Any]:
     """Figures as JSON values, with None for those that the rows cannot give.
 
@@ -87,7 +88,7 @@ def evaluate_model(
     return figures
 
 
-def _judges(teacher: BayesianClassifier, model: Model, plain: Network | None) -> dict[str, Judge]:
+def _judges(teacher: BayesianClassifier, model: Model, plain: Nodes | None) -> dict[str, Judge]:
     def by_teacher(features: Floats) -> Verdicts:
         mean, uncertainty = teacher.moments(features, _TEACHER_MEMBERS)
         return Verdicts(mean, uncertainty.max(axis=1))
@@ -101,7 +102,7 @@ def _judges(teacher: BayesianClassifier, model: Model, plain: Network | None) ->
         return {"teacher": by_teacher, "model": by_model}
 
     def by_plain(features: Floats) -> Verdicts:
-        logits = activations(plain, teacher.encoding_.inputs(features))[-1]
+        logits = forward(plain, {INPUTS: teacher.encoding_.inputs(features)})[LOGITS]
         probability = softmax(logits.astype(np.float64))
         return Verdicts(probability, 1 - probability.max(axis=1))
 

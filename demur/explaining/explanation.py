@@ -17,8 +17,8 @@ from demur.classifier import BayesianClassifier
 from demur.explaining.overview import FirstLayer, first_layer
 from demur.explaining.propagation import Propagation
 from demur.explaining.settings import ExplainSettings
-from demur.importing import OwnTeacher
-from demur.importing.network import OwnNetwork
+from demur.importing import ImportedTeacher
+from demur.importing.network import ImportedNetwork
 from demur.settings import validated
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
@@ -153,16 +153,16 @@ class Explanation:
         )
 
 
-def explain(teacher: BayesianClassifier | OwnTeacher, X: Any, **settings: Any) -> Explanation:
+def explain(teacher: BayesianClassifier | ImportedTeacher, X: Any, **settings: Any) -> Explanation:
     """Explain each row of `X`. `settings` are those of `demur explain`.
 
     An imported network is explained in its own units, so that relevance is measured from 0.
     After `with_rows`, it is measured from the mean of those rows.
     """
     step = validated(ExplainSettings, settings)
-    if isinstance(teacher, OwnTeacher):
+    if isinstance(teacher, ImportedTeacher):
         # A sampler gets as far as its members, and says there why it has none.
-        fit = teacher.in_own_units if isinstance(teacher, OwnNetwork) else teacher.with_rows
+        fit = teacher.in_own_units if isinstance(teacher, ImportedNetwork) else teacher.with_rows
         teacher = fit(X)
     if not isinstance(teacher, BayesianClassifier):
         raise DemurError(

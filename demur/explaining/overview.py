@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from demur.explaining.propagation import layers_of
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.encoding import Encoding
-from demur_train.network import with_parameters
-from demur_train.teachers.teacher import Teacher, VariationalTeacher
+from demur_train.teachers.posterior import Gaussian
+from demur_train.teachers.teacher import Teacher
 
 FEWEST_IN_A_BIN = 10  # so that no bin shows a single row
 
@@ -39,14 +40,16 @@ def relevance_by_value(values: Floats, relevance: Floats, categorical: bool) -> 
 
 def first_layer(teacher: Teacher, encoding: Encoding) -> FirstLayer:
     """A variational teacher's own parameters, and for any other the moments over members."""
-    if isinstance(teacher, VariationalTeacher):
-        return FirstLayer(
-            teacher.means[0].weights, teacher.scales[0].weights, encoding.input_columns
-        )
-    network, count = teacher.central_network, teacher.size or _MEMBERS
-    total, squares = np.zeros((2, *network[0].weights.shape))
+    graph, central = teacher.graphs[0], layers_of(teacher.central_network)[0]
+    shape = central.weights.shape
+    match graph.posterior:
+        case (Gaussian(central.name, scales), *_) if scales.ndim == len(teacher.graphs) == 1:
+            if graph.nodes[0] is central:  # nothing was folded into it
+                deviation = scales[: central.weights.size].reshape(shape)
+                return FirstLayer(central.weights, deviation, encoding.input_columns)
+    count, (total, squares) = teacher.size or _MEMBERS, np.zeros((2, *shape))
     for index in range(count):
-        weights = with_parameters(network, teacher.member_parameters(index, 0))[0].weights
+        weights = layers_of(teacher.member(index, 0))[0].weights
         total += weights
         squares += np.square(weights, dtype=float)
     mean = total / count

@@ -13,9 +13,10 @@ from demur.explaining.settings import ExplainSettings
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import softmax
+from demur_runtime.graph.operations import Dense, softmax
 from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
-from demur_train.network import Network, with_parameters
+from demur_train.architecture import dense_chain
+from demur_train.parameters import Nodes
 
 _ROWS_IN_A_BLOCK = 256  # one member's activations stay in the cache
 _VALUES_IN_A_BLOCK = 1 << 21
@@ -37,11 +38,7 @@ class Propagation:
         self.settings, self.schema, self.encoding = settings, teacher.schema_, teacher.encoding_
         self.teacher = source = teacher.teacher_
         self.members = [
-            _in_float64(
-                with_parameters(
-                    source.central_network, source.member_parameters(index, settings.seed)
-                )
-            )
+            _in_float64(layers_of(source.member(index, settings.seed)))
             for index in range(source.size or settings.members)
         ]
         self._rules = rules_for(settings, len(source.central_network))
@@ -73,11 +70,22 @@ class Propagation:
         relevance = map(self._backwards, self.members, values, sent)
         return Pass(explained, chance, sent.sum(axis=1), relevance)
 
-    def _backwards(self, member: Network, values: list[Floats], relevance: Floats) -> Floats:
+    def _backwards(
+        self, member: tuple[Dense, ...], values: list[Floats], relevance: Floats
+    ) -> Floats:
         for place in reversed(range(len(member))):
             rule = self._rules[place]
             relevance = rule(member[place], values[place], values[place + 1], relevance)
         return np.asarray(self._to_columns @ relevance)
+
+
+def layers_of(member: Nodes) -> tuple[Dense, ...]:
+    if (layers := dense_chain(member)) is None:
+        raise DemurError(
+            "relevance is propagated through chains of dense layers, and this teacher has other "
+            "operations; explain a dense teacher"
+        )
+    return layers
 
 
 def column_sums(encoding: Encoding) -> csr_array:
@@ -86,14 +94,14 @@ def column_sums(encoding: Encoding) -> csr_array:
     return csr_array((np.ones(encoding.width), places), (encoding.columns, encoding.width))
 
 
-def _in_float64(network: Network) -> Network:
+def _in_float64(network: tuple[Dense, ...]) -> tuple[Dense, ...]:
     return tuple(
         replace(layer, weights=layer.weights.astype(float), bias=layer.bias.astype(float))
         for layer in network
     )
 
 
-def _forwards(member: Network, inputs: Floats) -> list[Floats]:
+def _forwards(member: tuple[Dense, ...], inputs: Floats) -> list[Floats]:
     """The inputs and each layer's outputs, as units × rows, in which columns add up quickly."""
     values = [inputs]
     for layer in member:

@@ -1,28 +1,28 @@
-"""Users' own networks and samplers as teachers."""
+"""Imported networks and samplers as teachers."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from demur.importing.imported_teacher import ImportedTeacher
 from demur.importing.keras_model import read_keras
-from demur.importing.network import OwnNetwork
-from demur.importing.own_teacher import OwnTeacher
+from demur.importing.network import ImportedNetwork
 from demur.importing.reading import Reading
-from demur.importing.sampler import OwnSampler
+from demur.importing.sampler import ImportedSampler
 from demur.settings import validated
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Label
 from demur_train.settings import TeacherSettings
 
-__all__ = ["OwnTeacher", "from_keras", "from_onnx", "from_sampler", "load_network"]
+__all__ = ["ImportedTeacher", "from_keras", "from_onnx", "from_sampler", "load_network"]
 
 Place = str | os.PathLike[str]
 
 
 def from_keras(
     model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
-) -> OwnNetwork:
+) -> ImportedNetwork:
     """A Keras 3 or tf-keras model, or the path of one. A list of them is an ensemble.
 
     `classes` names the outputs and `columns` the inputs, in the network's order.
@@ -31,17 +31,17 @@ def from_keras(
         _read_keras_file(Path(each)) if isinstance(each, str | os.PathLike) else read_keras(each)
         for each in _listed(model)
     ]
-    return OwnNetwork(readings, classes, columns)
+    return ImportedNetwork(readings, classes, columns)
 
 
 def from_onnx(
     model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
-) -> OwnNetwork:
+) -> ImportedNetwork:
     """An ONNX file's path, its bytes or a `ModelProto`. A list of them is an ensemble.
 
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
-    return OwnNetwork([_read_onnx(each) for each in _listed(model)], classes, columns)
+    return ImportedNetwork([_read_onnx(each) for each in _listed(model)], classes, columns)
 
 
 def from_sampler(
@@ -50,17 +50,17 @@ def from_sampler(
     classes: Iterable[Label] | None = None,
     columns: Iterable[str] | None = None,
     hidden: Sequence[int] | None = None,
-) -> OwnSampler:
+) -> ImportedSampler:
     """Any `function(X)`, `function(X, n)` or `function(X, n, seed)` that samples probabilities.
 
     It returns samples × rows × classes, or one sample of rows × classes. `hidden` is the shape
     of the classifier that is distilled from it.
     """
     shape = validated(TeacherSettings, {} if hidden is None else {"hidden": hidden}).hidden
-    return OwnSampler(function, shape, classes, columns)
+    return ImportedSampler(function, shape, classes, columns)
 
 
-def load_network(paths: Place | Sequence[Place], classes: Sequence[Label] = ()) -> OwnNetwork:
+def load_network(paths: Place | Sequence[Place], classes: Sequence[Label] = ()) -> ImportedNetwork:
     """The network in a `.keras`, `.h5` or `.onnx` file, or the ensemble of several files."""
     readings = []
     for path in map(Path, _listed(paths)):
@@ -70,7 +70,7 @@ def load_network(paths: Place | Sequence[Place], classes: Sequence[Label] = ()) 
                 "(torch.onnx.export writes one from PyTorch)"
             )
         readings.append(_READERS[path.suffix.lower()](path))
-    return OwnNetwork(readings, classes or None, None)
+    return ImportedNetwork(readings, classes or None, None)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -8,13 +8,13 @@ import numpy as np
 from demur.importing.reading import Reading
 from demur.importing.variational_layers import (
     VARIATIONAL_LAYERS,
+    VariationalWeights,
     activated,
     read_variational,
     repeated_outputs,
 )
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.teachers.imported import Drop, Linear, Relu
 
 # Each layer, with the options that change what it answers or which weights it has.
 PLAIN_LAYERS = {
@@ -63,7 +63,7 @@ class _KerasReading(Reading):
         super().__init__(name, model.input_shape[1:])
         self._model = model
         self._calls = list(_calls(model, training=False))
-        self._means: dict[int, Linear] = {}  # by the identity of a variational layer
+        self._means: dict[int, VariationalWeights] = {}  # by the identity of a variational layer
         self._dropping: list[Any] = []  # the Dropout layers that act in prediction
         # Names come first: branches would show as a mismatch of shapes before their join.
         for layer, _ in self._calls:
@@ -77,12 +77,12 @@ class _KerasReading(Reading):
             return self._layer_by_layer(rows, dropping=())
         return _array(self._model(rows))
 
-    def noisy_outputs(self, rows: Floats, draws: int, wake: bool) -> Floats:
+    def noisy_outputs(self, rows: Floats, draws: int, all_dropout: bool) -> Floats:
         if self._means:
             return repeated_outputs(self._model, rows, draws)
         # Keras 3 can pass one layer's training=True on to the layers after it, where a batch
         # normalisation would learn from these rows. Called singly, layers do as they are told.
-        dropping = [layer for layer, _ in self._calls] if wake else self._dropping
+        dropping = [layer for layer, _ in self._calls] if all_dropout else self._dropping
         return self._layer_by_layer(np.concatenate([rows] * draws), dropping)
 
     def _layer_by_layer(self, value: Any, dropping: Sequence[Any]) -> Floats:
@@ -100,13 +100,13 @@ class _KerasReading(Reading):
         kind, where = _kind(layer), _described(layer)
         if kind == "Dense":
             bias = _array(layer.bias) if layer.use_bias else np.zeros(layer.units)
-            self.add(where, Linear(_array(layer.kernel), bias))
+            self.dense(where, _array(layer.kernel), bias)
         elif kind in VARIATIONAL_LAYERS:
-            linear = read_variational(layer, self.shape[-1])
-            if linear is None:
+            weights = read_variational(layer, self.shape[-1])
+            if weights is None:
                 raise self.refusal(where, "has a posterior that is not normal")
-            self._means[id(layer)] = linear
-            self.add(where, linear)
+            self._means[id(layer)] = weights
+            self.dense(where, *weights)
         elif kind == "Dropout":
             self._read_dropout(layer, where, training)
         elif kind in ("BatchNormalization", "Normalization"):
@@ -120,7 +120,7 @@ class _KerasReading(Reading):
         elif kind == "ReLU":
             if layer.max_value is not None or layer.negative_slope or layer.threshold:
                 raise self.refusal(where, "has a slope, threshold or maximum")
-            self.add(where, Relu())
+            self.relu(where)
         elif kind == "Softmax":
             self.end(where, "softmax")
         if activation := getattr(layer, "activation", None):
@@ -130,7 +130,7 @@ class _KerasReading(Reading):
         name: Any = getattr(activation, "__name__", None) or _kind(activation).lower()
         name = name.removesuffix("_v2")  # TensorFlow's own functions
         if name == "relu":
-            self.add(where, Relu())
+            self.relu(where)
         elif name in ("softmax", "log_softmax", "sigmoid"):
             self.end(where, name)
         elif name != "linear":
@@ -144,7 +144,7 @@ class _KerasReading(Reading):
         predicting = training or bool((_array(layer(ones)) != 1).any())
         if predicting:
             self._dropping.append(layer)
-        self.add(where, Drop(float(layer.rate)), predicting)
+        self.dropout(where, float(layer.rate), predicting)
 
     def _read_normalization(self, layer: Any, where: str, training: bool) -> None:
         if _kind(layer) == "Normalization":

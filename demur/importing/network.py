@@ -1,40 +1,38 @@
-"""A user's network or ensemble, and how it is joined to a table."""
+"""An imported network or ensemble, and how it is joined to a table."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from demur.classifier import BayesianClassifier
+from demur.importing.imported_teacher import ImportedTeacher
 from demur.importing.label_check import require_fit
-from demur.importing.own_teacher import OwnTeacher
 from demur.importing.reading import Reading
 from demur_runtime import cells
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, listed
-from demur_runtime.graph import NEVER
+from demur_runtime.graph import INPUTS, NEVER
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.forward import forward
+from demur_runtime.graph.operations import Activation, Affine
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
-from demur_train.network import flatten
+from demur_train.folding import fold
+from demur_train.parameters import flatten, parameters_of
 from demur_train.scaling import fit_encoding
-from demur_train.teachers.imported import (
-    Decoding,
-    ImportedTeacher,
-    Linear,
-    balanced,
-    imported_teacher,
-    is_noisy,
-)
+from demur_train.tasks.classification import Classification
+from demur_train.teachers.posterior import StochasticGraph
+from demur_train.teachers.sequential import with_decoding, with_outputs_at
+from demur_train.teachers.teacher import Teacher
 
 _ROWS_TO_BALANCE_ON = 2000
 _MEMBERS_TO_CHECK_WITH = 16
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
-class OwnNetwork(OwnTeacher):
+class ImportedNetwork(ImportedTeacher):
     """What `from_keras`, `from_onnx` and `load_network` return."""
 
     def __init__(
@@ -46,7 +44,9 @@ class OwnNetwork(OwnTeacher):
         super().__init__(classes, columns)
         if not readings:
             raise DemurError("the list of networks is empty; give one network or more")
-        self._chains = tuple(reading.checked_chain(len(readings) == 1) for reading in readings)
+        graphs = [reading.checked_graph(len(readings) == 1) for reading in readings]
+        # The largest goes first, since a model's classifier starts from it.
+        self._graphs = sorted(graphs, key=lambda graph: -sum(node.macs for node in graph.nodes))
         shapes = [(math.prod(each.input_shape), max(each.shape[0], 2)) for each in readings]
         for reading, shape in zip(readings, shapes, strict=True):
             if shape != shapes[0]:
@@ -62,7 +62,7 @@ class OwnNetwork(OwnTeacher):
                 f"the network takes {self.width} inputs, and {len(self.columns)} columns are "
                 "named; name each, in the order of its inputs"
             )
-        self._teacher = imported_teacher(self._chains, Decoding.identity(self.width))
+        self._teacher = self._teacher_of(self._graphs, self.width)
 
     def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
         return self._teacher.sample_proba(self._inputs(X), n, seed)
@@ -93,21 +93,20 @@ class OwnNetwork(OwnTeacher):
                 f"the network answers with {self.outputs} classes, and the table has "
                 f"{len(schema.classes)}; give a table with rows of each class that it knows"
             )
-        chains, order_of_classes = self._chains, self._places_of_outputs(schema)
+        graphs, order_of_classes = self._graphs, self._places_of_outputs(schema)
         if order_of_classes != sorted(order_of_classes):
-            shuffle = Linear(np.eye(self.outputs)[order_of_classes], np.zeros(self.outputs))
-            chains = tuple((*chain, shuffle) for chain in chains)
+            graphs = [with_outputs_at(graph, order_of_classes) for graph in graphs]
         _require_complete(schema.names, features)
         encoding = fit_encoding(features, [len(column.categories) for column in schema.columns])
-        decoding = _decoding(schema, encoding)
+        columns, gain, offset = _decoding(schema, encoding)
         if self.columns is not None:
             places = Schema(tuple(map(Column, self.columns)), ()).find(schema.names)
             order = np.array([schema.names.index(name) for name in places])
-            columns = np.argsort(order)[decoding.columns]
-            decoding = replace(decoding, columns=columns, offset=decoding.offset[order])
+            columns, offset = np.argsort(order)[columns], offset[order]
         step = 1 + len(features) // _ROWS_TO_BALANCE_ON
         some = encoding.inputs(features[::step])
-        teacher = imported_teacher([balanced(c, decoding, some) for c in chains], decoding)
+        graphs = [_balanced(with_decoding(graph, columns, gain, offset), some) for graph in graphs]
+        teacher = self._teacher_of(graphs, encoding.width)
         if labels is not None:
             known = labels[::step] != UNKNOWN_CATEGORY
             probability, _ = teacher.moments(some, _MEMBERS_TO_CHECK_WITH, seed)
@@ -128,9 +127,11 @@ class OwnNetwork(OwnTeacher):
         return BayesianClassifier.from_teacher(schema, encoding, self._teacher)
 
     def __repr__(self) -> str:
-        return (
-            f"OwnNetwork({len(self._chains)} networks, {self.width} inputs, {self.outputs} classes)"
-        )
+        return f"ImportedNetwork({len(self._graphs)} networks, {self.width} inputs, {self.outputs} classes)"
+
+    def _teacher_of(self, graphs: list[StochasticGraph], width: int) -> Teacher:
+        folded = tuple(graph.folded() for graph in graphs)
+        return Teacher(folded, (width,), Classification(self.outputs))
 
     def _places_of_outputs(self, schema: Schema) -> list[int]:
         """For each output, the index of its class in the table."""
@@ -160,10 +161,10 @@ class OwnNetwork(OwnTeacher):
             )
 
     def _require_stochastic(self, name: str) -> None:
-        if any(map(is_noisy, self._chains)):
+        if any(graph.posterior for graph in self._graphs):
             return
-        first, *others = ImportedTeacher(self._chains, Decoding.identity(self.width)).means
-        if all(np.array_equal(flatten(first), flatten(other)) for other in others):
+        first, *others = (flatten(parameters_of(fold(graph.nodes))) for graph in self._graphs)
+        if all(np.array_equal(first, other) for other in others):
             raise DemurError(
                 f"{name} has nothing stochastic, so it has no uncertainty to distill; give a "
                 "network with Dropout or variational layers (from PyTorch, export it with "
@@ -172,19 +173,34 @@ class OwnNetwork(OwnTeacher):
 
 
 def _require_complete(names: tuple[str, ...], features: Floats) -> None:
-    if len(gaps := np.flatnonzero(~np.isfinite(features).all(axis=0))):
+    if len(incomplete := np.flatnonzero(~np.isfinite(features).all(axis=0))):
         raise DemurError(
-            f'column "{names[gaps[0]]}" has missing or infinite values, which the network cannot '
-            "take; fill them as you did for its training"
+            f'column "{names[incomplete[0]]}" has missing or infinite values, which the network '
+            "cannot take; fill them as you did for its training"
         )
 
 
-def _decoding(schema: Schema, encoding: Encoding) -> Decoding:
-    """The inverse of an encoding that has no flags for gaps."""
+def _decoding(schema: Schema, encoding: Encoding) -> tuple[Integers, Floats, Floats]:
+    """The inverse of an encoding that flags no missing values, as `with_decoding` takes it."""
     slots = [number for column in schema.columns for number in _category_numbers(column)]
     gain = np.concatenate([1 / encoding.gain[encoding.numeric].astype(np.float64), slots])
     offset = np.where(encoding.categories == 0, encoding.center, 0).astype(np.float64)
-    return Decoding(encoding.input_columns, gain, offset)
+    return encoding.input_columns, gain, offset
+
+
+def _balanced(graph: StochasticGraph, inputs: Floats) -> StochasticGraph:
+    """The same function, with activations near 1 on `inputs`, as distilling expects them.
+
+    A network that was trained on raw readings may have them in the thousands. A ReLU commutes
+    with a positive factor, and a power of two changes no rounding.
+    """
+    values = forward(graph.nodes, {INPUTS: inputs})
+    for relu in (node for node in graph.nodes if isinstance(node, Activation)):
+        value, (source,) = values[relu.name], relu.sources
+        size = np.full(value.shape[1], 2 ** np.ceil(np.log2(np.sqrt(np.mean(value**2)) or 1.0)))
+        for name, gain in ((source, 1 / size), (relu.name, size)):
+            graph = graph.followed_by(name, Affine(f"{name}_scaled", (name,), gain, 0 * gain))
+    return graph
 
 
 def _category_numbers(column: Column) -> list[float]:

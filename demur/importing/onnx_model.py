@@ -13,7 +13,6 @@ from demur.importing.onnx_running import as_in_prediction, free_batch_size, plai
 from demur.importing.reading import Ending, Reading, first_line
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.teachers.imported import Drop, Linear, Relu
 
 _OLDEST_OPSET = 14  # from here on, Dropout and BatchNormalization say whether they train
 _ENDINGS: dict[str, Ending] = {
@@ -77,8 +76,8 @@ class _OnnxReading(Reading):
         outputs = self._outputs(as_in_prediction(self._model, dropping=False), None, batches)
         return np.reshape(outputs, (len(batches) * size, -1))[: len(rows)]
 
-    def noisy_outputs(self, rows: Floats, draws: int, wake: bool) -> Floats:
-        model = as_in_prediction(self._model, dropping=True if wake else None)
+    def noisy_outputs(self, rows: Floats, draws: int, all_dropout: bool) -> Floats:
+        model = as_in_prediction(self._model, dropping=True if all_dropout else None)
         # ONNX Runtime's masks are alike from one small call to the next, so one call draws all.
         free_batch_size(
             model, {node.output[0] for node, _ in self._path() if node.op_type in _RESHAPING}
@@ -135,9 +134,9 @@ class _OnnxReading(Reading):
         elif kind in _RESHAPING:
             self.flatten()
         elif kind == "Relu":
-            self.add(where, Relu())
+            self.relu(where)
         elif kind == "Dropout":
-            self.add(where, Drop(0.5 if first is None else first.item()), bool(second))
+            self.dropout(where, 0.5 if first is None else first.item(), bool(second))
         elif kind == "Identity" or (kind == "Cast" and options["to"] in _FLOATS):
             return
         elif first is None or options.get("transA") or not (leads or kind in ("Add", "Sub", "Mul")):
@@ -148,7 +147,7 @@ class _OnnxReading(Reading):
             self._read_normalization(where, options, first, second, *rest[:2])
         else:
             weights = (first.T if options.get("transB") else first) * options.get("alpha", 1)
-            self.add(where, Linear(weights, np.zeros(weights.shape[-1])))
+            self.dense(where, weights, np.zeros(weights.shape[-1]))
             if second is not None:
                 self.rescale(where, 1, second * options.get("beta", 1))
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
 from typing import Any
@@ -10,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from demur.classifier import BayesianClassifier
-from demur.importing.own_teacher import OwnTeacher
+from demur.importing.imported_teacher import ImportedTeacher
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Label, Schema
-from demur_train.network import Network, random_network
+from demur_train.architecture import random_network
+from demur_train.parameters import Nodes
 from demur_train.scaling import fit_encoding
-from demur_train.teachers.teacher import Teacher
+from demur_train.tasks.classification import Classification
+from demur_train.teachers.posterior import StochasticGraph
+from demur_train.teachers.teacher import Precision, Sampler, Teacher
 
 _MOST_AT_ONCE = 128  # samples asked for in one call
 _ROWS_IN_A_BLOCK = 1024
@@ -27,7 +31,7 @@ _SEED_NAMES = ("seed", "random_state")
 _COUNT_NAMES = ("n", "n_samples", "num_samples", "samples")
 
 
-class OwnSampler(OwnTeacher):
+class ImportedSampler(ImportedTeacher):
     """What `from_sampler` returns."""
 
     def __init__(
@@ -64,7 +68,12 @@ class OwnSampler(OwnTeacher):
         widths = [encoding.width, *self._hidden, trial.shape[-1]]
         start = random_network(widths, np.random.default_rng(0))
         as_given = _like(given, frame, schema)
-        teacher = _SampledTeacher(self, start, lambda inputs: as_given(_decoded(encoding, inputs)))
+        teacher = _SampledTeacher(
+            (StochasticGraph(start),),
+            encoding.input_shape,
+            Classification(widths[-1]),
+            lambda inputs, n, seed: self.samples(as_given(_decoded(encoding, inputs)), n, seed),
+        )
         return BayesianClassifier.from_teacher(schema, encoding, teacher)
 
     def samples(self, X: Any, n: int, seed: int) -> Iterator[Floats]:
@@ -79,36 +88,29 @@ class OwnSampler(OwnTeacher):
         return islice(chain.from_iterable(calls), n)
 
 
+@dataclass(frozen=True, eq=False)
 class _SampledTeacher(Teacher):
+    """Its graph is untrained, and only gives the shape of the classifier to distill."""
+
+    samples: Callable[[Floats, int, int], Iterator[Floats]]  # from inputs, a count and a seed
+
     _shares = 1  # the user's function may not be safe on threads
 
-    def __init__(self, sampler: OwnSampler, start: Network, rows: Callable[[Floats], Any]) -> None:
-        self._sampler, self._start, self._rows = sampler, start, rows
-
-    @property
-    def central_network(self) -> Network:
-        """Untrained: only the shape of the classifier to distill."""
-        return self._start
-
-    def member_parameters(self, index: int, seed: int) -> Floats:
+    def member(self, index: int, seed: int) -> Nodes:
         raise DemurError(
             "a sampler gives probabilities and no networks, so it has no members to export or "
             "explain; import the network with from_keras or from_onnx"
         )
 
-    def _sample_blocks(
-        self,
-        inputs: Floats,
-        indexes: Iterable[int],
-        seed: int,
-        precision: type[np.float32 | np.float64],
-    ) -> Iterator[tuple[int, slice, Floats]]:
-        indexes = list(indexes)
-        for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
-            rows = slice(start, start + _ROWS_IN_A_BLOCK)
-            samples = self._sampler.samples(self._rows(inputs[rows]), len(indexes), seed)
-            for index, sample in zip(indexes, samples, strict=True):
-                yield index, rows, sample
+    def _sampler(self, inputs: Floats, seed: int, precision: Precision) -> Sampler:
+        def sample(share: Iterable[int]) -> Iterator[tuple[int, slice, Floats]]:
+            indexes = list(share)
+            for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
+                rows = slice(start, start + _ROWS_IN_A_BLOCK)
+                samples = self.samples(inputs[rows], len(indexes), seed)
+                yield from ((i, rows, each) for i, each in zip(indexes, samples, strict=True))
+
+        return sample
 
 
 def _with_count_and_seed(function: Callable[..., Any]) -> Callable[[Any, int, int], Any]:

@@ -1,11 +1,10 @@
 """TensorFlow Probability's dense layers. Only a model that has them imports TensorFlow here."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_train.teachers.imported import Linear
 
 VARIATIONAL_LAYERS = (
     "DenseFlipout",
@@ -15,7 +14,13 @@ VARIATIONAL_LAYERS = (
 )
 
 
-def read_variational(layer: Any, inputs: int) -> Linear | None:
+class VariationalWeights(NamedTuple):
+    weights: Floats  # the means, as inputs × outputs
+    bias: Floats
+    scales: Floats  # as a `Gaussian` has them
+
+
+def read_variational(layer: Any, inputs: int) -> VariationalWeights | None:
     """A layer's means and scales, or None if its posterior is not normal."""
     from demur_train.quiet_tensorflow import quietly, tf
 
@@ -31,7 +36,7 @@ def read_variational(layer: Any, inputs: int) -> Linear | None:
     means, scales = map(np.concatenate, zip(*normals, strict=True))
     no_bias = (0, (inputs + 1) * layer.units - len(means))
     weights, bias = np.split(np.pad(means, no_bias), [inputs * layer.units])
-    return Linear(weights.reshape(inputs, layer.units), bias, np.pad(scales, no_bias))
+    return VariationalWeights(weights.reshape(inputs, layer.units), bias, np.pad(scales, no_bias))
 
 
 def activated(layer: Any, values: Floats) -> Any:

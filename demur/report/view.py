@@ -94,5 +94,5 @@ class RunView:
         return explain(teacher, rows.features, start="margin"), rows
 
     def _affordable_rows(self, passes: int) -> int:
-        macs = sum(layer.macs for layer in self.run.teacher.teacher_.central_network)
+        macs = self.run.teacher.teacher_.macs
         return int(np.clip(_MACS_TO_SAMPLE / (macs * passes), _FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS))

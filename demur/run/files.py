@@ -23,7 +23,7 @@ from demur_runtime.records import (
 )
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule
-from demur_train.network import Network
+from demur_train.parameters import Nodes
 
 Part = TypeVar("Part")
 
@@ -97,9 +97,9 @@ class RunFiles:
 
     @cached_property
     @_of_one_run
-    def plain(self) -> Network | None:
+    def plain(self) -> Nodes | None:
         """A network of the teacher's shape with no uncertainty, unless the teacher was imported."""
-        network: Network | None = read_record(*_plain_paths(self.path))["network"]
+        network: Nodes | None = read_record(*_plain_paths(self.path))["network"]
         return network
 
     def write_trained(self, folder: Path) -> None:

@@ -61,7 +61,7 @@ def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
         training.labels,
         teacher.encoding_.inputs(stopping.features),
         stopping.labels,
-        classes=len(schema.classes),
+        task=teacher.teacher_.task,
         settings=settings,
         seed=settings.seed,
         progress=progress,

@@ -13,7 +13,7 @@ from typing import Any
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.writing import replacing
 from demur.importing import load_network
-from demur.importing.network import OwnNetwork
+from demur.importing.network import ImportedNetwork
 from demur.run.provenance import provenance
 from demur.settings import DataSettings, ExportStep, Settings
 from demur.storage.folder import is_vacant, locked, remove
@@ -99,7 +99,7 @@ class _Tables:
         self.plan = plan
         self._read = functools.lru_cache(maxsize=1)(self._read_afresh)
 
-    def of(self, settings: Settings) -> tuple[Schema, Folds, OwnNetwork | None]:
+    def of(self, settings: Settings) -> tuple[Schema, Folds, ImportedNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
         return self._read(reading, settings.from_, settings.classes, settings.max_error is not None)
 
@@ -109,7 +109,7 @@ class _Tables:
         networks: tuple[Path, ...],
         classes: tuple[str, ...],
         guaranteed: bool,
-    ) -> tuple[Schema, Folds, OwnNetwork | None]:
+    ) -> tuple[Schema, Folds, ImportedNetwork | None]:
         network = load_network(networks, classes) if networks else None
         dataset = load_dataset(self.plan.data, settings, network.width if network else 0)
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split

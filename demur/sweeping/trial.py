@@ -10,7 +10,7 @@ from demur.data.tables.rows import Rows, early_stopping_half
 from demur.evaluation import metrics
 from demur.evaluation.fidelity import REFERENCE_SEED, judged_entries
 from demur.evaluation.scores import scores
-from demur.importing.network import OwnNetwork
+from demur.importing.network import ImportedNetwork
 from demur.model import distill_by_rule, rule_on_split
 from demur.settings import Settings
 from demur.sweeping.folds import Fold
@@ -36,7 +36,7 @@ class Job:
     schema: Schema
     fold: Fold
     distill: bool
-    network: OwnNetwork | None
+    network: ImportedNetwork | None
     version: str
 
 
@@ -60,7 +60,7 @@ def _figures(job: Job) -> dict[str, Any]:
     teacher: BayesianClassifier = _teacher(job)
     if rule is None:
         probability, _ = teacher.moments(rows.features, _TEACHER_MEMBERS)
-        cost = sum(layer.macs for layer in teacher.teacher_.central_network)
+        cost = teacher.teacher_.macs
         return _quality(probability, probability.argmax(axis=1), rows) | {"cost": cost}
     graph = distill_by_rule(teacher, rule, settings, settings.seed, silent).graph
     probability, _, abstain = graph.run(rows.features)

@@ -8,12 +8,12 @@ from demur.evaluation.fidelity import (
     reference_and_draws,
     sampling_fidelity,
 )
-from demur_train.network import flatten, random_network, with_parameters
-from demur_train.teachers.teacher import VariationalTeacher
+from demur_train.architecture import random_network
+from made_up_teachers import variational
 
 RANDOM = np.random.default_rng(0)
 MEANS = random_network([30, 30, 3], RANDOM)
-TEACHER = VariationalTeacher(MEANS, with_parameters(MEANS, np.full_like(flatten(MEANS), 0.05)))
+TEACHER = variational(MEANS, 0.05)
 INPUTS = RANDOM.normal(size=(100, 30)).astype(np.float32)
 
 

@@ -14,19 +14,15 @@ import made_up
 from demur import BayesianClassifier, DemurError
 from demur.explaining.overview import relevance_by_value
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_train.teachers.teacher import VariationalTeacher
-from made_up_teachers import untrained
+from made_up_teachers import untrained, variational
 
 CODING = made_up.encoding()
 ROWS = ordinary_rows(CODING, 600, seed=3)
 
 
 def member_layers(teacher, count, seed=0):
-    layers = teacher.teacher_.members(count, seed)
-    return [
-        [(each.weights[index].astype(float), each.bias[index].astype(float)) for each in layers]
-        for index in range(count)
-    ]
+    members = (teacher.teacher_.member(index, seed) for index in range(count))
+    return [[(x.weights.astype(float), x.bias.astype(float)) for x in each] for each in members]
 
 
 def forwards(layers, inputs):
@@ -149,10 +145,10 @@ def test_a_row_has_one_explanation_alone_in_a_batch_and_on_each_call():
 
 @pytest.mark.parametrize("start", ["probability", "one", "margin"])
 def test_the_doubt_goes_to_the_only_column_with_uncertain_weights(start):
-    means = untrained(hidden=(30,)).teacher_.means
+    means = untrained(hidden=(30,)).teacher_.central_network
     scales = [replace(each, weights=0 * each.weights, bias=0 * each.bias) for each in means]
     scales[0].weights[2] = 0.3  # the input of column4
-    source = VariationalTeacher(means, tuple(scales))
+    source = variational(means, tuple(scales))
     teacher = BayesianClassifier.from_teacher(untrained().schema_, CODING, source)
     why = demur.explain(teacher, ROWS, start=start)
     assert why.ranking().index[0] == "column4" != why.ranking()["answer_share"].idxmax()

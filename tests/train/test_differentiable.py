@@ -57,6 +57,9 @@ SMOOTH = (
 )
 STEPPED = (
     op.Round("rounded", ("logits",), 2, -1.0, 0.75),
+    op.Quantize("coded", ("logits",), 4, 2),
+    op.Saturation("saturated", ("coded",)),
+    op.Logarithm("logarithm", ("mean",)),
     op.Lookup("looked_up", ("rounded",), 2, -1.0, np.arange(8.0) ** 2),
     made_up.random_trees(RANDOM, ["mean", "logits"], 6, 3, count=4, depth=3, leaf_width=2),
 )
@@ -65,7 +68,9 @@ STEPPED = (
 def test_every_operation_agrees_with_its_reference():
     nodes = SMOOTH + STEPPED
     classes = {each for _, each in inspect.getmembers(op, inspect.isclass)}
-    concrete = {each for each in classes if not inspect.isabstract(each)}
+    concrete = {
+        each for each in classes if issubclass(each, op.Operation) and not inspect.isabstract(each)
+    }
     assert concrete == set(map(type, nodes))
     got = tf.function(lambda x: traced(nodes, {"inputs": x}), jit_compile=True, autograph=False)
     expected = forward(nodes, {"inputs": IMAGES.astype(np.float64)})

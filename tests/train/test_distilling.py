@@ -13,6 +13,7 @@ from demur_runtime.graph import NEVER
 from demur_train.scaling import fit_encoding
 from demur_train.settings import StudentSettings, TeacherSettings
 from demur_train.students.distilling import distill_graph
+from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
 
 TABLES = {
@@ -36,7 +37,7 @@ def built(request):
         training_labels,
         inputs[:0],
         training_labels[:0],
-        classes=labels.max() + 1,
+        task=Classification(labels.max() + 1),
         settings=TeacherSettings(epochs=80),
         seed=0,
     )

@@ -1,3 +1,5 @@
+import pydoc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,6 +41,13 @@ def test_scikit_learns_estimator_checks_pass(uncompiled):
 def test_each_setting_is_a_parameter():
     parameters = set(BayesianClassifier().get_params()) - {"method", "random_state"}
     assert parameters == set(TeacherSettings.model_fields) - {"teacher"}
+
+
+def test_help_shows_the_parameters_and_an_unknown_one_is_refused():
+    assert "(method='vi', *, hidden=(60, 40, 20), scaling=" in pydoc.render_doc(BayesianClassifier)
+    assert BayesianClassifier("dropout", epochs=3).get_params()["method"] == "dropout"
+    with pytest.raises(TypeError, match="epoch"):
+        BayesianClassifier(epoch=3)
 
 
 def test_it_ends_a_pipeline_under_cross_validation(uncompiled):

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import softmax
-from demur_train.network import activations, flatten
+from demur_train.parameters import flatten, parameters_of
 from demur_train.progress import silent
 from demur_train.settings import TeacherSettings
+from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_plain, fit_teacher
 
 TINY_BUILD = """
@@ -16,20 +18,23 @@ import hashlib, sys
 import numpy as np
 from demur_train.students import distilling
 from demur_train.teachers import fitting
-from demur_train import abstention, network, scaling, settings
+from demur_train import abstention, parameters, scaling, settings
+from demur_train.tasks.classification import Classification
 
 print("tensorflow" in sys.modules)
 features, labels = np.arange(10, dtype=np.float32)[:, None], np.arange(10) // 5
 encoding = scaling.fit_encoding(features, [0])
 inputs = encoding.inputs(features)
 teacher, _ = fitting.fit_teacher(
-    inputs, labels, inputs[:0], labels[:0], classes=2, settings=settings.TeacherSettings(), seed=4
+    inputs, labels, inputs[:0], labels[:0],
+    task=Classification(2), settings=settings.TeacherSettings(), seed=4,
 )
 graph = distilling.distill_graph(
     teacher, encoding, features, settings=settings.StudentSettings(student_epochs=3), seed=4
 )
-layers = (*teacher.means, *teacher.scales, *(node for node in graph.nodes if node.macs))
-print(hashlib.sha256(network.flatten(layers)).hexdigest())
+both = teacher.member(0, 0), graph.nodes
+flat = [parameters.flatten(parameters.parameters_of(nodes)) for nodes in both]
+print(hashlib.sha256(np.concatenate(flat)).hexdigest())
 print(*graph.run(features).probability.argmax(axis=1), sep="")
 """
 
@@ -38,7 +43,18 @@ def fit(inputs, labels, validation_rows, progress=silent, **settings):
     parts = (inputs[validation_rows:], labels[validation_rows:])
     validation = (inputs[:validation_rows], labels[:validation_rows])
     chosen = TeacherSettings(**settings)
-    return fit_teacher(*parts, *validation, classes=2, settings=chosen, seed=0, progress=progress)
+    return fit_teacher(
+        *parts, *validation, task=Classification(2), settings=chosen, seed=0, progress=progress
+    )
+
+
+def first_scales(teacher):
+    weights = teacher.central_network[0].weights
+    return teacher.graphs[0].posterior[0].scales[: weights.size].reshape(weights.shape)
+
+
+def all_means(teacher):
+    return flatten(parameters_of(teacher.central_network))
 
 
 def noise(rows, width):
@@ -94,8 +110,8 @@ def test_weights_that_the_data_never_touch_return_to_the_prior():
     teacher, _ = fit(
         inputs, labels, 0, hidden=(4,), learning_rate=0.05, kl_weight=1, prior_scale=0.7
     )
-    np.testing.assert_allclose(teacher.means[0].weights[1], 0, atol=0.02)
-    np.testing.assert_allclose(teacher.scales[0].weights[1], 0.7, atol=0.02)
+    np.testing.assert_allclose(teacher.central_network[0].weights[1], 0, atol=0.02)
+    np.testing.assert_allclose(first_scales(teacher)[1], 0.7, atol=0.02)
 
 
 def test_memorising_noise_stops_early_with_a_teacher_from_before():
@@ -147,10 +163,10 @@ def test_the_thesis_starts_from_its_distributions_in_the_first_layer_alone():
     teacher, _ = fit(
         *noise(50, 40), 0, epochs=1, learning_rate=1e-9, stochastic_layers="first", **start
     )
-    means, scales = flatten(teacher.means), teacher.scales[0].weights
+    means, scales = all_means(teacher), first_scales(teacher)
     assert [means.mean(), means.std()] == pytest.approx([1, 0.1], rel=0.05)
     assert [scales.mean(), scales.std()] == pytest.approx([0.002, 0.0002], rel=0.06)
-    assert not flatten(teacher.scales[1:]).any()
+    assert [factor.node for factor in teacher.graphs[0].posterior] == ["hidden1"]
 
 
 def test_a_learned_prior_silences_inputs_that_say_nothing():
@@ -158,7 +174,7 @@ def test_a_learned_prior_silences_inputs_that_say_nothing():
     teacher, _ = fit(
         inputs, (inputs[:, 0] > 0) * 1, 0, hidden=(8,), kl_weight=1, learned_prior=True
     )
-    sizes = np.hypot(teacher.means[0].weights, teacher.scales[0].weights).mean(axis=1)
+    sizes = np.hypot(teacher.central_network[0].weights, first_scales(teacher)).mean(axis=1)
     assert sizes[1:].max() < 0.1 < sizes[0]
 
 
@@ -167,9 +183,11 @@ def test_class_weights_shift_probabilities_only_when_asked_for(weights, share):
     inputs, labels = np.zeros((1000, 1), np.float32), (np.arange(1000) < 100) * 1
     settings = TeacherSettings(hidden=(2,), class_weights=weights, kl_weight=0)
     network = fit_plain(
-        inputs, labels, inputs[:0], labels[:0], classes=2, settings=settings, seed=0
+        inputs, labels, inputs[:0], labels[:0], task=Classification(2), settings=settings, seed=0
     )
-    assert softmax(activations(network, inputs)[-1])[0, 1] == pytest.approx(share, abs=0.01)
+    assert softmax(forward(network, {"inputs": inputs})["logits"])[0, 1] == pytest.approx(
+        share, abs=0.01
+    )
 
 
 def test_class_weights_for_other_classes_are_refused():
@@ -186,7 +204,7 @@ def test_a_batch_in_two_halves_trains_as_a_whole_one(monkeypatch):
     from demur_train.teachers import variational
 
     def means():
-        return flatten(fit(*noise(101, 3), 0, hidden=(4,), epochs=3, batch_size=101)[0].means)
+        return all_means(fit(*noise(101, 3), 0, hidden=(4,), epochs=3, batch_size=101)[0])
 
     whole = means()
     monkeypatch.setattr(variational, "_ROWS_FOR_TWO_CORES", 2)
@@ -205,7 +223,7 @@ def test_labels_beyond_the_classes_are_refused():
         fit(inputs, labels + 1, 5)
 
 
-def test_inputs_with_gaps_are_refused():
+def test_inputs_with_missing_values_are_refused():
     inputs, labels = noise(20, 3)
     inputs[0, 0] = np.nan
     with pytest.raises(DemurError, match="validation inputs"):

@@ -6,7 +6,8 @@ import pytest
 import made_up
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
-from demur_train.students.head import head_nodes, untrained_head
+from demur_train.students.head import untrained_head
+from demur_train.tasks.classification import Classification
 
 
 def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2, categories=()):
@@ -14,8 +15,10 @@ def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2, categories=
     counts = (0,) * columns + categories
     encoding = made_up.encoding(counts, optional=[False] * len(counts))
     classifier = tuple(made_up.classifier(random, encoding.width, hidden, classes))
-    head = untrained_head(classifier, encoding, budget, random)
-    return Graph(encoding, head_nodes(classifier, head, 0.75))
+    head = untrained_head(
+        classifier, Classification(classes).head_ends(False), encoding, budget, random
+    )
+    return Graph(encoding, (*classifier, *head))
 
 
 @pytest.mark.parametrize("budget", [0.1, 0.5, 2])
@@ -41,7 +44,7 @@ def test_too_small_a_budget_is_refused_with_one_that_works():
     with pytest.raises(DemurError, match="--student-budget") as refusal:
         graph_within(1e-5)
     budget = float(re.search(r"of ([\d.]+) or more", str(refusal.value))[1])
-    assert graph_within(budget).macs.student == 3  # two gaps and the runner-up's
+    assert graph_within(budget).macs.student == 3  # two margins and the runner-up's
 
 
 def test_one_hot_inputs_do_not_buy_a_slower_head():
@@ -54,11 +57,11 @@ def test_the_head_of_an_image_classifier_leaves_the_pixels_alone():
 
 
 def test_the_loss_is_least_at_the_spread_of_all_members_though_few_labels_meet_a_dissenter():
-    from demur_train.students.head_training import _variance_deviance
-
     members = np.random.default_rng(0).random((20_000, 16)) < 0.01
     labels = members.std(axis=1, ddof=1).astype(np.float32)
     tried = np.linspace(0.01, 0.2, 96, dtype=np.float32)
-    best = tried[np.argmin([_variance_deviance(labels, np.full(1, each)) for each in tried])]
+    estimates = ({"uncertainty": np.full(1, each)} for each in tried)
+    # So small a variance leaves the term for the order of small uncertainties no weight.
+    best = tried[np.argmin([Classification(2).spread_loss(x, labels, 1e-6) for x in estimates])]
     assert labels.mean() < 0.05
     assert best == pytest.approx((0.01 * 0.99) ** 0.5, abs=0.004)

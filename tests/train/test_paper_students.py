@@ -19,10 +19,10 @@ from demur_train.progress import silent
 from demur_train.settings import StudentSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.students.mlp import fit_mlp
-from demur_train.students.paper_students import fit_regressor, real_lessons
+from demur_train.students.paper_students import fit_regressor, real_distillation_set
 from demur_train.students.tree_rules import has_rules, rules_text
 from demur_train.students.trees import fit_cart, fit_xgboost
-from demur_train.teachers.teacher import DropoutTeacher
+from made_up_teachers import dropout
 
 REGRESSORS = {"cart": fit_cart, "xgboost": fit_xgboost, "mlp": fit_mlp}
 
@@ -31,14 +31,14 @@ def taught(classes):
     random = np.random.default_rng(0)
     encoding = made_up.encoding(categories=(0, 0, 3, 0), optional=[False, True, True, False])
     network = tuple(made_up.classifier(random, encoding.width, (12,), classes))
-    teacher = DropoutTeacher(network, (0.2, 0.2))
+    teacher = dropout(network, (0.2, 0.2))
     training, test = (ordinary_rows(encoding, rows, seed=rows) for rows in (3000, 400))
     training[::7, 1:3] = test[::7, 1:3] = np.nan
     return SimpleNamespace(
         teacher=teacher,
         encoding=encoding,
         training=training,
-        lessons=real_lessons(teacher, encoding.inputs(training), random, silent),
+        labelled=real_distillation_set(teacher, encoding.inputs(training), random, silent),
         test=test,
         spread=teacher.moments(encoding.inputs(test), 1000, seed=1)[1],
     )
@@ -52,7 +52,7 @@ def case():
 def fitted(case, student, **settings):
     settings = StudentSettings(**{"tree_rounds": 30, "student_epochs": 15} | settings)
     network, random = case.teacher.central_network, np.random.default_rng(0)
-    nodes = fit_regressor(REGRESSORS[student], network, case.lessons, settings, random, silent)
+    nodes = fit_regressor(REGRESSORS[student], network, case.labelled, settings, random, silent)
     return Graph(case.encoding, nodes)
 
 
@@ -105,7 +105,7 @@ def test_settings_fix_the_number_and_depth_of_trees(case, outputs, count):
 
 def test_a_tree_with_no_limits_learns_its_rows_by_heart(case):
     graph = fitted(case, "cart", tree_depth=0, tree_leaf_rows=1)
-    differences = np.abs(graph.run(case.training).uncertainty - case.lessons.uncertainty)
+    differences = np.abs(graph.run(case.training).uncertainty - case.labelled.spread)
     assert np.quantile(differences, 0.99) < 1e-6
 
 

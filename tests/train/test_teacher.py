@@ -9,13 +9,8 @@ from demur_export.reference_rows import ordinary_rows
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.operations import Dense
 from demur_runtime.records import read_record, write_record
-from demur_train.network import flatten, with_parameters
-from demur_train.teachers.teacher import (
-    DropoutTeacher,
-    EnsembleTeacher,
-    VariationalTeacher,
-    members_graph,
-)
+from demur_train.teachers.teacher import members_graph
+from made_up_teachers import dropout, ensemble, variational
 
 ENCODING = made_up.encoding()
 FEATURES = ordinary_rows(ENCODING, 1500, seed=1)
@@ -30,7 +25,7 @@ def logit(weight):
 @pytest.fixture(scope="module")
 def teacher():
     means = tuple(made_up.classifier(np.random.default_rng(0), ENCODING.width, (12, 7), 3))
-    return VariationalTeacher(means, with_parameters(means, np.full_like(flatten(means), 0.1)))
+    return variational(means, 0.1)
 
 
 def test_moments_match_the_integral_over_a_normal_logit():
@@ -40,7 +35,7 @@ def test_moments_match_the_integral_over_a_normal_logit():
 
         return integrate.quad(weighted, -10, 10)[0]
 
-    teacher = VariationalTeacher(logit(0.5), logit(0.3))
+    teacher = variational(logit(0.5), logit(0.3))
     mean, spread = teacher.moments(np.array([[2]], np.float32), 3000, seed=0)
     assert mean[0, 1] == pytest.approx(moment(1), abs=0.007)
     assert spread[0, 1] == pytest.approx((moment(2) - moment(1) ** 2) ** 0.5, rel=0.05)
@@ -95,8 +90,8 @@ def test_moments_never_hold_all_samples(teacher):
     "kind",
     [
         lambda teacher: teacher,
-        lambda teacher: DropoutTeacher(teacher.means, (0.5, 0.0, 0.1)),
-        lambda teacher: EnsembleTeacher((teacher.means, teacher.scales)),
+        lambda teacher: dropout(teacher.central_network, (0.5, 0.0, 0.1)),
+        lambda teacher: ensemble((teacher.member(0, 0), teacher.member(1, 0))),
     ],
 )
 def test_a_stored_teacher_draws_the_same_members(teacher, kind, tmp_path):
@@ -121,12 +116,12 @@ def test_an_impossible_draw_is_refused(teacher, n, seed):
 
 
 ONE = np.ones((1, 1), np.float32)
-THREE = EnsembleTeacher((logit(-1), logit(0.5), logit(2)))
+THREE = ensemble((logit(-1), logit(0.5), logit(2)))
 THREE_ANSWERS = special.expit([-1, 0.5, 2])
 
 
 def test_dropout_loses_an_input_at_its_rate_and_scales_it_up_otherwise():
-    samples = DropoutTeacher(logit(1.5), (0.25,)).sample_proba(ONE, 1000, seed=0)[:, 0, 1]
+    samples = dropout(logit(1.5), (0.25,)).sample_proba(ONE, 1000, seed=0)[:, 0, 1]
     np.testing.assert_allclose(np.unique(samples), special.expit([0, 2]), rtol=1e-6)
     assert np.mean(samples == 0.5) == pytest.approx(0.25, abs=0.04)
 

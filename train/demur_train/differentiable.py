@@ -1,7 +1,8 @@
 """The one forward pass in TensorFlow, through which all training differentiates a graph.
 
-Each case mirrors an operation's NumPy reference, in float32. Run it under XLA, as `optimise`
-does: TensorFlow's own CPU kernels lack the gradients of grouped and dilated convolutions.
+Each case mirrors an operation's NumPy reference, in float32 and with no `quantization`. Run it
+under XLA, as `optimise` does: TensorFlow's own CPU kernels lack the gradients of
+grouped and dilated convolutions.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,7 @@ import numpy as np
 
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import members_of
+from demur_runtime.graph.integer_softmax import PROBABILITIES
 from demur_train.parameters import Key
 from demur_train.quiet_tensorflow import Tensor, tf
 
@@ -134,6 +136,12 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
             slopes = _constant(np.gradient(node.table, 2.0**-node.fraction))
             change = tf.gather(slopes, entry) * (x - tf.stop_gradient(x))
             return tf.gather(array("table"), entry) + change
+        case op.Quantize():
+            return tf.concat([x, 0 * x[..., : node.numbers]], axis=-1)
+        case op.Saturation():
+            return tf.zeros((tf.shape(x)[0], 1))
+        case op.Logarithm():
+            return tf.math.log(tf.maximum(x, PROBABILITIES[16].scale))
         case op.Trees():
             return _trees(node, tf.concat(sources, axis=-1), array("values")) + array("bias")
     raise NotImplementedError(f"{type(node).__name__} has no differentiable form")

@@ -7,8 +7,8 @@ import numpy as np
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
-from demur_train.abstention.rule import Rule, gaps_if_absent, layer
-from demur_train.students.head import GAPS
+from demur_train.abstention.rule import Rule, layer, margins_if_absent
+from demur_train.tasks.classification import MARGINS
 
 
 class CheapestAction(Rule):
@@ -21,8 +21,8 @@ class CheapestAction(Rule):
             # Each answer is the cheaper beyond some log-odds, so no format needs a softmax.
             worth = np.clip(self.limit / costs.max(axis=1), 1e-6, 1 - 1e-9)
             weights = [[-1, 1], [1, -1], [0, 0]]
-            savings = layer("rule_savings", [GAPS], weights, np.log(worth / (1 - worth)))
-            nodes = [*gaps_if_absent(graph), savings]
+            savings = layer("rule_savings", [MARGINS], weights, np.log(worth / (1 - worth)))
+            nodes = [*margins_if_absent(graph), savings]
         else:
             nodes = [layer("rule_savings", [PROBABILITY], -costs / self.limit, 1)]
         best = Largest("rule_best_saving", ("rule_savings",))

@@ -17,14 +17,14 @@ from demur_train.abstention.rule import (
     Evidence,
     Rule,
     bends,
-    gaps_if_absent,
     layer,
+    margins_if_absent,
     threshold_for_share,
     top_score,
     values_with,
 )
 from demur_train.abstention.uncertainty import has_log_scores
-from demur_train.students.head import GAPS
+from demur_train.tasks.classification import MARGINS
 
 _DISTANCES = np.array([0.02, 0.1, 0.3, 0.7, 1.4, 2.5, 4, 6, 9])  # from the threshold, in log-odds
 _LEVELS = np.geomspace(1e-3, 0.5, 8)  # of uncertainty
@@ -73,8 +73,8 @@ class Disagreement(Rule):
         sides = np.repeat([1.0, -1.0], len(_DISTANCES))
         knots = np.tile(np.append(0, _DISTANCES[:-1]), 2)
         weights = np.vstack([-sides, sides, 0 * sides])
-        nodes = [*gaps_if_absent(graph), top_score(graph, "rule_score")]
-        nodes.append(layer("rule_distance", [GAPS], weights, -sides * center - knots, relu=True))
+        nodes = [*margins_if_absent(graph), top_score(graph, "rule_score")]
+        nodes.append(layer("rule_distance", [MARGINS], weights, -sides * center - knots, relu=True))
         distances = np.append(0, _DISTANCES)
         away = []
         for side in (1, -1):

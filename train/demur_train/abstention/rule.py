@@ -13,7 +13,7 @@ from demur_runtime.graph.operations import Dense, Largest, Margins, Operation
 from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
 from demur_train.settings import AbstentionSettings
-from demur_train.students.head import GAPS
+from demur_train.tasks.classification import MARGINS
 from demur_train.teachers.teacher import Teacher
 
 
@@ -64,9 +64,9 @@ def top_score(graph: Graph, name: str) -> Largest:
     return Largest(name, (SCORES if SCORES in graph.shapes else UNCERTAINTY,))
 
 
-def gaps_if_absent(graph: Graph) -> list[Operation]:
-    present = any(node.name == GAPS for node in graph.nodes_for(PROBABILITY, UNCERTAINTY))
-    return [] if present else [Margins(GAPS, (LOGITS,))]
+def margins_if_absent(graph: Graph) -> list[Operation]:
+    present = any(node.name == MARGINS for node in graph.nodes_for(PROBABILITY, UNCERTAINTY))
+    return [] if present else [Margins(MARGINS, (LOGITS,))]
 
 
 def layer(name: str, sources: Sequence[str], weights: Any, bias: Any, relu: bool = False) -> Dense:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 
 class TeacherKind(NamedTuple):
-    epochs: str  # the function from a `Course` to the teacher after each epoch
+    epochs: str  # the function from a `TrainingPlan` to the teacher after each epoch
     settings: tuple[str, ...]  # those that no other kind reads
 
 

@@ -21,55 +21,56 @@ _ROWS_IN_A_BLOCK = 1024
 _MOST_INPUT_VALUES = 100_000_000  # bounds the memory that a wide table takes
 
 
-class Lessons(NamedTuple):
-    inputs: Floats  # rows × width
-    probability: Floats  # rows × classes
-    uncertainty: Floats  # rows × classes
+class DistillationSet(NamedTuple):
+    inputs: Floats  # rows × input shape
+    mean: Floats  # of the members' predictions, rows × outputs
+    spread: Floats  # their standard deviation
 
 
-def draw_lessons(
+def draw_distillation_set(
     teacher: Teacher,
     encoding: Encoding,
     features: Floats,
     count: int | None,
     random: np.random.Generator,
     progress: Progress,
-) -> Lessons:
+) -> DistillationSet:
     """`count` real and synthetic rows made from `features`, with the teacher's answers."""
-    count = count or _adapted_rows(len(features), encoding.width)
-    macs = count * sum(layer.macs for layer in teacher.central_network)
+    count = count or _adapted_rows(len(features), math.prod(encoding.input_shape))
+    macs = count * teacher.macs
     members = int(np.clip(_MACS_TO_SPEND / macs, _FEWEST_MEMBERS, _MOST_MEMBERS))
     unbiasing = 1.0 if teacher.size else (members / (members - 1)) ** 0.5
-    widths = (encoding.width, teacher.classes, teacher.classes)
-    lessons = Lessons(*(np.empty((count, width), np.float32) for width in widths))
+    shapes = (encoding.input_shape, *[(teacher.task.outputs,)] * 2)
+    labelled = DistillationSet(*(np.empty((count, *shape), np.float32) for shape in shapes))
     features = features[random.permutation(len(features))[:count]]
     chances = _chances(teacher, encoding, features, random)
     start = 0
     for rows, _ in synthetic_blocks(features, chances, encoding, count, random):
         progress(_STAGE, start, count)
         end = start + len(rows)
-        lessons.inputs[start:end] = inputs = encoding.inputs(rows)
+        labelled.inputs[start:end] = inputs = encoding.inputs(rows)
         mean, spread = teacher.moments(inputs, members, int(random.integers(2**63)))
-        lessons.probability[start:end] = mean
-        lessons.uncertainty[start:end] = spread * unbiasing
+        labelled.mean[start:end] = mean
+        labelled.spread[start:end] = spread * unbiasing
         start = end
     progress(_STAGE, count, count)
-    return lessons
+    return labelled
 
 
 def _chances(
     teacher: Teacher, encoding: Encoding, features: Floats, random: np.random.Generator
 ) -> Floats:
-    """Half of the lessons start from any row, and half from the uncertain ones, which are few."""
+    """Half of the rows start from any row, and half from the uncertain ones, which are few."""
     seed = int(random.integers(2**63))
     blocks = np.array_split(features, math.ceil(len(features) / _ROWS_IN_A_BLOCK))
     spreads = [
         teacher.moments(encoding.inputs(rows), _SCOUTING_MEMBERS, seed)[1] for rows in blocks
     ]
-    doubt = np.concatenate(spreads, dtype=np.float64).max(axis=1) + 1e-9
-    return np.asarray((doubt / doubt.sum() + 1 / len(doubt)) / 2)
+    largest = np.concatenate(spreads, dtype=np.float64).max(axis=1) + 1e-9
+    return np.asarray((largest / largest.sum() + 1 / len(largest)) / 2)
 
 
 def _adapted_rows(rows: int, width: int) -> int:
+    """The counts were set by trial: beyond them, fidelity hardly rose."""
     wanted = min(250 * rows, 80_000 + 5 * rows, 150_000, _MOST_INPUT_VALUES // width)
     return max(wanted, 4096)

@@ -30,11 +30,11 @@ def distill_graph(
     seed: int,
     progress: Progress = silent,
 ) -> Graph:
-    """The model for float32 training features of rows × columns, with no threshold set yet."""
-    if features.shape[1:] != (encoding.columns,) or not len(features):
+    """The model for float32 training features of rows × size, with no threshold set yet."""
+    if features.shape[1:] != (encoding.size,) or not len(features):
         raise DemurError(
             f"cannot distill on features of shape {features.shape}; "
-            f"pass at least one row of the teacher's {encoding.columns} columns"
+            f"pass at least one row of the teacher's {encoding.size} columns"
         )
     student: Student = resolve_name(STUDENTS[settings.student].distill)
     random = np.random.default_rng(seed)

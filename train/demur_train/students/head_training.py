@@ -1,111 +1,93 @@
-"""Trains the classifier on the teacher's mean and the head on its spread, in one descent."""
+"""Trains the classifier on the teacher's mean and the head on its spread, in one optimisation."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
-from demur_runtime.graph.operations import MARGIN_FLOOR
-from demur_train.descent import Loss, descend, traced_activations
-from demur_train.network import Network, flatten, with_parameters
+from demur_train.architecture import shapes_of
+from demur_train.differentiable import traced
+from demur_train.optimisation import optimise
+from demur_train.parameters import Key, Nodes, Parameters, parameters_of, with_parameters
 from demur_train.progress import Progress
-from demur_train.quiet_tensorflow import Tensor, tf
-from demur_train.students.distillation_set import Lessons
-from demur_train.students.head import GAPS
+from demur_train.quiet_tensorflow import Tensor
+from demur_train.students.distillation_set import DistillationSet
+from demur_train.tasks import HeadEnds, Task
 
 _STAGE = "Distilling"
+# These were set by trial, for fidelity on the tables of the benchmarks.
 _BATCH_SIZE = 256
 _STEPS = 12_000
-_PARAMETERS_FOR_ALL_STEPS = 30_000  # a larger network would learn its lessons by heart
+_PARAMETERS_FOR_ALL_STEPS = 30_000  # a larger network would overfit the distillation set
 _MOST_EPOCHS = 100
 _CLASSIFIER_RATE = 4e-3
 _HEAD_RATE = 8e-3
-_MEAN_WEIGHT = 10.0
-_LOG_WEIGHT = 0.02
-_LOG_FLOOR = 3e-4  # the order of smaller uncertainties is mostly sampling noise
-_GAP_GAIN = 0.25  # brings gaps to the scale of activations while the head learns
 
 
 def train_head(
-    classifier: Network,
-    head: Network,
-    slope: float,
-    lessons: Lessons,
-    *,
+    classifier: Nodes,
+    head: Nodes,
+    task: Task,
+    ends: HeadEnds,
+    rows: DistillationSet,
     epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
-) -> tuple[Network, Network]:
-    """The classifier and the head after training."""
-    starts = [flatten(classifier), flatten(head)]
-    sizes = [len(start) for start in starts]
-    variance = max(float(lessons.uncertainty.var()), _LOG_FLOOR**2)
+) -> Nodes:
+    """The operations of the whole model after training."""
+    nodes, of_head = (*classifier, *head), parameters_of(head)
+    first = next(iter(of_head))  # the weights whose last rows meet the summary of the logits
+    gains = np.ones((len(of_head[first]), 1), np.float32)
+    gains[-shapes_of(nodes, rows.inputs.shape[1:])[ends.summary[-1].name][0] :] = ends.summary_gain
+    variance = float(rows.spread.var())
 
-    def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
-        inputs, probability, uncertainty = batch
-        classifier_parameters, head_parameters = tf.split(parameters, sizes)
-        outputs = traced_activations(classifier, classifier_parameters, inputs)
-        gaps = _traced_gaps(outputs[-1])
-        values = {layer.name: output for layer, output in zip(classifier, outputs, strict=True)}
-        values |= {INPUTS: inputs, GAPS: _GAP_GAIN * gaps}
-        read = tf.concat([values[name] for name in head[0].sources], axis=1)
-        offsets = traced_activations(head, head_parameters, read)[-1]
-        estimate = 0.5 * tf.sigmoid(offsets + slope * tf.minimum(gaps[:, :-1], gaps[:, -1:]))
-        log_ratio = tf.math.log((estimate + _LOG_FLOOR) / (uncertainty + _LOG_FLOOR))
-        return (
-            _variance_deviance(uncertainty, estimate) / variance
-            + _LOG_WEIGHT * tf.reduce_mean(log_ratio**2)
-            + _MEAN_WEIGHT * _cross_entropy(probability, outputs[-1])
-        )
+    def loss(parameters: dict[Key, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
+        inputs, mean, spread = batch
+        values = traced(nodes, {INPUTS: inputs}, parameters | {first: parameters[first] * gains})
+        return task.mean_loss(values, mean) + task.spread_loss(values, spread, variance)
 
-    rates = np.repeat(np.array([_CLASSIFIER_RATE, _HEAD_RATE], np.float32), sizes)
-    trained = _learn(loss, np.concatenate(starts), rates, lessons, epochs, random, progress)
-    classifier_parameters, head_parameters = np.split(trained, sizes[:1])
-    first, *rest = with_parameters(head, head_parameters)
-    weights = first.weights.copy()
-    weights[-(lessons.probability.shape[1] + 1) :] *= _GAP_GAIN  # the gaps are the last source
-    return (
-        with_parameters(classifier, classifier_parameters),
-        (replace(first, weights=weights), *rest),
-    )
+    start = parameters_of(nodes)
+    rates = {key: _HEAD_RATE if key in of_head else _CLASSIFIER_RATE for key in start}
+    trained = _learn(loss, start, rates, rows, epochs, random, progress)
+    return with_parameters(nodes, trained | {first: trained[first] * gains})
 
 
 def train_classifier(
-    classifier: Network,
-    lessons: Lessons,
-    *,
+    classifier: Nodes,
+    task: Task,
+    rows: DistillationSet,
     epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
-) -> Network:
+) -> Nodes:
     """The classifier after training on the mean alone."""
 
-    def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
-        inputs, probability, _ = batch
-        return _cross_entropy(probability, traced_activations(classifier, parameters, inputs)[-1])
+    def loss(parameters: dict[Key, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
+        return task.mean_loss(traced(classifier, {INPUTS: batch[0]}, parameters), batch[1])
 
-    trained = _learn(loss, flatten(classifier), _CLASSIFIER_RATE, lessons, epochs, random, progress)
+    start = parameters_of(classifier)
+    trained = _learn(loss, start, _CLASSIFIER_RATE, rows, epochs, random, progress)
     return with_parameters(classifier, trained)
 
 
 def _learn(
-    loss: Loss,
-    parameters: Floats,
-    rates: float | Floats,
-    lessons: Lessons,
+    loss: Callable[[dict[Key, Tensor], list[Tensor], Tensor], Tensor],
+    parameters: Parameters,
+    rates: float | dict[Key, float],
+    rows: DistillationSet,
     epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
-) -> Floats:
-    steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / len(parameters)), 0.5, 1)
-    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(lessons.inputs)), _MOST_EPOCHS)
+) -> Parameters:
+    size = sum(array.size for array in parameters.values())
+    steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / size), 0.5, 1)
+    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(rows.inputs)), _MOST_EPOCHS)
     progress(_STAGE, 0, epochs)
-    trained = descend(
+    trained = optimise(
         loss,
         parameters,
-        lessons,
+        rows,
         epochs=epochs,
         batch_size=_BATCH_SIZE,
         learning_rate=rates,
@@ -116,24 +98,3 @@ def _learn(
         parameters, _ = next(trained)
         progress(_STAGE, epoch, epochs)
     return parameters
-
-
-def _variance_deviance(uncertainty: Tensor, estimate: Tensor) -> Tensor:
-    """Like squared error, but least at the root of the labels' mean variance.
-
-    The spread of a few members runs low where only a rare member dissents. Their variance does not.
-    """
-    return tf.reduce_mean(estimate**2 / 2 - uncertainty**2 * tf.math.log(estimate + 1e-6))
-
-
-def _cross_entropy(probability: Tensor, logits: Tensor) -> Tensor:
-    return -tf.reduce_mean(tf.reduce_sum(probability * tf.nn.log_softmax(logits), axis=1))
-
-
-def _traced_gaps(logits: Tensor) -> Tensor:
-    """The `Margins` operation in TensorFlow, without a sort, which XLA runs slowly."""
-    gaps = tf.maximum(logits - tf.reduce_max(logits, axis=1, keepdims=True), MARGIN_FLOOR)
-    top = tf.one_hot(tf.argmax(logits, axis=1), logits.shape[1])
-    return tf.concat(
-        [gaps, tf.reduce_max(gaps + MARGIN_FLOOR * top, axis=1, keepdims=True)], axis=1
-    )

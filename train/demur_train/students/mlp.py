@@ -8,9 +8,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import SCORES
+from demur_runtime.graph import INPUTS, SCORES
 from demur_runtime.graph.operations import Dense
-from demur_train.network import Network, flatten, random_network, with_parameters
+from demur_train.architecture import random_network
+from demur_train.parameters import Key, parameters_of, with_parameters
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.paper_students import distill_regressor
@@ -37,10 +38,10 @@ def fit_mlp(
         widths = [read.shape[1], *settings.student_hidden, group.shape[1]]
         prefix = f"student{number + 1}_" if count > 1 else "student"
         start = random_network(widths, random, sources=SOURCES, prefix=prefix, output=SCORES)
-        descent = _descent(start, read, group, epochs, settings, random)
+        trained = _epochs(start, read, group, epochs, settings, random)
         for epoch in range(epochs):
             progress(_STAGE, number * epochs + epoch, count * epochs)
-            network = next(descent)
+            network = next(trained)
         networks.append(network)
     progress(_STAGE, count * epochs, count * epochs)
     lasts = [network[-1] for network in networks]
@@ -57,26 +58,30 @@ def fit_mlp(
 distill_mlp = partial(distill_regressor, fit_mlp)
 
 
-def _descent(
-    start: Network,
+def _epochs(
+    start: tuple[Dense, ...],
     read: Floats,
     targets: Floats,
     epochs: int,
     settings: StudentSettings,
     random: np.random.Generator,
-) -> Iterator[Network]:
+) -> Iterator[tuple[Dense, ...]]:
     """The network after each epoch. It learns standardised targets, and answers in their units."""
-    from demur_train.descent import descend, traced_activations  # imports TensorFlow
+    from demur_train.differentiable import traced  # imports TensorFlow
+    from demur_train.optimisation import optimise
     from demur_train.quiet_tensorflow import Tensor, tf
 
     center, scale = targets.mean(axis=0), np.float32(max(float(targets.std()), _LEAST_SCALE))
 
-    def loss(parameters: Tensor, batch: list[Tensor], _seed: Tensor) -> Tensor:
-        return tf.reduce_mean((traced_activations(start, parameters, batch[0])[-1] - batch[1]) ** 2)
+    joined = (replace(start[0], sources=(INPUTS,)), *start[1:])  # `read` holds all its sources
 
-    for parameters, _ in descend(
+    def loss(parameters: dict[Key, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
+        values = traced(joined, {INPUTS: batch[0]}, parameters)
+        return tf.reduce_mean((values[SCORES] - batch[1]) ** 2)
+
+    for parameters, _ in optimise(
         loss,
-        flatten(start),
+        parameters_of(start),
         [read, (targets - center) / scale],
         epochs=epochs,
         batch_size=min(_BATCH_SIZE, max(len(read) // 32, 1)),

@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import (
     Dense,
     HalfClamp,
@@ -20,11 +22,10 @@ from demur_runtime.graph.operations import (
     Trees,
     softmax,
 )
-from demur_train.network import Network, activations
+from demur_train.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
-from demur_train.students.distillation_set import Lessons, draw_lessons
-from demur_train.students.head_student import fit_classifier
+from demur_train.students.distillation_set import DistillationSet, draw_distillation_set
 from demur_train.teachers.teacher import Teacher
 
 # From inputs and probabilities side by side, and the targets, to operations that end in the scores.
@@ -48,43 +49,54 @@ def distill_regressor(
     progress: Progress,
 ) -> tuple[Operation, ...]:
     """The operations of a whole model, for float32 training features of rows × columns."""
+    if encoding.spatial_shape:
+        raise DemurError(
+            f"the student {settings.student} reads the columns of a table, and these rows are "
+            "windows or images; pass --student head"
+        )
     if settings.student_data == "real":
-        lessons = real_lessons(teacher, encoding.inputs(features), random, progress)
+        labelled = real_distillation_set(teacher, encoding.inputs(features), random, progress)
     else:
-        lessons = draw_lessons(teacher, encoding, features, settings.student_rows, random, progress)
-    classifier = fit_classifier(teacher.central_network, lessons, settings, random, progress)
-    return fit_regressor(regressor, classifier, lessons, settings, random, progress)
+        labelled = draw_distillation_set(
+            teacher, encoding, features, settings.student_rows, random, progress
+        )
+
+    from demur_train.students.head_training import train_classifier  # imports TensorFlow
+
+    start, epochs = teacher.central_network, settings.student_epochs
+    classifier = train_classifier(start, teacher.task, labelled, epochs, random, progress)
+    return fit_regressor(regressor, classifier, labelled, settings, random, progress)
 
 
-def real_lessons(
+def real_distillation_set(
     teacher: Teacher, inputs: Floats, random: np.random.Generator, progress: Progress
-) -> Lessons:
+) -> DistillationSet:
     """Each row once, with the teacher's answers."""
     answers: list[tuple[Floats, Floats]] = []
     for block in _blocks(inputs):
         progress("Sampling the teacher", len(answers) * _ROWS_IN_A_BLOCK, len(inputs))
         answers.append(teacher.moments(block, _MEMBERS_FOR_A_REAL_ROW, int(random.integers(2**63))))
     progress("Sampling the teacher", len(inputs), len(inputs))
-    return Lessons(inputs, *np.concatenate(answers, axis=1))
+    return DistillationSet(inputs, *np.concatenate(answers, axis=1))
 
 
 def fit_regressor(
     regressor: Regressor,
-    classifier: Network,
-    lessons: Lessons,
+    classifier: Nodes,
+    labelled: DistillationSet,
     settings: StudentSettings,
     random: np.random.Generator,
     progress: Progress,
 ) -> tuple[Operation, ...]:
     """The operations of a model whose classifier is finished."""
-    logits = [activations(classifier, block)[-1] for block in _blocks(lessons.inputs)]
+    logits = [forward(classifier, {INPUTS: block})[LOGITS] for block in _blocks(labelled.inputs)]
     probability = softmax(np.concatenate(logits))
     classes = probability.shape[1]
-    targets = lessons.uncertainty
+    targets = labelled.spread
     # Two classes have one spread between them, so one model serves whatever the setting.
     if classes == 2 or settings.student_outputs == "top":
         targets = np.take_along_axis(targets, probability.argmax(axis=1, keepdims=True), axis=1)
-    read = np.concatenate([lessons.inputs, probability], axis=1, dtype=np.float32)
+    read = np.concatenate([labelled.inputs, probability], axis=1, dtype=np.float32)
     *earlier, last = regressor(read, targets, settings, random, progress)
     return (
         *classifier,

@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.network import Network, flatten
+from demur_train.architecture import Shape, dense_network
+from demur_train.parameters import Nodes, flatten, parameters_of
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 from demur_train.settings.kinds import TEACHERS
+from demur_train.tasks import Targets, Task
 from demur_train.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
-    from demur_train.teachers.plan import Course
+    from demur_train.teachers.plan import TrainingPlan
 
 History = dict[str, list[float]]  # curves by epoch
+Labelled = tuple[Floats, Targets]
+Architecture = Callable[[np.random.Generator], Nodes]  # draws an untrained network
 
 _STAGE = "Training the teacher"
 _PLAIN_STAGE = "Training a plain network"
@@ -29,13 +33,14 @@ _LEARNED = "with a learned prior"
 _VALIDATION_MEMBERS = 8
 _MOST_VALIDATION_ROWS = 8192
 _FEWEST_ROWS_TO_STOP_ON = 30
+# The next four were set by trial on the tables of the benchmarks.
 # The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
 _KL_WEIGHT = 0.25
 _ROWS_FOR_FULL_WEIGHT = 2000
 _STRONGER_PRIOR = 4  # the factor on that weight for a teacher that overfits
-_SLOW_RISE = 1.015
+_SLOW_RISE = 1.015  # of the validation loss, from its lowest
 _CASES_FOR_AN_INPUT = 10  # the rule of thumb for logistic regression
-_LARGEST_WEIGHT = 1e3
+_LARGEST_WEIGHT = 1e3  # on standardised inputs, only divergence gets here
 
 
 class _Fit(NamedTuple):
@@ -56,121 +61,124 @@ class _Fit(NamedTuple):
 
 def fit_teacher(
     inputs: Floats,
-    labels: Integers,
+    targets: Targets,
     validation_inputs: Floats,
-    validation_labels: Integers,
+    validation_targets: Targets,
     *,
-    classes: int,
+    task: Task,
     settings: TeacherSettings,
     seed: int,
     progress: Progress = silent,
+    architecture: Architecture | None = None,
 ) -> tuple[Teacher, History]:
-    """Train on encoded inputs of rows × width, with class indexes as labels.
+    """Train on encoded inputs of rows × input shape.
 
-    The history holds `loss`, and with validation rows `validation_loss` and
-    `validation_accuracy`.
+    The network is by default the dense one of the settings. The history holds `loss`, and with
+    validation rows `validation_loss` and the task's figures, such as `validation_accuracy`.
     """
     for name, kind in settings.without_effect().items():
         warnings.warn(
             f'the setting "{name}" has no effect unless the teacher is {kind}', stacklevel=2
         )
-    validation = validation_inputs, validation_labels
-    course = _plan(inputs, labels, validation, classes, settings, seed)
-    progress(_STAGE, 0, course.epochs)
+    validation = validation_inputs, validation_targets
+    plan = _plan((inputs, targets), validation, task, settings, seed, architecture)
+    progress(_STAGE, 0, plan.epochs)
     epochs_of = resolve_name(TEACHERS[settings.teacher].epochs)
-    best = _follow(epochs_of(course), course, validation, seed, partial(progress, _STAGE))
-    remedies = _remedies(course) if _stops_early(settings, len(validation_inputs)) else {}
+    best = _train(epochs_of(plan), plan, validation, seed, partial(progress, _STAGE))
+    remedies = _remedies(plan) if _stops_early(settings, len(validation_inputs)) else {}
     for remedy, change in remedies.items():
-        if not (best.overfits(course.epochs) or (remedy == _LEARNED and _has_few_cases(course))):
+        if not (best.overfits(plan.epochs) or (remedy == _LEARNED and _has_few_cases(plan))):
             continue
-        changed = change(course)
+        changed = change(plan)
         trained = epochs_of(changed)
-        fit = _follow(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
+        fit = _train(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
         if fit.validation_loss < best.validation_loss:
-            best, course = fit, changed
+            best, plan = fit, changed
     return best.teacher, best.history
 
 
 def fit_plain(
     inputs: Floats,
-    labels: Integers,
+    targets: Targets,
     validation_inputs: Floats,
-    validation_labels: Integers,
+    validation_targets: Targets,
     *,
-    classes: int,
+    task: Task,
     settings: TeacherSettings,
     seed: int,
     progress: Progress = silent,
-) -> Network:
+    architecture: Architecture | None = None,
+) -> Nodes:
     """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
-    validation = validation_inputs, validation_labels
+    validation = validation_inputs, validation_targets
     undropped = settings.model_copy(update={"dropout": 0.0})
-    course = _plan(inputs, labels, validation, classes, undropped, seed)
+    plan = _plan((inputs, targets), validation, task, undropped, seed, architecture)
 
     from demur_train.teachers.point_estimates import dropout_epochs
 
-    trained = dropout_epochs(course)
-    fit = _follow(trained, course, validation, seed, partial(progress, _PLAIN_STAGE))
+    trained = dropout_epochs(plan)
+    fit = _train(trained, plan, validation, seed, partial(progress, _PLAIN_STAGE))
     return fit.teacher.central_network
 
 
 def _plan(
-    inputs: Floats,
-    labels: Integers,
-    validation: tuple[Floats, Integers],
-    classes: int,
+    training: Labelled,
+    validation: Labelled,
+    task: Task,
     settings: TeacherSettings,
     seed: int,
-) -> "Course":
-    if classes < 2 or not len(inputs):
-        raise DemurError(
-            f"cannot train on {len(inputs)} rows of {classes} classes; "
-            "give it rows of at least two classes"
-        )
-    _check_rows("training", inputs, labels, inputs.shape[-1], classes)
+    architecture: Architecture | None,
+) -> "TrainingPlan":
+    inputs, shape = training[0], training[0].shape[1:]
+    if not len(inputs):
+        raise DemurError("cannot train on 0 rows; give it labelled rows")
+    targets = _checked_targets("training", training, shape, task)
     if len(validation[0]):
-        _check_rows("validation", *validation, inputs.shape[-1], classes)
-    weights = _class_weights(np.bincount(labels, minlength=classes), settings)
-    steps = math.ceil(len(inputs) / (settings.batch_size or _adapted_batch_size(len(inputs))))
-    batch_size = math.ceil(len(inputs) / steps)  # even batches, so that none needs much filling
-    epochs = settings.epochs or _adapted_epochs(len(inputs), batch_size)
+        _checked_targets("validation", validation, shape, task)
+    likelihood = task.likelihood(targets, settings)
+    rows = len(likelihood.rows)
+    steps = math.ceil(rows / (settings.batch_size or _adapted_batch_size(rows)))
+    batch_size = math.ceil(rows / steps)  # even batches, so that none needs much filling
+    epochs = settings.epochs or _adapted_epochs(rows, batch_size)
     kl_weight = settings.kl_weight
     if kl_weight is None:
         kl_weight = _KL_WEIGHT * min(1, len(inputs) / _ROWS_FOR_FULL_WEIGHT)
 
-    from demur_train.teachers.plan import Course  # imports TensorFlow
+    from demur_train.teachers.plan import TrainingPlan  # imports TensorFlow
 
     random = np.random.default_rng(seed)
-    return Course(inputs, labels, weights, settings, epochs, batch_size, kl_weight, random)
+    network = architecture or partial(dense_network, shape, [*settings.hidden, task.outputs])
+    return TrainingPlan(
+        inputs, targets, task, likelihood, network, settings, epochs, batch_size, kl_weight, random
+    )
 
 
-def _remedies(course: "Course") -> dict[str, Callable[["Course"], "Course"]]:
+def _remedies(plan: "TrainingPlan") -> dict[str, Callable[["TrainingPlan"], "TrainingPlan"]]:
     """What to try in turn while the last epoch overfits, unless the user has weighed the prior."""
-    settings = course.settings
+    settings = plan.settings
     if settings.teacher != "vi" or settings.kl_weight is not None:
         return {}
-    remedies: dict[str, Callable[[Course], Course]] = {}
+    remedies: dict[str, Callable[[TrainingPlan], TrainingPlan]] = {}
     if settings.learned_prior is None:
         learning = settings.model_copy(update={"learned_prior": True})
         remedies[_LEARNED] = partial(replace, settings=learning)
-    stronger = _STRONGER_PRIOR * course.kl_weight
+    stronger = _STRONGER_PRIOR * plan.kl_weight
     return remedies | {"with a stronger prior": partial(replace, kl_weight=stronger)}
 
 
-def _has_few_cases(course: "Course") -> bool:
-    """Too few rows outside the largest class: it may overfit without its validation loss rising."""
-    cases = len(course.labels) - np.bincount(course.labels).max()
-    return bool(cases < _CASES_FOR_AN_INPUT * course.inputs.shape[1])
+def _has_few_cases(plan: "TrainingPlan") -> bool:
+    """With too few cases for its inputs, a network may overfit without its validation loss rising."""
+    return plan.likelihood.cases < _CASES_FOR_AN_INPUT * plan.inputs[0].size
 
 
 def _stops_early(settings: TeacherSettings, validation_rows: int) -> bool:
     return settings.early_stopping and validation_rows >= _FEWEST_ROWS_TO_STOP_ON
 
 
-def _follow(
+def _train(
     trained: Iterator[tuple[Teacher, float]],
-    course: "Course",
-    validation: tuple[Floats, Integers],
+    plan: "TrainingPlan",
+    validation: Labelled,
     seed: int,
     progress: Callable[[int, int], None],
 ) -> _Fit:
@@ -179,17 +187,18 @@ def _follow(
     The lowest itself comes too soon, since the weights' scales settle later than their means.
     """
     watched = np.random.default_rng(seed).permutation(len(validation[0]))[:_MOST_VALIDATION_ROWS]
-    inputs, labels = validation[0][watched], validation[1][watched]
-    stopping = _stops_early(course.settings, len(watched))
-    patience = course.settings.patience or math.ceil(course.epochs / 3)
+    inputs, targets = validation[0][watched], validation[1][watched]
+    stopping = _stops_early(plan.settings, len(watched))
+    patience = plan.settings.patience or math.ceil(plan.epochs / 3)
     history: History = {}
     acceptable_loss, kept_epoch = math.inf, 0
     for epoch, (teacher, loss) in enumerate(trained, start=1):
         figures = {"loss": loss}
         if len(watched):
-            losses, accuracy = _validate(teacher, inputs, labels, seed)
-            losses = losses * course.class_weights[labels]
-            figures |= {"validation_loss": float(losses.mean()), "validation_accuracy": accuracy}
+            mean, _ = teacher.moments(inputs, _VALIDATION_MEMBERS, seed)  # the same each time
+            losses, others = plan.likelihood.validate(mean, targets)
+            found = {"loss": float(losses.mean()), **others}
+            figures |= {f"validation_{name}": figure for name, figure in found.items()}
             standard_error = losses.std() / math.sqrt(len(losses))
             acceptable_loss = min(acceptable_loss, float(losses.mean() + standard_error))
         for name, figure in figures.items():
@@ -197,41 +206,24 @@ def _follow(
         if not stopping or figures["validation_loss"] <= acceptable_loss:
             kept, kept_epoch = teacher, epoch
         if epoch - kept_epoch >= patience:
-            progress(course.epochs, course.epochs)
+            progress(plan.epochs, plan.epochs)
             break
-        progress(epoch, course.epochs)
-    if np.abs(flatten(kept.central_network)).max() > _LARGEST_WEIGHT:
+        progress(epoch, plan.epochs)
+    if np.abs(flatten(parameters_of(kept.central_network))).max() > _LARGEST_WEIGHT:
         raise DemurError(
-            f"training diverged; pass a --learning-rate below {course.settings.learning_rate:g}"
+            f"training diverged; pass a --learning-rate below {plan.settings.learning_rate:g}"
         )
     return _Fit(kept, history, kept_epoch)
 
 
-def _class_weights(counts: Integers, settings: TeacherSettings) -> Floats:
-    """Scaled to a mean of 1 over the rows, so that the prior keeps its weight."""
-    given = settings.class_weights or (1.0,) * len(counts)
-    if given == ("balanced",):
-        weights = 1 / np.maximum(counts, 1)
-    elif len(given) == len(counts) and "balanced" not in given:
-        weights = np.array(given, np.float64)
-    else:
+def _checked_targets(part: str, rows: Labelled, input_shape: Shape, task: Task) -> Targets:
+    inputs, targets = rows
+    if inputs.shape != (len(targets), *input_shape) or not np.isfinite(inputs).all():
         raise DemurError(
-            f"--class-weights has {len(given)} values for {len(counts)} classes; "
-            "give a number for each class, in sorted order, or the one word balanced"
+            f"the {part} inputs are not {len(targets)} finite rows of the shape {input_shape}, one "
+            "for each target; pass what the encoding makes of the labelled rows"
         )
-    return np.asarray(weights / np.average(weights, weights=counts), np.float32)
-
-
-def _check_rows(part: str, inputs: Floats, labels: Integers, width: int, classes: int) -> None:
-    if inputs.shape != (len(labels), width) or not np.isfinite(inputs).all():
-        raise DemurError(
-            f"the {part} inputs are not {len(labels)} finite rows of {width} values, one for each "
-            "label; pass what the encoding makes of the labelled rows"
-        )
-    if labels.ndim != 1 or not np.isin(labels, np.arange(classes)).all():
-        raise DemurError(
-            f"the {part} labels are not class indexes; number the classes from 0 to {classes - 1}"
-        )
+    return task.checked_targets(part, targets)
 
 
 def _adapted_batch_size(rows: int) -> int:
@@ -242,12 +234,3 @@ def _adapted_batch_size(rows: int) -> int:
 def _adapted_epochs(rows: int, batch_size: int) -> int:
     steps = np.clip(60 * math.sqrt(rows), 2000, 20_000)
     return int(np.clip(steps / math.ceil(rows / batch_size), 10, 300))
-
-
-def _validate(
-    teacher: Teacher, inputs: Floats, labels: Integers, seed: int
-) -> tuple[Floats, float]:
-    """Each row's log loss, and the accuracy, of the mean over the same few members each time."""
-    probability, _ = teacher.moments(inputs, _VALIDATION_MEMBERS, seed)
-    of_truth = probability[np.arange(len(labels)), labels]
-    return -np.log(np.maximum(of_truth, 1e-7)), float(np.mean(probability.argmax(axis=1) == labels))

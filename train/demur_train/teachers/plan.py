@@ -1,27 +1,32 @@
 """What fitting any kind of teacher shares: the rows, the schedule, the start and the prior."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from demur_runtime.arrays import Floats, Integers
-from demur_train.descent import descend
-from demur_train.network import Network, flatten, random_network, with_parameters
+from demur_runtime.arrays import Floats
+from demur_train.optimisation import optimise
+from demur_train.parameters import Nodes, flatten, parameters_of, unflatten, with_parameters
 from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
 from demur_train.settings import TeacherSettings
+from demur_train.tasks import Likelihood, Targets, Task
+from demur_train.teachers.posterior import StochasticGraph
+from demur_train.teachers.teacher import Teacher
 
-# From the parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
-Forward = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# From named parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
+Forward = Callable[[dict[str, Tensor], Tensor, Tensor], tuple[Tensor, Tensor]]
 
 _POOL_PLACES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
-    inputs: Floats
-    labels: Integers
-    class_weights: Floats  # their mean over the rows is 1
+class TrainingPlan:
+    inputs: Floats  # rows × input shape
+    targets: Targets
+    task: Task
+    likelihood: Likelihood
+    architecture: Callable[[np.random.Generator], Nodes]  # draws an untrained network
     settings: TeacherSettings
     epochs: int
     batch_size: int
@@ -32,14 +37,16 @@ class Course:
     def prior(self) -> Tensor:
         return tfp.distributions.Normal(self.settings.prior_mean, self.settings.prior_scale)
 
-    def untrained_network(self) -> Network:
-        settings = self.settings
-        widths = [self.inputs.shape[1], *settings.hidden, len(self.class_weights)]
-        network = random_network(widths, self.random)
-        parameters = flatten(network)
+    def untrained_network(self) -> Nodes:
+        settings, network = self.settings, self.architecture(self.random)
+        flat = flatten(parameters := parameters_of(network))
         if settings.initial_spread:
-            parameters = self.random.normal(0, settings.initial_spread, len(parameters))
-        return with_parameters(network, (parameters + settings.initial_mean).astype(np.float32))
+            flat = self.random.normal(0, settings.initial_spread, len(flat))
+        flat = (flat + settings.initial_mean).astype(np.float32)
+        return with_parameters(network, unflatten(flat, parameters))
+
+    def teacher(self, *graphs: StochasticGraph) -> Teacher:
+        return Teacher(graphs, self.inputs.shape[1:], self.task)
 
     def noise(self, count: int) -> Callable[[Tensor], Tensor]:
         """From a seed to `count` independent standard normal values.
@@ -56,22 +63,24 @@ class Course:
         prior = self.prior
         return tf.reduce_sum(prior.log_prob(prior.mode()) - prior.log_prob(parameters))
 
-    def run(self, forward: Forward, start: Floats) -> Iterator[tuple[Floats, float]]:
+    def run(
+        self, forward: Forward, start: Mapping[str, Floats]
+    ) -> Iterator[tuple[dict[str, Floats], float]]:
         """Yield the parameters and the mean loss of a row after each epoch."""
-        settings, rows = self.settings, len(self.inputs)
+        settings, rows = self.settings, self.likelihood.rows
+        arrays = [self.inputs.astype(np.float32, copy=False), self.targets]
 
-        def loss(parameters: Tensor, batch: list[Tensor], seed: Tensor) -> Tensor:
-            inputs, labels = batch
+        def loss(parameters: dict[str, Tensor], batch: list[Tensor], seed: Tensor) -> Tensor:
+            inputs, targets = batch
             logits, penalty = forward(parameters, inputs, seed)
-            truth = tf.one_hot(labels, len(self.class_weights)) * self.class_weights
-            likelihood = tf.reduce_sum(truth * tf.nn.log_softmax(logits), axis=-1)
+            misfit = tf.reduce_mean(self.likelihood.traced_loss(logits, targets))
             # A batch's mean stands for one row, which bears its share of the prior.
-            return self.kl_weight / rows * penalty - tf.reduce_mean(likelihood)
+            return misfit + self.kl_weight / len(rows) * penalty
 
-        return descend(
+        return optimise(
             loss,
-            start.astype(np.float32),
-            [self.inputs.astype(np.float32, copy=False), self.labels.astype(np.int32)],
+            start,
+            [array[rows] for array in arrays] if len(rows) > len(self.inputs) else arrays,
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=settings.learning_rate,

@@ -1,13 +1,13 @@
-"""Teachers: distributions over networks, which draw members without TensorFlow."""
+"""A teacher: a distribution over networks, which draws members without TensorFlow."""
 
+import math
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import takewhile
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from scipy.special import entr
@@ -15,67 +15,88 @@ from threadpoolctl import ThreadpoolController
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import INPUTS, LOGITS, Graph
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import Dense, Largest, Mean, Softmax, Spread, softmax
+from demur_runtime.graph.forward import forward
 from demur_runtime.stored import stored
-from demur_train.network import Network, activations, flatten, with_parameters
+from demur_train.architecture import Shape, macs_of, shapes_of
+from demur_train.folding import fold
+from demur_train.parameters import Nodes
+from demur_train.tasks import Task
+from demur_train.teachers.posterior import StochasticGraph
+from demur_train.teachers.stacking import common_widths, padded, stacked
 
-_ROWS_IN_A_BLOCK = 1024  # a block's activations stay in the cache
+_ROWS_IN_A_BLOCK = 1024  # a small network's activations stay in the cache
+_VALUES_IN_A_BLOCK = 1 << 21  # and a large one's take little memory
+_SHARED_VALUES = 1 << 23  # that are held at once for all members
 _MACS_WORTH_A_THREAD = 6e6  # in one member's pass
 
 Result = TypeVar("Result")
+Precision = type[np.float32 | np.float64]
+# From members' indexes to each index, some rows, and that member's float64 predictions for them.
+Sampler = Callable[[Iterable[int]], Iterator[tuple[int, slice, Floats]]]
 
 
-class Teacher(ABC):
-    """Works on encoded inputs. Member `i` of a seed is the same however many are drawn."""
+@stored("teacher", "graphs", "input_shape", "task")
+@dataclass(frozen=True, eq=False)
+class Teacher:
+    """One graph with a posterior, or an ensemble of several, which members take in turn.
 
-    _shares = 4  # of the members; not the number of cores, so that sums are the same everywhere
+    It works on encoded inputs. Member `i` of a seed is the same however many are drawn.
+    """
 
-    @property
-    @abstractmethod
-    def central_network(self) -> Network:
-        """The one network that stands best for all members."""
+    graphs: tuple[StochasticGraph, ...]
+    input_shape: Shape
+    task: Task
 
-    @abstractmethod
-    def member_parameters(self, index: int, seed: int) -> Floats:
-        """One member, as the flat parameters of a network shaped like the central one."""
+    # Of the members. It is not the number of cores, so that sums are the same everywhere.
+    _shares: ClassVar[int] = 4
 
-    @property
-    def width(self) -> int:
-        """The number of inputs."""
-        return len(self.central_network[0].weights)
+    def __post_init__(self) -> None:
+        if {shapes.get(LOGITS) for shapes in self._shapes} != {(self.task.outputs,)}:
+            raise ValueError("the teacher's graphs do not end in the logits of its task")
 
-    @property
-    def classes(self) -> int:
-        return len(self.central_network[-1].bias)
+    @cached_property
+    def central_network(self) -> Nodes:
+        """The one network that stands best for all members: the first graph, with no noise."""
+        return self._finished(self.graphs[0].nodes)
+
+    @cached_property
+    def macs(self) -> int:
+        """The multiply-adds of one member for one row."""
+        return macs_of(self.central_network, self.input_shape)
 
     @property
     def size(self) -> int | None:
         """How many members there are, if they are few enough to use them all."""
-        return None
+        exact = len(self.graphs) > 1 and not any(graph.posterior for graph in self.graphs)
+        return len(self.graphs) if exact else None
 
-    def members(self, n: int, seed: int) -> tuple[Dense, ...]:
-        """The layers of `n` members, with a leading members axis."""
+    def member(self, index: int, seed: int) -> Nodes:
+        """One member as a plain network."""
+        place, varying = self._draw(index, seed)
+        return self._finished((*self.graphs[place].shared, *varying))
+
+    def members(self, n: int, seed: int) -> Nodes:
+        """The operations of `n` members, whose logits have a leading members' axis."""
         _check_draw(n, seed)
-        parameters = np.stack([self.member_parameters(index, seed) for index in range(n)])
-        return with_parameters(self.central_network, parameters)
+        return stacked([self.member(index, seed) for index in range(n)], self.input_shape)
 
     def sample_proba(self, inputs: Floats, n: int, seed: int) -> Floats:
-        """Float32 probabilities of members × rows × classes."""
+        """Float32 predictions of members × rows × outputs."""
         _check_draw(n, seed)
-        samples = np.empty((n, len(inputs), self.classes), np.float32)
+        samples = np.empty((n, len(inputs), self.task.outputs), np.float32)
 
-        def fill(indexes: Iterable[int]) -> None:
-            # In float64, the rounded result does not depend on how BLAS tiles the batch.
-            for index, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float64):
-                samples[index, rows] = probability
+        def fill(chunk: slice, drawn: Iterator[tuple[int, slice, Floats]]) -> None:
+            for index, rows, prediction in drawn:
+                samples[index, chunk][rows] = prediction
 
-        self._in_shares(fill, inputs, n)
+        # In float64, the rounded result does not depend on how BLAS tiles the batch.
+        list(self._in_shares(fill, inputs, n, seed, np.float64))
         return samples
 
     def moments(self, inputs: Floats, n: int, seed: int) -> tuple[Floats, Floats]:
-        """Mean and standard deviation over `n` members, each rows × classes.
+        """Mean and standard deviation of the predictions over `n` members, each rows × outputs.
 
         A teacher with a `size` uses each of its members once, whatever `n` is.
         """
@@ -97,147 +118,120 @@ class Teacher(ABC):
     def _means(
         self, function: Callable[[Floats], Floats], inputs: Floats, n: int, seed: int
     ) -> Floats:
-        """The members' mean of the probabilities, and of a function of them: 2 × rows × classes."""
+        """The members' mean of the predictions, and of a function of them: 2 × rows × outputs."""
         _check_draw(n, seed)
         n = self.size or n
 
-        def add_up(indexes: Iterable[int]) -> Floats:
-            sums = np.zeros((2, self.classes, len(inputs))).transpose(0, 2, 1)
-            for _, rows, probability in self._sample_blocks(inputs, indexes, seed, np.float32):
-                sums[0, rows] += probability
-                sums[1, rows] += function(probability)
+        def add_up(chunk: slice, drawn: Iterator[tuple[int, slice, Floats]]) -> Floats:
+            sums = np.zeros((2, self.task.outputs, len(inputs[chunk]))).transpose(0, 2, 1)
+            for _, rows, prediction in drawn:
+                sums[0, rows] += prediction
+                sums[1, rows] += function(prediction)
             return sums
 
-        return np.asarray(sum(self._in_shares(add_up, inputs, n)) / n)
+        chunks = self._in_shares(add_up, inputs, n, seed, np.float32)
+        return np.concatenate([np.asarray(sum(shares)) for shares in chunks], axis=1) / n
 
     def _in_shares(
-        self, work: Callable[[Iterable[int]], Result], inputs: Floats, n: int
-    ) -> list[Result]:
-        """`work` on each share of `n` members, side by side where that pays."""
-        if inputs.ndim != 2 or inputs.shape[1] != self.width:
+        self,
+        work: Callable[[slice, Iterator[tuple[int, slice, Floats]]], Result],
+        inputs: Floats,
+        n: int,
+        seed: int,
+        precision: Precision,
+    ) -> Iterator[list[Result]]:
+        """For each chunk of the rows, `work` on each share of `n` members."""
+        if inputs.shape[1:] != self.input_shape:
             raise DemurError(
-                f"the teacher takes rows of {self.width} inputs, not an array of shape "
+                f"the teacher takes rows of the shape {self.input_shape}, not an array of shape "
                 f"{inputs.shape}; encode the rows with the encoding that it was trained on"
             )
         shares = [range(first, n, self._shares) for first in range(min(n, self._shares))]
-        macs = len(inputs) * sum(layer.macs for layer in self.central_network)
-        # BLAS's own threads slow products this small down, by far on a busy machine.
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            if len(shares) == 1 or macs < _MACS_WORTH_A_THREAD:
-                return list(map(work, shares))
-            wanted = True
-            with ThreadPoolExecutor(min(len(shares), os.cpu_count() or 1)) as threads:
-                stoppable = (takewhile(lambda _: wanted, share) for share in shares)
-                try:
-                    return list(threads.map(work, stoppable))
-                finally:
-                    wanted = False  # an interruption need not wait for the remaining members
+        for chunk in _slices(len(inputs), self._chunk_rows):
+            # BLAS's own threads slow products this small down, by far on a busy machine.
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                sampler = self._sampler(inputs[chunk], seed, precision)
+                threaded = len(inputs[chunk]) * self.macs >= _MACS_WORTH_A_THREAD
+                results = _each(lambda share: work(chunk, sampler(share)), shares, threaded)  # noqa: B023
+            yield results
 
-    def _sample_blocks(
-        self,
-        inputs: Floats,
-        indexes: Iterable[int],
-        seed: int,
-        precision: type[np.float32 | np.float64],
-    ) -> Iterator[tuple[int, slice, Floats]]:
-        """A member's index, some rows, and that member's float64 probabilities for them."""
-        for index in indexes:
-            member = with_parameters(self.central_network, self.member_parameters(index, seed))
-            for start in range(0, len(inputs), _ROWS_IN_A_BLOCK):
-                rows = slice(start, start + _ROWS_IN_A_BLOCK)
-                logits = activations(member, inputs[rows].astype(precision, copy=False))[-1]
-                # NumPy reduces over a few classes much faster in column order.
-                yield index, rows, softmax(logits.astype(np.float64, order="F"))
+    def _sampler(self, inputs: Floats, seed: int, precision: Precision) -> Sampler:
+        """What comes before the first stochastic operation is computed here, once for all."""
+        blocks = _slices(len(inputs), self._block_rows)
+        shared: list[list[dict[str, Floats]]] = [[] for _ in self.graphs]
+        for graph, needed, known in zip(self.graphs, self._needed, shared, strict=True):
+            for rows in blocks:
+                values = forward(graph.shared, {INPUTS: inputs[rows].astype(precision, copy=False)})
+                known.append({name: values[name] for name in needed})
 
+        def sample(indexes: Iterable[int]) -> Iterator[tuple[int, slice, Floats]]:
+            for index in indexes:
+                place, varying = self._draw(index, seed)
+                for rows, known in zip(blocks, shared[place], strict=True):
+                    logits = forward(varying, known)[LOGITS]
+                    # NumPy reduces over a few outputs much faster in column order.
+                    yield index, rows, self.task.predict(logits.astype(np.float64, order="F"))
 
-@stored("variational_teacher", "means", "scales")
-@dataclass(frozen=True, eq=False)
-class VariationalTeacher(Teacher):
-    """An independent normal distribution for each weight and bias."""
+        return sample
 
-    means: Network
-    scales: Network  # standard deviations, laid out like the means; 0 fixes a parameter
+    def _draw(self, index: int, seed: int) -> tuple[int, Nodes]:
+        """Which graph a member comes from, and its varying operations."""
+        place = (seed + index) % len(self.graphs)
+        return place, self.graphs[place].draw(np.random.default_rng([seed, index]))
 
-    def __post_init__(self) -> None:
-        if _shapes(self.means) != _shapes(self.scales):
-            raise ValueError("the teacher's means and scales differ in shape")
-
-    @property
-    def central_network(self) -> Network:
-        return self.means
-
-    def member_parameters(self, index: int, seed: int) -> Floats:
-        means, scales = self._flat
-        noise = np.random.default_rng([seed, index]).standard_normal(len(means), np.float32)
-        return means + scales * noise
+    def _finished(self, nodes: Nodes) -> Nodes:
+        return padded(fold(nodes), self._widths) if self._widths else fold(nodes)
 
     @cached_property
-    def _flat(self) -> tuple[Floats, Floats]:
-        return flatten(self.means), flatten(self.scales)
+    def _widths(self) -> list[int] | None:
+        return common_widths([fold(graph.nodes) for graph in self.graphs])
 
+    @cached_property
+    def _shapes(self) -> list[dict[str, Shape]]:
+        return [shapes_of(graph.nodes, self.input_shape) for graph in self.graphs]
 
-@stored("dropout_teacher", "network", "rates")
-@dataclass(frozen=True, eq=False)
-class DropoutTeacher(Teacher):
-    """A member loses some inputs of each layer, and scales the rest up to make up for them."""
+    @cached_property
+    def _needed(self) -> list[set[str]]:
+        """For each graph, the shared values that a member needs."""
+        return [
+            {LOGITS, *(source for node in graph.varying for source in node.sources)}
+            - {node.name for node in graph.varying}
+            for graph in self.graphs
+        ]
 
-    network: Network
-    rates: tuple[float, ...]  # for each layer, the chance that one of its inputs is dropped
+    @cached_property
+    def _block_rows(self) -> int:
+        values = max(sum(map(math.prod, shapes.values())) for shapes in self._shapes)
+        return min(max(_VALUES_IN_A_BLOCK // values, 1), _ROWS_IN_A_BLOCK)
 
-    def __post_init__(self) -> None:
-        if len(self.rates) != len(self.network) or not all(0 <= rate < 1 for rate in self.rates):
-            raise ValueError("the teacher needs a drop rate from 0 to below 1 for each layer")
-
-    @property
-    def central_network(self) -> Network:
-        return self.network
-
-    def member_parameters(self, index: int, seed: int) -> Floats:
-        random = np.random.default_rng([seed, index])
-        parts = []
-        for layer, rate in zip(self.network, self.rates, strict=True):
-            factors = (random.random((len(layer.weights), 1)) >= rate) / (1 - rate)
-            parts += [(layer.weights * factors.astype(np.float32)).ravel(), layer.bias]
-        return np.concatenate(parts)
-
-
-@stored("ensemble_teacher", "networks")
-@dataclass(frozen=True, eq=False)
-class EnsembleTeacher(Teacher):
-    """Networks of one shape. A draw takes them in turn, from a place that the seed sets."""
-
-    networks: tuple[Network, ...]
-
-    def __post_init__(self) -> None:
-        if len(self.networks) < 2 or len(set(map(_shapes, self.networks))) > 1:
-            raise ValueError("an ensemble needs two networks or more, all of one shape")
-
-    @property
-    def central_network(self) -> Network:
-        return self.networks[0]
-
-    @property
-    def size(self) -> int:
-        return len(self.networks)
-
-    def member_parameters(self, index: int, seed: int) -> Floats:
-        return flatten(self.networks[(seed + index) % self.size])
+    @cached_property
+    def _chunk_rows(self) -> int:
+        pairs = zip(self._shapes, self._needed, strict=True)
+        values = sum(math.prod(shapes[name]) for shapes, needed in pairs for name in needed)
+        return max(_SHARED_VALUES // values // self._block_rows, 1) * self._block_rows
 
 
 def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Graph:
     """Monte Carlo sampling as one graph, with `n` members drawn beforehand, or all if fewer."""
-    n = min(n, teacher.size or n)
-    decision = (
-        Softmax("member_probability", (LOGITS,)),
-        Mean(PROBABILITY, ("member_probability",)),
-        Spread(UNCERTAINTY, ("member_probability",)),
-        Largest(DOUBT, (UNCERTAINTY,)),
-    )
-    return Graph(encoding, (*teacher.members(n, seed), *decision))
+    members = teacher.members(min(n, teacher.size or n), seed)
+    return Graph(encoding, (*members, *teacher.task.member_outputs()))
 
 
-def _shapes(network: Network) -> tuple[tuple[tuple[int, ...], bool], ...]:
-    return tuple((layer.weights.shape, layer.relu) for layer in network)
+def _each(
+    work: Callable[[Iterable[int]], Result], shares: list[range], threaded: bool
+) -> list[Result]:
+    if len(shares) == 1 or not threaded:
+        return list(map(work, shares))
+    wanted = True
+    with ThreadPoolExecutor(min(len(shares), os.cpu_count() or 1)) as threads:
+        try:
+            return list(threads.map(work, (takewhile(lambda _: wanted, each) for each in shares)))
+        finally:
+            wanted = False  # an interruption need not wait for the remaining members
+
+
+def _slices(rows: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
 
 
 def _check_draw(n: int, seed: int) -> None:

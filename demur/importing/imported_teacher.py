@@ -1,4 +1,4 @@
-"""What users' networks and samplers share: they answer at once, and meet their table later."""
+"""What imported networks and samplers share: they answer at once, and meet their table later."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from demur_runtime.schema import Column, Label, Schema
 _PREDICTING_MEMBERS = 200
 
 
-class OwnTeacher(ABC):
+class ImportedTeacher(ABC):
     """A teacher from outside demur. It takes rows in the units that it was trained on."""
 
     def __init__(self, classes: Iterable[Label] | None, columns: Iterable[str] | None) -> None:
@@ -49,7 +49,7 @@ class OwnTeacher(ABC):
         return best if self.classes is None else np.asarray(np.array(self.classes)[best])
 
     def _frame(self, X: Any) -> pd.DataFrame:
-        """Rows with a name for each column: the teacher's own, if it has names."""
+        """Rows with a name for each column: the teacher's, if it has names."""
         frame = as_frame(X)
         if self.columns is None:
             return frame

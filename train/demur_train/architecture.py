@@ -1,0 +1,63 @@
+"""Untrained networks, and what any network's operations say of its shapes and its cost."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from demur_runtime.graph import INPUTS, LOGITS
+from demur_runtime.graph.forward import forward
+from demur_runtime.graph.operations import Dense, Reshape
+from demur_train.parameters import Nodes
+
+Shape = tuple[int, ...]  # of one row, channels last
+
+
+def random_network(
+    widths: Sequence[int],
+    random: np.random.Generator,
+    *,
+    sources: tuple[str, ...] = (INPUTS,),
+    prefix: str = "hidden",
+    output: str = LOGITS,
+) -> tuple[Dense, ...]:
+    """Glorot-initialised dense layers between `widths`, with ReLU on all but the last."""
+    layers = []
+    for number, (inputs, outputs) in enumerate(pairwise(widths), start=1):
+        hidden = number < len(widths) - 1
+        weights = random.normal(0, (2 / (inputs + outputs)) ** 0.5, (inputs, outputs))
+        name = f"{prefix}{number}" if hidden else output
+        bias = np.zeros(outputs, np.float32)
+        layers.append(Dense(name, sources, weights.astype(np.float32), bias, hidden))
+        sources = (name,)
+    return tuple(layers)
+
+
+def dense_network(input_shape: Shape, widths: Sequence[int], random: np.random.Generator) -> Nodes:
+    """A random network from inputs of any shape, which it flattens, through `widths`."""
+    size = math.prod(input_shape)
+    if len(input_shape) == 1:
+        return random_network([size, *widths], random)
+    flat = Reshape("flat_inputs", (INPUTS,), (size,))
+    return (flat, *random_network([size, *widths], random, sources=(flat.name,)))
+
+
+def shapes_of(nodes: Nodes, input_shape: Shape) -> dict[str, Shape]:
+    """Each value's shape. Operations that do not fit together are a `ValueError`."""
+    values = forward(nodes, {INPUTS: np.zeros((0, *input_shape), np.float32)})
+    return {name: value.shape[1:] for name, value in values.items()}
+
+
+def macs_of(nodes: Nodes, input_shape: Shape) -> int:
+    """The multiply-adds for one row."""
+    shapes = shapes_of(nodes, input_shape)
+    return sum(node.macs * math.prod(shapes[node.name][:-1]) for node in nodes)
+
+
+def dense_chain(nodes: Nodes) -> tuple[Dense, ...] | None:
+    """The same operations, if they are dense layers of which each reads the one before it."""
+    layers = tuple(node for node in nodes if isinstance(node, Dense))
+    before = (INPUTS, *(node.name for node in nodes))
+    chained = all(node.sources == (name,) for node, name in zip(nodes, before, strict=False))
+    return layers if chained and len(layers) == len(nodes) else None
