@@ -26,7 +26,7 @@ from demur_runtime.manifest import describes
 from demur_runtime.records import as_damage, read_record, write_record
 from demur_runtime.schema import Schema
 from demur_train.progress import Progress, silent
-from demur_train.scaling import fit_encoding
+from demur_train.scaling import encoding_for
 from demur_train.settings import TeacherSettings
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
@@ -73,7 +73,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, *method: str, **parameters: Any) -> None:
         given = _SIGNATURE.bind(self, *method, **parameters)
         given.apply_defaults()
-        vars(self).update(list(given.arguments.items())[1:])
+        self.__dict__.update(list(given.arguments.items())[1:])
 
     # scikit-learn and help() read the parameters from here.
     __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
@@ -140,8 +140,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         progress: Progress = silent,
     ) -> Self:
         """Fit to rows that a schema has encoded already."""
-        counts = np.array([len(column.categories) for column in schema.columns])
-        encoding = fit_encoding(training.features, counts, self.settings.scaling)
+        encoding = encoding_for(schema, training.features, self.settings.scaling)
         teacher, history = fit_teacher(
             encoding.inputs(training.features),
             training.labels,

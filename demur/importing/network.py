@@ -21,7 +21,7 @@ from demur_runtime.graph.operations import Activation, Affine
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
 from demur_train.folding import fold
 from demur_train.parameters import flatten, parameters_of
-from demur_train.scaling import fit_encoding
+from demur_train.scaling import encoding_for
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.sequential import with_decoding, with_outputs_at
@@ -97,7 +97,7 @@ class ImportedNetwork(ImportedTeacher):
         if order_of_classes != sorted(order_of_classes):
             graphs = [with_outputs_at(graph, order_of_classes) for graph in graphs]
         _require_complete(schema.names, features)
-        encoding = fit_encoding(features, [len(column.categories) for column in schema.columns])
+        encoding = encoding_for(schema, features)
         columns, gain, offset = _decoding(schema, encoding)
         if self.columns is not None:
             places = Schema(tuple(map(Column, self.columns)), ()).find(schema.names)
@@ -127,7 +127,8 @@ class ImportedNetwork(ImportedTeacher):
         return BayesianClassifier.from_teacher(schema, encoding, self._teacher)
 
     def __repr__(self) -> str:
-        return f"ImportedNetwork({len(self._graphs)} networks, {self.width} inputs, {self.outputs} classes)"
+        sizes = f"{len(self._graphs)} networks, {self.width} inputs, {self.outputs} classes"
+        return f"ImportedNetwork({sizes})"
 
     def _teacher_of(self, graphs: list[StochasticGraph], width: int) -> Teacher:
         folded = tuple(graph.folded() for graph in graphs)

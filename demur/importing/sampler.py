@@ -18,7 +18,7 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Label, Schema
 from demur_train.architecture import random_network
 from demur_train.parameters import Nodes
-from demur_train.scaling import fit_encoding
+from demur_train.scaling import encoding_for
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Precision, Sampler, Teacher
@@ -64,7 +64,7 @@ class ImportedSampler(ImportedTeacher):
             )
         schema = self._schema(frame, y, trial.shape[-1])
         features = schema.encode(frame)
-        encoding = fit_encoding(features, [len(column.categories) for column in schema.columns])
+        encoding = encoding_for(schema, features)
         widths = [encoding.width, *self._hidden, trial.shape[-1]]
         start = random_network(widths, np.random.default_rng(0))
         as_given = _like(given, frame, schema)

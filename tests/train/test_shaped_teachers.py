@@ -155,7 +155,5 @@ def test_a_convolutional_teacher_is_trained_and_distilled(kind):
     probability, uncertainty, _ = graph.run(features[:300])
     (head,) = (node for node in graph.nodes if node.name == "head1")
     assert head.sources == ("inputs_means", "first_means", "means", "gaps")
-    print(
-        np.mean(probability.argmax(axis=1) == labels[:300]),
-        r2_score(teacher.moments(inputs[:300], 500, 1)[1], uncertainty),
-    )
+    assert np.mean(probability.argmax(axis=1) == labels[:300]) > 0.83
+    assert r2_score(teacher.moments(inputs[:300], 500, seed=1)[1], uncertainty) > 0.9

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def _columns(sample: Floats, encoding: Encoding) -> _Columns:
     standard = fit_encoding(readings, encoding.categories)
     least = np.fmin.reduce(np.clip(readings, encoding.low, encoding.high))
     numeric, spread = encoding.categories == 0, 1 / standard.gain
-    each = (standard.center, spread, least, encoding.low, encoding.high, numeric)
+    each: tuple[Any, ...] = (standard.center, spread, least, encoding.low, encoding.high, numeric)
     return _Columns(*(np.resize(constants, encoding.size) for constants in each))
 
 

@@ -167,8 +167,8 @@ def _remedies(plan: "TrainingPlan") -> dict[str, Callable[["TrainingPlan"], "Tra
 
 
 def _has_few_cases(plan: "TrainingPlan") -> bool:
-    """With too few cases for its inputs, a network may overfit without its validation loss rising."""
-    return plan.likelihood.cases < _CASES_FOR_AN_INPUT * plan.inputs[0].size
+    """Then a network may overfit without its validation loss rising."""
+    return plan.likelihood.cases < _CASES_FOR_AN_INPUT * math.prod(plan.inputs.shape[1:])
 
 
 def _stops_early(settings: TeacherSettings, validation_rows: int) -> bool:

@@ -29,8 +29,8 @@ class Gaussian:
 
     def draw(self, node: Operation, random: np.random.Generator) -> Operation:
         assert isinstance(node, Layer)
-        noise = random.standard_normal(self.scales.shape[-1], np.float32)
-        noise = self.scales * noise if self.scales.ndim == 1 else self.scales @ noise
+        normal = random.standard_normal(self.scales.shape[-1:], np.float32)
+        noise = self.scales * normal if self.scales.ndim == 1 else self.scales @ normal
         weights = node.weights + noise[: node.weights.size].reshape(node.weights.shape)
         return replace(node, weights=weights, bias=node.bias + noise[node.weights.size :])
 

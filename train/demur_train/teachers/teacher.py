@@ -130,7 +130,7 @@ class Teacher:
             return sums
 
         chunks = self._in_shares(add_up, inputs, n, seed, np.float32)
-        return np.concatenate([np.asarray(sum(shares)) for shares in chunks], axis=1) / n
+        return np.concatenate([np.sum(shares, axis=0) / n for shares in chunks], axis=1)
 
     def _in_shares(
         self,
