@@ -14,7 +14,7 @@ import made_up
 from demur import BayesianClassifier, DemurError
 from demur.explaining.overview import relevance_by_value
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from made_up_teachers import untrained, variational
+from made_up_teachers import dropout, untrained, variational
 
 CODING = made_up.encoding()
 ROWS = ordinary_rows(CODING, 600, seed=3)
@@ -160,10 +160,10 @@ def test_the_doubt_goes_to_the_only_column_with_uncertain_weights(start):
 def test_a_trained_teacher_blames_the_column_whose_value_it_hardly_saw():
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(1500, 3)), columns=["signal", "noise", "hum"])
-    table["site"] = ["rare"] * 3 + ["north", "south", "east"] * 499
+    table["site"] = ["rare"] * 6 + ["north", "south", "east"] * 498
     labels = table["signal"] + random.normal(0, 0.3, len(table)) > 0
     teacher = BayesianClassifier(hidden=(16,)).fit(table, labels)
-    usual = table[3:303]
+    usual = table[6:306]
     why = demur.explain(teacher, usual.assign(site="rare"), start="margin")
     assert why.ranking().index[0] == "site"
     assert (
@@ -182,9 +182,12 @@ def test_values_are_the_users_own():
 
 def test_the_first_layer_of_a_dropout_teacher_has_the_deviation_of_its_coin():
     teacher = untrained("dropout")
-    source = replace(teacher.teacher_, rates=(0.5, 0, 0))
+    source = dropout(teacher.teacher_.central_network, (0.5, 0, 0))
     teacher = BayesianClassifier.from_teacher(teacher.schema_, CODING, source)
-    layer, weights = demur.explain(teacher, ROWS[:1]).first_layer(), source.network[0].weights
+    layer, weights = (
+        demur.explain(teacher, ROWS[:1]).first_layer(),
+        source.central_network[0].weights,
+    )
     np.testing.assert_allclose(layer.mean, weights, rtol=0.25)
     np.testing.assert_allclose(layer.deviation, np.abs(weights), rtol=0.05)
 

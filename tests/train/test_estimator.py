@@ -64,7 +64,9 @@ def test_images_are_taken_flattened(uncompiled):
 
 
 def test_a_frames_columns_are_named_and_found_in_any_order(uncompiled):
-    frame = pd.DataFrame({"size": np.arange(20.0), "colour": ["red", "blue"] * 10})
+    frame = pd.DataFrame(
+        {"size": np.random.default_rng(0).random(20), "colour": ["red", "blue"] * 10}
+    )
     teacher = tiny(epochs=1).fit(frame, np.arange(20) % 2)
     assert teacher.feature_names_in_.tolist() == ["size", "colour"]
     np.testing.assert_array_equal(
