@@ -3,23 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from rich.filesize import decimal
+
 if TYPE_CHECKING:
     from demur.settings import Settings
 
 Figures = Mapping[str, Any]
 NOT_GIVEN = "not measurable"
-COMPARED = {
-    "accuracy": "Accuracy",
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "ece": "ECE",
-    "ace": "ACE",
-    "abstain_rate": "Abstains",
-    "shifted_abstain_rate": "  on shifted rows",
-    "out_of_range_abstain_rate": "  on rows out of range",
-}
 RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
 
@@ -34,16 +24,29 @@ def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str =
         "abstain_rate": f"abstain on the {share} most uncertain rows",
         "max_uncertainty": f"abstain above an uncertainty of {limit:g}",
         "max_error": f"keep the error among the answered rows within {share}, with {sure}",
+        "min_sensitivity": f"flag or decline at least {share} of the positive class, with {sure}",
         "max_dissent": f"abstain where more than {share} of the members would dissent",
         "abstain_cost": f"abstain where each answer is expected to cost more than {limit:g}",
     }[name]
 
 
-def with_interval(judge: Figures, key: str) -> str:
+def with_interval(judge: Figures, key: str, spec: str = ".3f") -> str:
     if judge[key] is None:
         return NOT_GIVEN
-    interval = judge["intervals"].get(key)
-    return f"{judge[key]:.3f}" + (f" ({interval[0]:.3f}-{interval[1]:.3f})" if interval else "")
+    if not (interval := judge["intervals"].get(key)):
+        return format(judge[key], spec)
+    low, high = (format(end, spec) for end in interval)
+    return f"{judge[key]:{spec}} ({low}{' to ' if interval[0] < 0 else '-'}{high})"
+
+
+def export_size(export: Figures) -> str:
+    """A folder holds text, whose size says nothing of the flash or logic that it becomes."""
+    return decimal(export["bytes"]) + ("" if "." in export["path"] else " of source text")
+
+
+def processor(latency: Figures) -> str:
+    """Format 1 saved only the architecture."""
+    return str(latency.get("processor") or f"an unnamed {latency['machine']} processor")
 
 
 def printable(text: str) -> str:

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 from demur.cli.terminal import plain_console, plain_table, show_lines
+from demur.evaluation import tables
 from demur.wording import (
-    COMPARED,
     NOT_GIVEN,
     RUNTIME_NAMES,
     Figures,
+    export_size,
     printable,
+    processor,
     rule_in_words,
     some_of,
     three_digits,
-    with_interval,
 )
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from demur.report.attention import Finding
     from demur.settings import Settings
 
+_SUBGROUPS_SIDE_BY_SIDE = 3  # fit a terminal of 100 columns
 _SYNTHESISED = {"luts": "{:,} LUTs", "flip_flops": "{:,} flip-flops", "megahertz": "{:.0f} MHz"}
 
 
@@ -79,7 +81,7 @@ def show_macs(macs: Figures) -> None:
     show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
 
 
-def show_evaluation(figures: Figures, settings: "Settings") -> None:
+def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[Any]) -> None:
     model = figures["model"]
     abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
     if model["answered_accuracy"] is not None:
@@ -93,8 +95,22 @@ def show_evaluation(figures: Figures, settings: "Settings") -> None:
         f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
         f"largest class {figures['majority_share']:.1%})"
     )
-    rule = rule_in_words(figures["rule"], settings)
-    show_lines({"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity})
+    rule = rule_in_words(figures["rule"], settings, figures["rule_covers"])
+    lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
+    if left_out := figures["training_rows_left_out"]:
+        lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
+    if basis := tables.intervals_in_words(figures):
+        lines["Intervals"] = basis
+    show_lines(lines)
+    _show_table(tables.class_table(model, classes))
+    plain_console().print()
+
+
+def _show_table(text: tables.TextTable) -> None:
+    table = plain_table(*map(printable, text.header))
+    for row in text.rows:
+        table.add_row(*map(printable, row))
+    plain_console().print("", table)
 
 
 def show_findings(findings: Sequence["Finding"]) -> None:
@@ -106,15 +122,12 @@ def show_findings(findings: Sequence["Finding"]) -> None:
 
 def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     """The teacher, the model and the plain network, side by side."""
-    judges = {name: figures[name] for name in ("teacher", "model", "plain") if name in figures}
-    table = plain_table("With 95% intervals", *map(str.capitalize, judges))
-    for key, title in COMPARED.items():
-        table.add_row(title, *(with_interval(judge, key) for judge in judges.values()))
-    for place in (15, 9):
-        errors = (f"{judge['error_by_share_answered'][place]:.3f}" for judge in judges.values())
-        table.add_row(f"Error with {figures['shares_answered'][place]:.0%} answered", *errors)
-    plain_console().print("", table, "")
-    teacher, distance = judges["teacher"], figures["rank_distance"]
+    if figures["positive"] is not None:
+        note = "sensitivity, specificity and predictive values are among the answered rows"
+        show_lines({"Positive": f'class "{figures["positive"]}"; {note}'})
+    _show_table(tables.comparison_table(figures, classes))
+    plain_console().print()
+    teacher, distance = figures["teacher"], figures["rank_distance"]
     show_lines(
         {
             "Ranks": NOT_GIVEN if distance is None else f"{distance:.3f} from the teacher's",
@@ -125,9 +138,11 @@ def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     if len(classes) <= 10:
         names = [printable(str(label)) for label in classes]
         table = plain_table("True class; model's answer", *names, "Abstains")
-        for name, counts in zip(names, judges["model"]["confusion"], strict=True):
+        for name, counts in zip(names, figures["model"]["confusion"], strict=True):
             table.add_row(name, *(f"{count:,}" for count in counts))
         plain_console().print("", table)
+    for text in tables.subgroup_tables(figures, classes, _SUBGROUPS_SIDE_BY_SIDE):
+        _show_table(text)
 
 
 def show_latency(figures: Figures, in_full: bool) -> None:
@@ -151,8 +166,8 @@ def show_latency(figures: Figures, in_full: bool) -> None:
         if size == "one_row" and "predictor" in figures:
             table.add_row(f"Predictor ({figures['predictor_backend']})", cell(figures["predictor"]))
         plain_console().print("", table)
-    if in_full:
-        plain_console().print("\nMedians, with 99th percentiles in brackets, on one thread.")
+    medians = "Medians, with 99th percentiles in brackets," if in_full else "Medians"
+    plain_console().print(printable(f"{medians} on one thread of {processor(figures)}."))
     for runtime, why in figures["not_run"].items():
         plain_console().print(f"{RUNTIME_NAMES[runtime]} was not timed: {why}")
 
@@ -184,7 +199,7 @@ def show_exports(exports: Figures, run: Path) -> None:
     table = plain_table("Export", "Size")
     table.add_column("Check")
     for export in exports.values():
-        table.add_row(str(run / export["path"]), decimal(export["bytes"]), _check(export))
+        table.add_row(str(run / export["path"]), export_size(export), _check(export))
     plain_console().print("", table)
 
 

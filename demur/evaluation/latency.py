@@ -7,9 +7,12 @@ same code as the model.
 import ctypes
 import itertools
 import platform
+import re
+import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,6 +70,7 @@ def benchmark(
     }
     result: dict[str, Any] = {
         "machine": platform.machine(),
+        "processor": processor_name(),
         "members": counts,
         "batch_rows": BATCH_ROWS,
         "predictor_backend": predictor.backend,
@@ -93,6 +97,19 @@ def benchmark(
         }
     progress("Benchmarking", len(_RUNTIMES), len(_RUNTIMES))
     return result
+
+
+def processor_name() -> str:
+    """The processor's model, which `platform` gives only on Windows; or else its architecture."""
+    if platform.system() == "Darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        name = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    elif (facts := Path("/proc/cpuinfo")).is_file():
+        found = re.search(r"^(?:model name|Model)\s*:(.*)", facts.read_text("utf-8"), re.MULTILINE)
+        name = found[1] if found else ""
+    else:
+        name = platform.processor()
+    return " ".join(name.split()) or platform.machine()
 
 
 def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, float]]:

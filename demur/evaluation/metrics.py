@@ -65,10 +65,10 @@ def adaptive_calibration_error(probability: Floats, labels: Integers) -> float |
     return float(np.mean(errors))
 
 
-def error_by_share_answered(doubt: Floats, wrong: Flags, shares: Floats) -> Floats:
-    """The error among each share of the rows that have the least doubt."""
-    errors = np.cumsum(_tie_means(doubt, wrong)[np.argsort(doubt)])
-    answered = np.maximum(np.round(shares * len(doubt)).astype(int), 1)
+def error_by_share_answered(score: Floats, wrong: Flags, shares: Floats) -> Floats:
+    """The error among each share of the rows that have the lowest abstention score."""
+    errors = np.cumsum(_tie_means(score, wrong)[np.argsort(score)])
+    answered = np.maximum(np.round(shares * len(score)).astype(int), 1)
     return np.asarray(errors[answered - 1] / answered)
 
 

@@ -7,11 +7,10 @@ import numpy as np
 from sklearn import metrics
 
 from demur.data.tables.rows import Rows
+from demur.evaluation.intervals import FEWEST_GROUPS, TAILS, independent_units, share
 from demur_runtime.arrays import Floats, Integers
 
 _RESAMPLES = 300
-_LEVEL = 0.95
-_FEWEST_FOR_AN_INTERVAL = 10
 _SMALLEST_PROBABILITY = 1e-7  # about what float32 can tell from certainty
 
 
@@ -39,12 +38,13 @@ def scores(probability: Floats, answers: Integers, rows: Rows) -> dict[str, Any]
         "brier": float(metrics.brier_score_loss(rows.labels, probability, labels=classes)),
     }
     by_row = {
-        "accuracy": answers == rows.labels,
         "log_loss": -np.log(probability[truth]),
         "brier": np.sum((probability - truth) ** 2, axis=1) / (1 if classes[2:] else 2),
     }
     curves = [WeightedCurve(probability[:, k], truth[:, k]) for k in judged]
-    return values | {"intervals": _intervals(by_row, curves, rows)}
+    units = independent_units(rows)
+    accuracy = share(answers == rows.labels, np.ones(len(rows), bool), units).interval
+    return values | {"intervals": {"accuracy": accuracy, **_intervals(by_row, curves, units)}}
 
 
 class WeightedCurve:
@@ -69,25 +69,21 @@ class WeightedCurve:
         return float(auroc), float(new_hits @ (hits / np.maximum(called, 1)) / hits[-1])
 
 
-def _intervals(by_row: dict[str, Any], curves: list[WeightedCurve], rows: Rows) -> dict[str, Any]:
-    """Percentile intervals. Whole groups are resampled, where rows have groups."""
-    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
-    names, units = np.unique(groups, return_inverse=True)
+def _intervals(
+    by_row: dict[str, Any], curves: list[WeightedCurve], units: Integers
+) -> dict[str, Any]:
+    """Percentile intervals, from resampling whole groups."""
+    groups = int(units.max()) + 1
     draws: dict[str, list[float]] = {name: [] for name in (*by_row, "auroc", "auprc")}
     random = np.random.default_rng(0)
-    for _ in range(_RESAMPLES if len(names) >= _FEWEST_FOR_AN_INTERVAL else 0):
-        drawn = random.integers(len(names), size=len(names))
-        weights = np.bincount(drawn, minlength=len(names))[units]
+    for _ in range(_RESAMPLES if groups >= FEWEST_GROUPS else 0):
+        weights = np.bincount(random.integers(groups, size=groups), minlength=groups)[units]
         for name, values in by_row.items():
             draws[name].append(weights @ values / weights.sum())
         areas = [pair for curve in curves if not np.isnan((pair := curve.areas(weights))[0])]
         if areas:
             for name, area in zip(("auroc", "auprc"), np.mean(areas, axis=0), strict=True):
                 draws[name].append(area)
-    tails = [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]
-    found = {
-        name: np.quantile(each, tails).tolist() if each else None for name, each in draws.items()
+    return {
+        name: np.quantile(each, TAILS).tolist() if each else None for name, each in draws.items()
     }
-    if found["accuracy"] == [1, 1]:  # no resample can hold an error, so take the exact bound
-        found["accuracy"] = [tails[0] ** (1 / len(names)), 1.0]
-    return found

@@ -3,22 +3,28 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from demur.evaluation.classification import by_class
+from demur.evaluation.tables import class_errors_in_words
 from demur.report.giveaways import Giveaway
 from demur.wording import some_of
-from demur_runtime.schema import Schema
+from demur_runtime.schema import Label, Schema
 
 Metrics = Mapping[str, Any]
 
+# These limits are judgements of what a reviewer would want to hear of, and none is measured.
 WEAK_FIDELITY = 0.9
 FEW_TEST_ROWS = 100
 
 _ROWS_TO_JUDGE_ABSTAINING = 10  # wrong ones, and declined ones
+_LOW_RECALL = 0.1
+_ROWS_TO_JUDGE_A_CLASS = 5
 _POOR_CALIBRATION = 0.05
 _ROWS_TO_JUDGE_CALIBRATION = 500  # on fewer, a perfect model shows as large an error
 _LOST_ACCURACY = 0.02
-_MANY_STRAYS = 0.02
+_MANY_OUT_OF_RANGE = 0.02
 _SAME_CLASS = 0.98
 _GIVEAWAYS_NAMED = 3
+_CHANCE_OR_SHIFT = "That can be chance, or a sign that these rows differ from the validation rows."
 
 
 class Finding(NamedTuple):
@@ -32,7 +38,8 @@ def findings(
 ) -> list[Finding]:
     found = list(_giveaways(schema, giveaways))
     if evaluation := metrics.get("evaluation"):
-        found += [*_quality(evaluation, has_costs), *_uncertainty(evaluation)]
+        found += [*_quality(evaluation, has_costs), *_classes(evaluation, schema.classes)]
+        found += _uncertainty(evaluation, schema.classes)
     return [*found, *export_findings(metrics)]
 
 
@@ -85,7 +92,36 @@ def _quality(evaluation: Metrics, has_costs: bool) -> Iterator[Finding]:
         )
 
 
-def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
+def _classes(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Finding]:
+    """A figure over all rows hides what happens to a rare class."""
+    limit = evaluation["rule"].get("max_error")
+    unfound, wrong = [], []
+    for each in by_class(evaluation["model"], classes):
+        rows, error = each["rows"], each["answered_error"]
+        if rows and each["recall"] <= (_LOW_RECALL if rows >= _ROWS_TO_JUDGE_A_CLASS else 0):
+            unfound.append(f'{each["recall"] * rows:,.0f} of the {rows:,} in "{each["class"]}"')
+        answered = round(rows * (1 - (each["abstain_rate"] or 0)))
+        if answered >= _ROWS_TO_JUDGE_A_CLASS and error > min(0.5, 2 * (limit or 1)):
+            wrong.append(f'{error:.1%} of the {answered:,} in "{each["class"]}"')
+    if unfound:
+        yield Finding(
+            "quality",
+            "A class is hardly ever found",
+            f"Of the test rows, the model rightly answers {some_of(unfound)}. The others are "
+            "declined or taken for another class. To favour a class, raise its --mistake-costs.",
+        )
+    if wrong:
+        bound = " --max-error bounds only the error over all classes." if limit else ""
+        remedy = "--min-sensitivity" if len(classes) == 2 else "--mistake-costs"
+        yield Finding(
+            "uncertainty",
+            "The answers are often wrong for a class",
+            f"Of the answered rows, the model is wrong on {some_of(wrong)}.{bound} "
+            f"To protect a class, set {remedy}.",
+        )
+
+
+def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Finding]:
     model, fidelity = evaluation["model"], evaluation["fidelity"]
     if fidelity is None:
         yield Finding(
@@ -107,25 +143,32 @@ def _uncertainty(evaluation: Metrics) -> Iterator[Finding]:
             "The probabilities are poorly calibrated",
             f"They are off by {model['ece']:.1%} on average, so do not read them as chances.",
         )
-    answered = model["answered_accuracy"]
+    answered, in_classes = model["answered_accuracy"], class_errors_in_words(model, classes)
+    sensitivity = evaluation["rule"].get("min_sensitivity")
     telling = evaluation["rows"] * min(model["abstain_rate"], 1 - model["accuracy"])
     if answered is None:
         yield Finding("uncertainty", "The model abstains on every test row", "Loosen the rule.")
-    elif telling >= _ROWS_TO_JUDGE_ABSTAINING and answered <= model["accuracy"]:
+    elif not sensitivity and telling >= _ROWS_TO_JUDGE_ABSTAINING and answered <= model["accuracy"]:
         yield Finding(
             "uncertainty",
             "Abstaining does not lower the error",
-            f"{1 - answered:.1%} of the answered rows are wrong, and {1 - model['accuracy']:.1%} "
-            "of all rows. The --max-error rule also weighs confidence.",
+            f"{1 - answered:.1%} of the answered rows are wrong ({in_classes}), and "
+            f"{1 - model['accuracy']:.1%} of all rows. The --max-error rule also weighs confidence.",
         )
     if answered is not None and 1 - answered > evaluation["rule"].get("max_error", 1):
         yield Finding(
             "uncertainty",
             "The test rows exceed --max-error",
-            f"{1 - answered:.2%} of the answers are wrong. That can be chance, or a sign that "
-            "these rows differ from the validation rows.",
+            f"{1 - answered:.2%} of the answers are wrong ({in_classes}). {_CHANCE_OR_SHIFT}",
         )
-    if model["guard_rate"] > _MANY_STRAYS:
+    caught = model.get("flagged_or_declined")
+    if sensitivity and caught is not None and caught < sensitivity:
+        yield Finding(
+            "uncertainty",
+            "The test rows fall short of --min-sensitivity",
+            f"{caught:.1%} of the positive rows are flagged or declined. {_CHANCE_OR_SHIFT}",
+        )
+    if model["guard_rate"] > _MANY_OUT_OF_RANGE:
         yield Finding(
             "uncertainty",
             "Many test rows lie outside the training data",

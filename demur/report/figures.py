@@ -39,7 +39,7 @@ def _evaluated(view: RunView) -> dict[str, Figure]:
         f"reliability_{judge}": quality_plots.reliability(evaluation, judge, len(classes) == 2)
         for judge in ("model", "teacher")
     }
-    figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation)
+    figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation, classes)
     if len(classes) <= quality_plots.MOST_CLASSES:
         figures["confusion"] = quality_plots.confusion(evaluation["model"]["confusion"], classes)
     runtimes = view.metrics.get("latency", {}).get("runtimes")

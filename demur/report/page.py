@@ -13,10 +13,10 @@ from rich.filesize import decimal
 
 from demur import wording
 from demur.data.tables.writing import writing
+from demur.evaluation import tables
 from demur.plotting import to_bytes
 from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import figures_of
-from demur.report.quality_plots import JUDGES
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
 from demur.run.files import RunFiles
@@ -69,13 +69,13 @@ def _templates() -> jinja2.Environment:
         size=decimal,
         three_digits=wording.three_digits,
         rule_in_words=wording.rule_in_words,
-        with_interval=wording.with_interval,
+        export_size=wording.export_size,
+        processor=wording.processor,
         without_folders=_without_folders,
     )
     environment.globals.update(
-        COMPARED=wording.COMPARED,
+        tables=tables,
         RUNTIME_NAMES=wording.RUNTIME_NAMES,
-        JUDGES=JUDGES,
         FEW_TEST_ROWS=FEW_TEST_ROWS,
         WEAK_FIDELITY=WEAK_FIDELITY,
     )

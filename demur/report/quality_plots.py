@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn import metrics
 
+from demur.evaluation.tables import JUDGES
 from demur.plotting import BLUE, GUIDE, INK, SERIES, VERMILION, add_legend, new_plot, plain
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.schema import Label
 
 MOST_CLASSES = 30
-
-JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
 
 _POINTS_IN_A_CURVE = 150
 _MOST_CLASSES_WITH_COUNTS = 7

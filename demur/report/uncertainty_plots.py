@@ -1,16 +1,19 @@
 """Plots of how far a model's uncertainty can be trusted, and what it costs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from demur.plotting import BLUE, GUIDE, INK, SERIES, add_legend, in_percent, new_plot
-from demur.report.quality_plots import JUDGES, style_of
+from demur.evaluation.classification import by_class
+from demur.evaluation.tables import JUDGES, most_wrong_classes
+from demur.plotting import BLUE, GUIDE, INK, SERIES, add_legend, in_percent, new_plot, plain
+from demur.report.quality_plots import style_of
 from demur.wording import RUNTIME_NAMES
 from demur_runtime.arrays import Floats
+from demur_runtime.schema import Label
 
 Metrics = Mapping[str, Any]
 
@@ -76,7 +79,8 @@ def fidelity_against_latency(evaluation: Metrics, runtimes: Metrics) -> Figure:
     return figure
 
 
-def error_against_share_answered(evaluation: Metrics) -> Figure:
+def error_against_share_answered(evaluation: Metrics, classes: Sequence[Label]) -> Figure:
+    """Over all rows for each judge, and in each class for the model."""
     figure, axes = new_plot("Error against share answered", "Rows answered", "Wrong answers")
     for name, label in JUDGES.items():
         if name in evaluation:
@@ -86,11 +90,18 @@ def error_against_share_answered(evaluation: Metrics) -> Figure:
     if model["answered_accuracy"] is not None:
         chosen = 1 - model["abstain_rate"], 1 - model["answered_accuracy"]
         axes.plot(*chosen, "*", color=INK, ms=13, clip_on=False, label="The chosen rule")
+    figures, curves = by_class(model, classes), model.get("class_errors_by_share_answered")
+    style: dict[str, Any] = {"color": BLUE, "linewidth": 0.6, "ms": 3.5, "mfc": "white"}
+    for k, marker in zip(most_wrong_classes(model, classes), "ov^sD", strict=False):
+        # Format 1 has only the point of the chosen rule.
+        x = evaluation["shares_answered"] if curves else [1 - model["abstain_rate"]]
+        y = np.array(curves[k] if curves else [figures[k]["answered_error"]], float)
+        axes.plot(x, y, marker=marker, label=f"Model, in {plain(classes[k], 11)}", **style)
     if "max_error" in evaluation["rule"]:
         axes.axhline(evaluation["rule"]["max_error"], label="Its limit", **GUIDE)
     axes.set_xlim(0, 1.03)
     axes.set_ylim(0, max(axes.get_ylim()[1], 0.01))
     for axis in (axes.xaxis, axes.yaxis):
         in_percent(axis)
-    add_legend(figure, columns=2 if len(axes.lines) == 4 else 3)
+    add_legend(figure, columns=2)
     return figure

@@ -1,0 +1,153 @@
+"""A classifier's figures as tables of text, which both the terminal and the report show."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from demur.evaluation.classification import by_class
+from demur.evaluation.intervals import FEWEST_GROUPS
+from demur.wording import NOT_GIVEN, Figures, with_interval
+from demur_runtime.schema import Label
+
+JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
+
+_MOST_CLASSES = 30
+_MOST_CLASSES_UNDER_A_FIGURE = 5
+_SHARES_SHOWN = (0.8, 0.5)
+_SCORES = {
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "ece": "ECE",
+    "ace": "ACE",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "flagged_or_declined": "Positives flagged or declined",
+}
+_PROBES = {
+    "shifted_abstain_rate": "  on shifted rows",
+    "out_of_range_abstain_rate": "  on rows out of range",
+}
+_GROUPS = {"groups": "groups", "copies": "distinct rows", "time": "stretches of time"}
+
+
+class TextTable(NamedTuple):
+    """A row's first cell is its title, which is indented if it belongs to the row above."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def class_table(judge: Figures, classes: Sequence[Label]) -> TextTable:
+    """Each class's rows, and how they end. Of many classes, those of the lowest recall."""
+    figures = by_class(judge, classes)
+    recalls = [1 if each["recall"] is None else each["recall"] for each in figures]
+    shown = sorted(range(len(classes)), key=recalls.__getitem__)[:_MOST_CLASSES]
+    title = "Class" if len(shown) == len(classes) else f"The {len(shown)} weakest classes"
+    rows = [
+        [str(each["class"]), f"{each['rows']:,}"]
+        + [with_interval(each, key, ".1%") for key in ("recall", "abstain_rate", "answered_error")]
+        for each in (figures[k] for k in sorted(shown))
+    ]
+    return TextTable([title, "Rows", "Recall", "Declined", "Wrong if answered"], rows)
+
+
+def comparison_table(evaluation: Figures, classes: Sequence[Label]) -> TextTable:
+    """The model, the teacher and the plain network, side by side."""
+    judges = {title: evaluation[name] for name, title in JUDGES.items() if name in evaluation}
+    shown = most_wrong_classes(evaluation["model"], classes)
+    rows = _figure_rows(judges, classes, shown)
+    # Format 1 has no curve for each class, and the error over all would mislead alone.
+    for share in _SHARES_SHOWN if "class_errors_by_share_answered" in evaluation["model"] else ():
+        place = evaluation["shares_answered"].index(share)
+        errors = (each["error_by_share_answered"][place] for each in judges.values())
+        rows.append([f"Error with {share:.0%} answered", *map(_plain, errors)])
+        for k in shown:
+            errors = (each["class_errors_by_share_answered"][k][place] for each in judges.values())
+            rows.append([f"  in class {classes[k]}", *map(_plain, errors)])
+    return TextTable(["With 95% intervals", *judges], rows)
+
+
+def subgroup_tables(evaluation: Figures, classes: Sequence[Label], width: int) -> list[TextTable]:
+    """For each column of `--by`, its subgroups side by side, at most `width` to a table."""
+    shown, tables = most_wrong_classes(evaluation["model"], classes), []
+    for column, subgroups in evaluation.get("subgroups", {}).items():
+        for start in range(0, len(subgroups), width):
+            some = {each["name"]: each for each in subgroups[start : start + width]}
+            rows = [["Rows", *(f"{each['rows']:,}" for each in some.values())]]
+            for k in shown:
+                counts = (f"{each['classes'][k]['rows']:,}" for each in some.values())
+                rows.append([f"  of class {classes[k]}", *counts])
+            rows += _figure_rows(some, classes, shown)
+            tables.append(TextTable([f"By {column}", *some], rows))
+    return tables
+
+
+def most_wrong_classes(judge: Figures, classes: Sequence[Label]) -> list[int]:
+    """All of a few classes, or those whose answered rows are most often wrong."""
+    errors = [each["answered_error"] or 0 for each in by_class(judge, classes)]
+    order = sorted(range(len(classes)), key=lambda k: -errors[k])
+    return sorted(order[:_MOST_CLASSES_UNDER_A_FIGURE])
+
+
+def class_errors_in_words(judge: Figures, classes: Sequence[Label]) -> str:
+    """What must stand beside an error among the answered rows."""
+    figures, shown, parts = by_class(judge, classes), most_wrong_classes(judge, classes), []
+    for each in (figures[k] for k in shown if figures[k]["rows"]):
+        share = "no answer" if each["answered_error"] is None else f"{each['answered_error']:.1%}"
+        parts.append(f'{share} in class "{each["class"]}"')
+    return ", ".join(parts) + ("" if len(shown) == len(classes) else ", and no more in the others")
+
+
+def intervals_in_words(evaluation: Figures) -> str | None:
+    """What the intervals rest on, unless that is many independent rows."""
+    groups = evaluation.get("groups")
+    count, kind = groups or evaluation["rows"], _GROUPS.get(evaluation.get("grouping", ""), "rows")
+    if groups == 1 < evaluation["rows"]:
+        return "none, since all rows belong together and show nothing of how others would differ"
+    if count < FEWEST_GROUPS:
+        return (
+            f"rough, from only {count} {kind}; none for AUROC, AUPRC, log loss, Brier score and "
+            f"calibration, which need {FEWEST_GROUPS}"
+        )
+    if evaluation["model"]["intervals"]["accuracy"] is None:
+        return "none, since the rows come from too few groups"  # in format 1
+    return f"from {count:,} {kind}" if count < evaluation["rows"] else None
+
+
+def _figure_rows(
+    judges: Mapping[str, Figures], classes: Sequence[Label], shown: Sequence[int]
+) -> list[list[str]]:
+    """A row for each figure that was saved. Subgroups and format 1 lack some."""
+    first = next(iter(judges.values()))
+    each_class = [by_class(judge, classes) for judge in judges.values()]
+
+    def rows(titles: Mapping[str, str]) -> list[list[str]]:
+        return [
+            [title, *(with_interval(judge, key) for judge in judges.values())]
+            for key, title in titles.items()
+            if key in first
+        ]
+
+    def with_classes(key: str, title: str) -> list[list[str]]:
+        under = [
+            [f"  in class {classes[k]}", *(with_interval(each[k], key) for each in each_class)]
+            for k in shown
+        ]
+        return rows({key: title}) + under if key in first else []
+
+    return [
+        *rows(_SCORES),
+        *with_classes("abstain_rate", "Abstains"),
+        *rows(_PROBES),
+        *with_classes("answered_error", "Error among the answered"),
+    ]
+
+
+def _plain(value: float | None) -> str:
+    return NOT_GIVEN if value is None else f"{value:.3f}"

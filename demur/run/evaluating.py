@@ -1,0 +1,81 @@
+"""Evaluates a run on its test rows or on another file, with subgroups and each row's answer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from demur.data.tables.columns import find_column
+from demur.data.tables.dataset import load_labelled
+from demur.data.tables.files import read_for_schema
+from demur.data.tables.rows import Rows
+from demur.data.tables.subgroups import Subgroups, read_subgroups, subgroups_of
+from demur.data.tables.writing import as_text, write_csv, writing
+from demur.evaluation.figures import evaluate_model
+from demur.evaluation.new_rows import used_in_training
+from demur.predictions import answer_table
+from demur.run.files import RunFiles
+from demur_runtime.cells import fold_name
+from demur_runtime.errors import DemurError
+from demur_train.progress import Progress
+
+
+def evaluate_run(
+    run: RunFiles,
+    progress: Progress,
+    data: Path | None = None,
+    by: Sequence[str] = (),
+    predictions: Path | None = None,
+) -> dict[str, Any]:
+    rows, left_out = (run.split.test, 0) if data is None else _new_rows(run, data)
+    if predictions is not None and rows.numbers is None:
+        raise DemurError(
+            f"{run.path} was built by an older demur, which kept no row numbers; "
+            "build it again, or name the table after the run"
+        )
+    subgroups = [_subgroups(run, rows, name, data) for name in by]
+    figures = evaluate_model(run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups)
+    if predictions is not None:
+        _write_predictions(run, rows, predictions)
+    return figures | {"training_rows_left_out": left_out}
+
+
+def _new_rows(run: RunFiles, data: Path) -> tuple[Rows, int]:
+    rows = load_labelled(data, run.model.schema, run.metrics["data"].get("group"))
+    used = used_in_training(rows, run.split)
+    if used.all():
+        raise DemurError(
+            f"all {len(rows):,} labelled rows of {data} served to train this run; "
+            "give other rows, or name no file to score the run's test rows"
+        )
+    return rows.take(np.flatnonzero(~used)), int(used.sum())
+
+
+def _subgroups(run: RunFiles, rows: Rows, name: str, data: Path | None) -> Subgroups:
+    schema = run.model.schema
+    if fold_name(name) in map(fold_name, schema.names) and not schema.spatial_shape:
+        place = schema.names.index(find_column(name, schema.names, "--by"))
+        return subgroups_of(schema.columns[place], rows.features[:, place])
+    if data is not None:
+        frame = read_for_schema(data, schema).loc[np.asarray(rows.numbers)]
+        return read_subgroups(frame[find_column(name, frame.columns, "--by")], schema.marks)
+    name = find_column(name, [*schema.names, *run.metrics["data"]["left_out"]], "--by")
+    for kept in run.subgroups:
+        if kept.column == name:
+            return kept
+    raise DemurError(
+        f'--by: the run keeps no subgroups of "{name}" for its test rows; name the table after '
+        "the run, whose training rows are then left out"
+    )
+
+
+def _write_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
+    """In the order of the user's file."""
+    rows, model = rows.take(np.argsort(np.asarray(rows.numbers))), run.model
+    truth = pa.array([as_text(str(label)) for label in model.schema.classes]).take(rows.labels)
+    table = answer_table(model.graph.run(rows.features), model.schema, model.graph)
+    table = table.add_column(0, "true_label", truth).add_column(0, "row", [rows.numbers])
+    with writing(out) as file:
+        write_csv(table, file)
