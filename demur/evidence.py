@@ -36,6 +36,8 @@ def gather_evidence(
     if units == "groups" and _are_too_few(unseen, settings):
         held_out, unseen = _within_groups(held_out), _within_groups(unseen)
         units, few_groups = "rows", unseen.groups
+    elif settings.min_sensitivity is not None:
+        unseen = _one_of_each_class_in_a_group(unseen)
     else:
         unseen = unseen.one_for_each_group()
         held_out = held_out if settings.max_error is None else held_out.one_for_each_group()
@@ -73,6 +75,14 @@ def _are_too_few(unseen: Rows, settings: AbstentionSettings) -> bool:
         return False
     needed = rows_needed(settings.max_error, 1 - settings.confidence)
     return len(unseen.one_for_each_group()) < min(needed, len(unseen))
+
+
+def _one_of_each_class_in_a_group(rows: Rows) -> Rows:
+    """So that each group with a positive row counts. Split rows are shuffled."""
+    if rows.groups is None:
+        return rows
+    pairs = np.column_stack([rows.groups, rows.labels])
+    return rows.take(np.unique(pairs, axis=0, return_index=True)[1])
 
 
 def _within_groups(rows: Rows) -> Rows:

@@ -112,7 +112,7 @@ def distill(
 ) -> Model:
     """Distill a fitted teacher on the rows `X`, of which 15% are held out for the threshold.
 
-    `settings` are those of `demur distill`. The seed is by default the teacher's. `max_error`
+    `settings` are those of `demur distill`. The seed is by default the teacher's. A guarantee
     needs `y`, and is tested only on those rows that the teacher's fitting has not seen.
     """
     if not isinstance(teacher, BayesianClassifier | ImportedTeacher):
@@ -131,7 +131,7 @@ def distill(
     plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
     rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
     parts, reserved = plan.parts, np.arange(0)
-    if step.max_error is not None:
+    if step.has_guarantee:
         reserved = never_seen(rows, teacher.seen_, seed)
         rest = np.delete(np.arange(len(rows)), reserved)
         parts = [rest[part] for part in rows.take(rest).parts(1, seed)]

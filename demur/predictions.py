@@ -20,7 +20,7 @@ from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
-from demur_runtime.graph import Outputs
+from demur_runtime.graph import Graph, Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
 from demur_runtime.records import file_digest
 from demur_runtime.schema import Schema
@@ -62,7 +62,7 @@ def predict_files(
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
         for features in itertools.chain([first], blocks):
             outputs = answer(features)
-            table = _table(outputs, manifest)
+            table = answer_table(outputs, manifest.schema, manifest.graph)
             if reasons:
                 why = np.full(len(features), "", dtype=object)
                 why[outputs.abstain] = explain.of(features[outputs.abstain])
@@ -124,13 +124,13 @@ def _open(name: str, run: Path, model: Path, manifest: Manifest) -> Backend:
     return backend
 
 
-def _table(outputs: Outputs, manifest: Manifest) -> pa.Table:
-    classes = manifest.schema.classes
+def answer_table(outputs: Outputs, schema: Schema, graph: Graph) -> pa.Table:
+    classes = schema.classes
     names = ["label", "abstain"]
     names += [f"{kind}_{label}" for kind in ("probability", "uncertainty") for label in classes]
     labels = pa.array([as_text(str(label)) for label in classes])
     columns = [
-        labels.take(manifest.graph.choose(outputs.probability)),
+        labels.take(graph.choose(outputs.probability)),
         outputs.abstain.astype(np.int8),
         *outputs.probability.T,
         *outputs.uncertainty.T,

@@ -133,6 +133,15 @@ class MembersSettings(BaseModel):
     )
 
 
+class EvaluateSettings(SettingsGroup):
+    by: tuple[str, ...] = Field(
+        default=(), description="Columns by whose subgroups to give the figures; inputs or not."
+    )
+    predictions: Path | None = Field(
+        default=None, description="A CSV file for each scored row's number, label and answer."
+    )
+
+
 def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Values with changes. A new abstention rule takes the place of the old one."""
     replaced = [name for names in (RULES, DECISIONS) if changes.keys() & names for name in names]

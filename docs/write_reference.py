@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import ChainMap
 
 import click
 
@@ -47,7 +48,8 @@ def described(name, function):
 
 def class_section(name, kind):
     lines = [f"### demur.{name}", "", " ".join(inspect.getdoc(kind).split()), ""]
-    for member, value in vars(kind).items():
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("demur.explaining")]
+    for member, value in ChainMap(*map(vars, bases or [kind])).items():
         function = getattr(value, "fget", None) or getattr(value, "func", value)
         if member.startswith(("_", "set_")) or not inspect.isfunction(function):
             continue

@@ -7,7 +7,7 @@ import click
 
 import demur
 from demur.cli.options import PATH, data_argument, given, run_argument, settings_options
-from demur.explaining.settings import ExplainSettings
+from demur.explaining.settings import ExplainSettings, PlotSettings
 from demur.settings import validated
 
 
@@ -23,6 +23,7 @@ from demur.settings import validated
 )
 @click.option("--plots", type=PATH, help="A PDF file for the plots over all rows.")
 @click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+@settings_options(PlotSettings)
 @settings_options(ExplainSettings)
 def explain(
     run: Path,
@@ -34,13 +35,16 @@ def explain(
     **options: Any,
 ) -> None:
     """Show the columns behind each answer, and behind the doubt."""
-    from demur.explaining.files import FileExplainer
+    from demur.cli.explain_files import FileExplainer
 
     if row is not None and plots is not None:
         raise demur.DemurError("--plots is for all rows; with --row, name the diagram in --out")
+    plotted = validated(PlotSettings, given({"true_positives": options.pop("true_positives")}))
+    if plotted.true_positives is not None and plots is None:
+        raise demur.DemurError("--true-positives chooses the rows for --plots; add that")
     settings = validated(ExplainSettings, given(options, ExplainSettings))
     explainer = FileExplainer(demur.open_run(run), data, sheet, settings)
     if row is None:
-        explainer.all_rows(out, plots)
+        explainer.all_rows(out, plots, plotted.true_positives)
     else:
         explainer.one_row(row, out)

@@ -19,7 +19,14 @@ from demur.cli.options import (
     settings_options,
     working,
 )
-from demur.settings import DistillStep, ExportStep, MembersSettings, Settings, TrainStep
+from demur.settings import (
+    DistillStep,
+    EvaluateSettings,
+    ExportStep,
+    MembersSettings,
+    Settings,
+    TrainStep,
+)
 
 if TYPE_CHECKING:
     from demur.run.run import Run
@@ -102,18 +109,19 @@ def export(run: Path, **options: Any) -> None:
 @run_argument
 @click.argument("data", type=PATH, required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
-def evaluate(run: Path, data: Path | None, as_json: bool) -> None:
+@settings_options(EvaluateSettings)
+def evaluate(run: Path, data: Path | None, as_json: bool, **options: Any) -> None:
     """Score the model beside its teacher, on the test rows or on DATA."""
     from demur.cli import summaries
     from demur.report.attention import findings
 
     opened = demur.open_run(run)
-    figures = working(opened.evaluate, data)
+    figures = working(opened.evaluate, data, **given(options, EvaluateSettings))
     if as_json:
         click.echo(json.dumps(figures, indent=2))
     else:
         schema, has_costs = opened.model.schema, opened.model.graph.costs is not None
-        summaries.show_evaluation(figures, opened.settings)
+        summaries.show_evaluation(figures, opened.settings, schema.classes)
         summaries.show_comparison(figures, schema.classes)
         summaries.show_findings(findings({"evaluation": figures}, schema, (), has_costs))
 
@@ -146,7 +154,7 @@ def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
 
     run: Run = working(demur.build, data, **keywords)
     summaries.show_data(run.metrics["data"])
-    summaries.show_evaluation(run.metrics["evaluation"], run.settings)
+    summaries.show_evaluation(run.metrics["evaluation"], run.settings, run.model.schema.classes)
     summaries.show_macs(run.metrics["macs"])
     summaries.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)

@@ -1,16 +1,21 @@
 """The teacher, the model and a plain network on labelled rows, side by side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import confusion_matrix
 
 from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows
+from demur.data.tables.subgroups import Subgroups
 from demur.evaluation import metrics, probes
+from demur.evaluation.classification import (
+    Classified,
+    class_errors_by_share_answered,
+    positive_class,
+)
 from demur.evaluation.fidelity import fidelity_figures
-from demur.evaluation.scores import scores
+from demur.evaluation.intervals import row_counts
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY
@@ -29,7 +34,7 @@ _DIAGRAM_MEMBERS = 20
 
 class Verdicts(NamedTuple):
     probability: Floats
-    doubt: Floats  # one for each row
+    score: Floats  # for each row; the highest abstain first
 
 
 Judge = Callable[[Floats], Verdicts]
@@ -42,11 +47,12 @@ def evaluate_model(
     progress: Progress = silent,
     *,
     plain: Nodes | None = None,
+    by: Sequence[Subgroups] = (),
 ) -> dict[str, Any]:
     """Figures as JSON values, with None for those that the rows cannot give.
 
-    The teacher doubts by its uncertainty, and the plain network by low confidence. Having no rule
-    of their own, they abstain on as many of these rows as the model does.
+    The teacher abstains by its uncertainty, and the plain network by low confidence. Having no rule
+    of their own, they do so on as many of these rows as the model does.
     """
     graph, evidence = model.graph, model.rule.evidence
     some = rows.features[np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS]]
@@ -56,8 +62,11 @@ def evaluate_model(
     }
     abstain = graph.run(rows.features).abstain
     judges = _judges(teacher, model, plain)
+    classes = model.schema.classes
+    positive = positive_class(classes, evidence.settings.positive)
     figures: dict[str, Any] = {
-        "rows": len(rows),
+        **row_counts(rows),
+        "positive": None if positive is None else classes[positive],
         "majority_share": float(np.bincount(rows.labels).max() / len(rows)),
         "rule": dict([evidence.settings.rule]),
         "rule_covers": model.rule.covers,
@@ -65,19 +74,22 @@ def evaluate_model(
     }
     for done, (name, judge) in enumerate(judges.items()):
         progress("Evaluating", done, len(judges) + 1)
-        probability, doubt = judge(rows.features)
+        probability, score = judge(rows.features)
         if name == "model":
             declined = abstain
             probed = {kind: graph.run(each).abstain for kind, each in moved.items()}
         else:
-            cut = np.append(-np.inf, np.sort(doubt))[np.sum(~abstain)]
-            declined = doubt > cut
-            probed = {kind: judge(each).doubt > cut for kind, each in moved.items() if len(each)}
+            cut = np.append(-np.inf, np.sort(score))[np.sum(~abstain)]
+            declined = score > cut
+            probed = {kind: judge(each).score > cut for kind, each in moved.items() if len(each)}
         answers = graph.choose(probability)
+        classified = Classified(rows, probability, answers, declined, classes, positive)
+        if name == "model":
+            figures["subgroups"] = {each.column: classified.subgroup_figures(each) for each in by}
         figures[name] = {
-            **scores(probability, answers, rows),
+            **classified.figures(),
             **_calibration(probability, rows.labels),
-            **_abstention(answers, doubt, declined, rows.labels, graph.classes),
+            **_error_curves(score, answers != rows.labels, rows.labels, graph.classes),
             **{f"{kind}_abstain_rate": _mean(probed.get(kind, abstain[:0])) for kind in moved},
         }
     progress("Evaluating", len(judges), len(judges) + 1)
@@ -94,9 +106,9 @@ def _judges(teacher: BayesianClassifier, model: Model, plain: Nodes | None) -> d
         return Verdicts(mean, uncertainty.max(axis=1))
 
     def by_model(features: Floats) -> Verdicts:
-        probability, doubt = model.graph.values(features, PROBABILITY, DOUBT)
-        strays = model.graph.encoding.strays(features).any(axis=1)
-        return Verdicts(probability, np.where(strays, np.inf, doubt[:, 0]))
+        probability, score = model.graph.values(features, PROBABILITY, DOUBT)
+        guarded = model.graph.encoding.strays(features).any(axis=1)
+        return Verdicts(probability, np.where(guarded, np.inf, score[:, 0]))
 
     if plain is None:
         return {"teacher": by_teacher, "model": by_model}
@@ -118,19 +130,12 @@ def _calibration(probability: Floats, labels: Integers) -> dict[str, Any]:
     }
 
 
-def _abstention(
-    answers: Integers, doubt: Floats, declined: Flags, labels: Integers, classes: int
-) -> dict[str, Any]:
-    wrong = answers != labels
-    outcomes = np.where(declined, classes, answers)
+def _error_curves(score: Floats, wrong: Flags, labels: Integers, classes: int) -> dict[str, Any]:
+    of_all = metrics.error_by_share_answered(score, wrong, SHARES_ANSWERED)
+    each = class_errors_by_share_answered(score, wrong, labels, classes, SHARES_ANSWERED)
     return {
-        "abstain_rate": _mean(declined),
-        "answered_accuracy": _mean(~wrong[~declined]),
-        "error_by_share_answered": _listed(
-            metrics.error_by_share_answered(doubt, wrong, SHARES_ANSWERED)
-        ),
-        # A row for each true class; a column for each answer, then one for abstentions.
-        "confusion": confusion_matrix(labels, outcomes, labels=range(classes + 1))[:-1].tolist(),
+        "error_by_share_answered": _listed(of_all),
+        "class_errors_by_share_answered": [*map(_listed, each)],
     }
 
 

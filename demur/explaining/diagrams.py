@@ -1,6 +1,6 @@
 """Plots of an explanation."""
 
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,9 @@ from matplotlib.figure import Figure
 
 from demur import plotting
 from demur.explaining.overview import FEWEST_IN_A_BIN, relevance_by_value
+from demur.explaining.relevance import Relevance
 from demur.plotting import BLUE, GREY, GUIDE, INK, SERIES, VERMILION, plain
 from demur_runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from demur.explaining.explanation import Explanation
 
 _Named = tuple[str, pd.DataFrame]
 
@@ -24,7 +22,7 @@ _MEMBER: dict[str, Any] = {"color": BLUE, "marker": "o", "markersize": 3.5, "alp
 _MEAN: dict[str, Any] = {"color": VERMILION, "marker": "|", "markersize": 11, "mew": 2}
 
 
-def row_diagram(why: "Explanation", row: int, columns: int) -> Figure:
+def row_diagram(why: Relevance, row: int, columns: int) -> Figure:
     """Each member's relevance, for the columns that matter most to the answer or to the doubt."""
     members = why.of_members(row)
     leaders = np.column_stack([why.behind_doubt(row), why.behind_answer(row)]).ravel()
@@ -45,7 +43,7 @@ def row_diagram(why: "Explanation", row: int, columns: int) -> Figure:
     return figure
 
 
-def ranking_diagram(why: "Explanation", by: str, columns: int) -> Figure:
+def ranking_diagram(why: Relevance, by: str, columns: int) -> Figure:
     """`by` is `doubt` or `answer`."""
     shares = why.ranking()[f"{by}_share"].nlargest(columns)
     title, x = {
@@ -60,7 +58,7 @@ def ranking_diagram(why: "Explanation", by: str, columns: int) -> Figure:
     return figure
 
 
-def value_diagram(why: "Explanation", column: int) -> Figure:
+def value_diagram(why: Relevance, column: int) -> Figure:
     """Median and quartiles of relevance by value, apart for each class if there are few."""
     categories, name = why.schema.columns[column].categories, plain(why.columns[column], 30)
     groups = [
@@ -88,7 +86,7 @@ def value_diagram(why: "Explanation", column: int) -> Figure:
     return figure
 
 
-def weights_diagram(why: "Explanation", columns: int) -> Figure:
+def weights_diagram(why: Relevance, columns: int) -> Figure:
     """The range, quartiles and median over each column's weights, most doubt first."""
     *layer, input_columns = why.first_layer()
     names = why.ranking().index[:columns]
@@ -105,14 +103,17 @@ def weights_diagram(why: "Explanation", columns: int) -> Figure:
     return figure
 
 
-def write_overview(why: "Explanation", file: BinaryIO) -> None:
-    """A PDF of the rankings, the first layer, and a page for each column, most doubt first."""
+def write_overview(why: Relevance, by_value: Relevance, file: BinaryIO) -> None:
+    """A PDF of the rankings, the first layer, and a page for each column, most uncertain first.
+
+    The columns' pages are drawn from the rows of `by_value`.
+    """
     with plotting.saving(), PdfPages(file) as pages:
         for by in ("doubt", "answer"):
             pages.savefig(ranking_diagram(why, by, _ROWS_ON_A_PAGE))
         pages.savefig(weights_diagram(why, _ROWS_ON_A_PAGE))
         for name in why.ranking().index:
-            pages.savefig(why.plot_column(name))
+            pages.savefig(value_diagram(by_value, why.columns.index(name)))
 
 
 def _draw_numbers(axes: Axes, tables: list[_Named]) -> None:

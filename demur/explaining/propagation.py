@@ -12,6 +12,7 @@ from demur.explaining.rules import rules_for
 from demur.explaining.settings import ExplainSettings
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
+from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Dense, softmax
 from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
@@ -32,9 +33,15 @@ class Pass(NamedTuple):
 
 
 class Propagation:
-    """The members that some settings draw, in float64, with a rule for each of their layers."""
+    """The members that some settings draw, in float64, with a rule for each of their layers.
 
-    def __init__(self, teacher: BayesianClassifier, settings: ExplainSettings) -> None:
+    With the graph of a `model`, the class to explain is by default that model's label.
+    """
+
+    def __init__(
+        self, teacher: BayesianClassifier, settings: ExplainSettings, model: Graph | None = None
+    ) -> None:
+        self._model = model
         self.settings, self.schema, self.encoding = settings, teacher.schema_, teacher.encoding_
         self.teacher = source = teacher.teacher_
         self.members = [
@@ -56,7 +63,12 @@ class Propagation:
         logits = np.stack([each[-1] for each in values])  # members × classes × rows
         probability = softmax(logits.swapaxes(1, 2)).swapaxes(1, 2)
         mean, rows = probability.mean(axis=0), np.arange(len(features))
-        explained = mean.argmax(axis=0) if self._label is None else np.full_like(rows, self._label)
+        if self._label is not None:
+            explained = np.full_like(rows, self._label)
+        elif self._model is not None:
+            explained = self._model.choose(self._model.values(features, PROBABILITY)[0])
+        else:
+            explained = mean.argmax(axis=0)
         chance = probability[:, explained, rows]
 
         sent = np.zeros_like(logits)
@@ -89,7 +101,7 @@ def layers_of(member: Nodes) -> tuple[Dense, ...]:
 
 
 def column_sums(encoding: Encoding) -> csr_array:
-    """Columns × inputs: adds up a column's number, its flag for a gap and its one-hot parts."""
+    """Columns × inputs: adds up a column's number, its missing-value flag and its one-hot parts."""
     places = (encoding.input_columns, np.arange(encoding.width))
     return csr_array((np.ones(encoding.width), places), (encoding.columns, encoding.width))
 

@@ -9,18 +9,28 @@ from demur_train.settings.group import SettingsGroup
 RuleName = Literal["0", "epsilon", "gamma"]
 
 
+class PlotSettings(SettingsGroup):
+    true_positives: float | None = Field(
+        default=None,
+        ge=0,
+        lt=1,
+        description="Plot value against relevance only for rows that are rightly given their "
+        "class with this probability or more; the thesis takes 0.9.",
+    )
+
+
 class ExplainSettings(SettingsGroup):
     members: int = Field(
         default=20, ge=2, le=1000, description="How many members to explain; all of an ensemble."
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed that draws those members.")
     label: str | None = Field(
-        default=None, description="The class to explain; each row's likeliest if unset."
+        default=None, description="The class to explain; the model's label for each row if unset."
     )
-    start: Literal["probability", "one", "margin"] = Field(
-        default="probability",
-        description="What each member sends back: its probability of the class, 1, or its "
-        "log-odds of the class against the likeliest other one.",
+    start: Literal["margin", "probability", "one"] = Field(
+        default="margin",
+        description="What each member sends back: its log-odds of the class against the likeliest "
+        "other one; or, as in the thesis, its probability or 1, whose signs can be reversed.",
     )
     rules: tuple[RuleName, ...] = Field(
         default=(),

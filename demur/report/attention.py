@@ -153,7 +153,7 @@ def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Find
             "uncertainty",
             "Abstaining does not lower the error",
             f"{1 - answered:.1%} of the answered rows are wrong ({in_classes}), and "
-            f"{1 - model['accuracy']:.1%} of all rows. The --max-error rule also weighs confidence.",
+            f"{1 - model['accuracy']:.1%} of all rows. --max-error also weighs confidence.",
         )
     if answered is not None and 1 - answered > evaluation["rule"].get("max_error", 1):
         yield Finding(

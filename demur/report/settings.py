@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from demur_train.settings.group import SettingsGroup
+from demur.explaining.settings import PlotSettings
 
 
-class ReportSettings(SettingsGroup):
+class ReportSettings(PlotSettings):
     explained_rows: int = Field(
         default=0,
         ge=0,

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows
 from demur.explaining.explanation import Explanation, explain
+from demur.model import Model
 from demur.report.attention import Finding, findings
 from demur.report.giveaways import find_giveaways
 from demur.report.settings import ReportSettings
@@ -68,15 +70,21 @@ class RunView:
     @cached_property
     def overview(self) -> Explanation | str:
         """Explanations of many rows, held-out ones first; or why there can be none."""
-        split, count = self.run.split, self._affordable_rows(3 * 20)
-        parts = (self.test, split.validation, split.training)
-        features = np.concatenate([part.features[:count] for part in parts])[:count]
         # With two classes, one sign then means one direction for all rows.
         label = self.schema.classes[1] if len(self.schema.classes) == 2 else None
         try:
-            return explain(self.run.teacher, features, start="margin", label=label)
+            return explain(self._explained, self._many_rows.features, label=label)
         except DemurError as error:
             return str(error)
+
+    @cached_property
+    def true_positives(self) -> Explanation | None:
+        """Those of the overview's rows that are surely and rightly answered, if asked for."""
+        if self.settings.true_positives is None:
+            return None
+        rows = self._many_rows
+        why = explain(self._explained, rows.features)
+        return why.true_positives(self.schema.labels[rows.labels], self.settings.true_positives)
 
     @cached_property
     def doubtful(self) -> tuple[Explanation, Rows] | None:
@@ -91,7 +99,19 @@ class RunView:
         )
         order = np.argsort(-uncertainty.max(axis=1), kind="stable")
         rows = self.test.take(order[: self.settings.explained_rows])
-        return explain(teacher, rows.features, start="margin"), rows
+        return explain(self._explained, rows.features), rows
+
+    @property
+    def _explained(self) -> Model | BayesianClassifier:
+        return self.run.model if self.has_model else self.run.teacher
+
+    @cached_property
+    def _many_rows(self) -> Rows:
+        split, count = self.run.split, self._affordable_rows(3 * 20)
+        parts = (self.test, split.validation, split.training)
+        features = np.concatenate([part.features[:count] for part in parts])
+        labels = np.concatenate([part.labels[:count] for part in parts])
+        return Rows(features[:count], labels[:count])
 
     def _affordable_rows(self, passes: int) -> int:
         macs = self.run.teacher.teacher_.macs

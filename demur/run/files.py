@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import FORMAT_1, Split
+from demur.data.tables.subgroups import Subgroups
 from demur.model import Model, rule_on_split
 from demur.settings import Settings, validated
 from demur.storage.layout import CONFIG, METRICS, ROWS, TEACHER, TEACHER_RECORD, model_folder
@@ -87,6 +88,12 @@ class RunFiles:
 
     @cached_property
     @_of_one_run
+    def subgroups(self) -> tuple[Subgroups, ...]:
+        """Of the test rows, by each column that is no input. Format 1 kept none."""
+        return tuple(read_record(*_rows_paths(self.path), FORMAT_1).get("subgroups", ()))
+
+    @cached_property
+    @_of_one_run
     def model(self) -> Model:
         manifest = Manifest.read(model_folder(self.path))
         return Model(manifest.schema, manifest.graph, self.rule(manifest.schema))
@@ -106,7 +113,7 @@ class RunFiles:
         self.teacher.save(folder / TEACHER)
         write_record(*_plain_paths(folder), {"network": self.plain})
         (folder / ROWS).mkdir()
-        write_record(*_rows_paths(folder), {"split": self.split})
+        write_record(*_rows_paths(folder), {"split": self.split, "subgroups": self.subgroups})
 
     def write_summaries(self, folder: Path) -> None:
         config = {**self.config, "settings": self.settings.model_dump(mode="json")}

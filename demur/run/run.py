@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from demur.data.tables.dataset import load_labelled
 from demur.data.tables.writing import require_writable, writing
-from demur.evaluation.figures import evaluate_model
 from demur.exporting import PartialExportError
 from demur.formats import DEFAULT_FORMATS
 from demur.run import steps
+from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
 from demur.settings import (
     DistillStep,
+    EvaluateSettings,
     ExportStep,
     MembersSettings,
     Settings,
@@ -78,12 +78,18 @@ class Run(RunFiles):
         step = partial(steps.export_members, count=count, formats=formats)
         return self._repeat(step, progress, ExportStep, settings)
 
-    def evaluate(self, data: Place | None = None, *, progress: Progress = silent) -> dict[str, Any]:
-        """Figures on the test rows, which are saved, or on another file, which are not."""
-        if data is None:
-            return dict(self._repeat(steps.evaluate, progress).metrics["evaluation"])
-        rows = load_labelled(Path(data), self.model.schema, self.metrics["data"].get("group"))
-        return evaluate_model(self.teacher, self.model, rows, progress, plain=self.plain)
+    def evaluate(
+        self, data: Place | None = None, *, progress: Progress = silent, **settings: Any
+    ) -> dict[str, Any]:
+        """Figures on the test rows, which are saved, or on a file's new rows, which are not."""
+        chosen = validated(EvaluateSettings, settings)
+        if chosen.predictions is not None:
+            require_writable(chosen.predictions, *([] if data is None else [Path(data)]))
+            require_outside(chosen.predictions, self.path)
+        if data is not None:
+            return evaluate_run(self, progress, Path(data), **dict(chosen))
+        step = partial(steps.evaluate, **dict(chosen))
+        return dict(self._repeat(step, progress).metrics["evaluation"])
 
     def bench(self, device: str | None = None, *, progress: Progress = silent) -> dict[str, Any]:
         """Time the model against Monte Carlo sampling, or measure its C on an emulated device."""

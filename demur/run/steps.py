@@ -8,11 +8,11 @@ from demur.classifier import BayesianClassifier
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import latency
-from demur.evaluation.figures import evaluate_model
 from demur.exporting import export_formats, reason, require_formats, require_success
 from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.model import distill_by_rule
+from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
 from demur.run.provenance import provenance
 from demur.settings import Settings
@@ -37,6 +37,7 @@ def train(
     draft.config = provenance(data, settings.test, settings.from_)
     draft.settings = settings.without_private_folders()
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
+    draft.subgroups = dataset.subgroups
     rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
     if will_export:
         outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
@@ -129,11 +130,8 @@ def export_members(
     require_success(failures, others_kept=True)
 
 
-def evaluate(draft: RunFiles, _: Path, progress: Progress) -> None:
-    model, rows = draft.model, draft.split.test
-    draft.metrics["evaluation"] = evaluate_model(
-        draft.teacher, model, rows, progress, plain=draft.plain
-    )
+def evaluate(draft: RunFiles, _: Path, progress: Progress, **options: Any) -> None:
+    draft.metrics["evaluation"] = evaluate_run(draft, progress, **options)
 
 
 def bench_device(draft: RunFiles, _: Path, progress: Progress, device: str) -> None:

@@ -101,7 +101,7 @@ class _Tables:
 
     def of(self, settings: Settings) -> tuple[Schema, Folds, ImportedNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
-        return self._read(reading, settings.from_, settings.classes, settings.max_error is not None)
+        return self._read(reading, settings.from_, settings.classes, settings.has_guarantee)
 
     def _read_afresh(
         self,

@@ -86,6 +86,6 @@ def test_repeating_each_patients_row_does_not_narrow_the_interval():
 def test_what_one_class_or_a_few_rows_cannot_give_is_none():
     probability, _ = calibrated(3)
     figures = scored(probability, np.zeros(3, int))
-    assert figures["auroc"] is figures["auprc"] is figures["intervals"]["accuracy"] is None
+    assert figures["auroc"] is figures["auprc"] is figures["intervals"]["log_loss"] is None
     assert figures["log_loss"] == pytest.approx(-np.log(probability[:, 0]).mean())
     assert metrics.adaptive_calibration_error(probability, np.zeros(3, int)) is None

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import demur
-from demur.cli import main
-from demur.explaining import files
+from demur.cli import explain_files, main
+from demur.explaining import diagrams
 
 
 def explain(*arguments, exit_code=0):
@@ -18,10 +18,10 @@ def explain(*arguments, exit_code=0):
 
 
 def test_the_table_holds_every_rows_explanation_whatever_the_blocks(built, table, monkeypatch):
-    monkeypatch.setattr(files, "_CELLS_IN_A_BLOCK", 2000)
+    monkeypatch.setattr(explain_files, "_CELLS_IN_A_BLOCK", 2000)
     result, rows = explain(built.path, table, "--start", "one"), pd.read_csv(table)
     written = pd.read_csv(io.StringIO(result.stdout))
-    why = demur.explain(built.teacher, rows, start="one")
+    why = demur.explain(built.model, rows, start="one")
     assert written["row"].tolist() == list(range(1, len(rows) + 1))
     assert written["label"].tolist() == why.label.tolist()
     pd.testing.assert_frame_equal(
@@ -58,6 +58,30 @@ def test_the_plots_have_a_page_for_each_column(built, table, tmp_path):
     assert len(re.findall(rb"/Type /Page\b", (tmp_path / "why.pdf").read_bytes())) == 3 + 4
 
 
+def test_the_models_label_is_explained_also_under_costs(run, table):
+    opened, rows = demur.open_run(run), pd.read_csv(table)
+    opened.distill(mistake_costs={"failing": 20}, student_rows=1000, student_epochs=1)
+    answer = opened.model.predict(rows)
+    assert (answer.label != demur.explain(opened.teacher, rows).label).mean() > 0.05
+    written = pd.read_csv(io.StringIO(explain(run, table).stdout))
+    assert written["label"].tolist() == answer.label.tolist()
+    assert demur.explain(opened.model, rows).label.tolist() == answer.label.tolist()
+
+
+def test_the_plots_by_value_can_keep_to_confident_true_positives(
+    built, table, monkeypatch, tmp_path
+):
+    rows, drawn = pd.read_csv(table), []
+    monkeypatch.setattr(diagrams, "write_overview", lambda *given: drawn.extend(given))
+    explain(built.path, table, "--plots", tmp_path / "why.pdf", "--true-positives", 0.9)
+    chances = built.teacher.sample_proba(rows, 20).mean(axis=0)
+    own = chances[range(len(rows)), np.searchsorted(built.teacher.classes_, rows.state)]
+    assert 100 < np.sum(own >= 0.9) < len(drawn[0].output)
+    assert sorted(drawn[1].values.heat.round(3)) == sorted(
+        rows.heat[own >= 0.9].astype("f4").round(3)
+    )
+
+
 def test_a_cart_student_adds_its_path_and_contributions(run, table):
     model = demur.open_run(run).distill(student="cart", student_rows=1000, student_epochs=1).model
     rows = pd.read_csv(table)
@@ -79,6 +103,7 @@ def test_a_cart_student_adds_its_path_and_contributions(run, table):
         (["--row", 1501], "has 1,500 rows"),
         (["--row", 1, "--out", "why.csv"], "end its name in .png or .svg or .pdf"),
         (["--row", 1, "--plots", "why.pdf"], "--plots is for all rows"),
+        (["--true-positives", 0.9], "chooses the rows for --plots"),
         (["--label", "broken"], 'no class "broken"'),
     ],
 )

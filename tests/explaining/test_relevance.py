@@ -122,9 +122,12 @@ def test_lrp_0_is_gradient_times_input():
 
 
 @pytest.mark.parametrize("kind", ["vi", "dropout", "ensemble"])
-def test_by_default_the_parts_add_up_to_the_mean_probability_of_20_members(kind):
+def test_in_the_thesiss_start_the_parts_add_up_to_the_mean_probability_of_20_members(kind):
     teacher, rows = untrained(kind), np.concatenate([ROWS, edge_rows(CODING)])
-    why, (mean, spread) = demur.explain(teacher, rows), teacher.moments(rows, 20)
+    why, (mean, spread) = (
+        demur.explain(teacher, rows, start="probability"),
+        teacher.moments(rows, 20),
+    )
     np.testing.assert_allclose(why.relevance.sum(axis=1) + why.remainder, mean.max(1), atol=1e-5)
     np.testing.assert_allclose(why.output, mean.max(axis=1), atol=1e-5)
     np.testing.assert_allclose(why.uncertainty, spread[range(len(rows)), why.explained], atol=1e-4)
@@ -171,6 +174,34 @@ def test_a_trained_teacher_blames_the_column_whose_value_it_hardly_saw():
         > 3 * demur.explain(teacher, usual, start="margin").variance[:, 3].mean()
     )
     assert why.ranking()["answer_share"].idxmax() == "signal"
+
+
+@pytest.fixture(scope="module")
+def fevers():
+    """A rare class that rises with the heat, so that its logit is mostly negative."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(2000, 3)), columns=["heat", "pressure", "noise"])
+    risk = 1.5 * table.heat - table.pressure - 3 + random.logistic(size=len(table))
+    return BayesianClassifier(hidden=(16, 8), epochs=30).fit(table, (risk > 0).astype(int)), table
+
+
+@pytest.mark.parametrize("label", [None, 0, 1])
+def test_the_strongest_columns_sign_is_that_of_occluding_it(fevers, label):
+    teacher, table = fevers
+
+    def agreement(**settings):
+        why = demur.explain(teacher, table[:500], label=label, **settings)
+        rows, strongest = np.arange(500), np.abs(why.relevance).argmax(axis=1)
+        occluded = why.features.copy()
+        occluded[rows, strongest] = teacher.encoding_.center[strongest]
+        fall = teacher.predict_proba(why.features) - teacher.predict_proba(occluded)
+        return np.mean(
+            np.sign(fall[rows, why.explained]) == np.sign(why.relevance[rows, strongest])
+        )
+
+    assert agreement() > 0.97
+    if label == 1:
+        assert agreement(start="probability") < 0.5  # why that is not the default
 
 
 def test_values_are_the_users_own():

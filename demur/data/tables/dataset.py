@@ -19,6 +19,7 @@ from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, Split
 from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, SplitPlan, plan_split
+from demur.data.tables.subgroups import Subgroups, spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
@@ -37,6 +38,7 @@ class Dataset:
     group: str | None
     split_kind: str = "random"  # or "group" or "time"
     split_reason: str = ""
+    subgroups: tuple[Subgroups, ...] = ()  # of the test rows, by the columns that are left out
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -124,6 +126,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     apart = group is not None and (is_wanted(group, settings.group) or names_people(group))
     trained = frame[group] if apart else None
     unlabelled = int(np.sum(~labelled)) + table.empty_rows
+    spare = frame[list(left_out)].iloc[plan.parts[-1]]
     del table, frame, found, read
     pa.default_memory_pool().release_unused()
     features = np.array([values for _, values in inputs])
@@ -132,7 +135,12 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     parts = plan.split(Rows(features, labels, numbers=numbers))
     if test_file:
         parts.append(load_labelled(test_file, schema, group, trained))
-    return Dataset(schema, Split(*parts), left_out, unlabelled, group, plan.kind, plan.why)
+        if left_out:
+            spare = read_for_schema(test_file, schema).filter(left_out).loc[parts[-1].numbers]
+    split = Split(*parts)
+    owners = split.test.groups if split.test.grouping == "groups" else None
+    subgroups = spare_subgroups(spare, marks, owners)
+    return Dataset(schema, split, left_out, unlabelled, group, plan.kind, plan.why, subgroups)
 
 
 def _read_column(
@@ -178,13 +186,17 @@ def _counts_rows(values: "pd.Series[Any]") -> bool:
 
 
 def load_labelled(
-    path: Path, schema: Schema, group: str | None = None, trained: "pd.Series[Any] | None" = None
+    path: Path,
+    schema: Schema,
+    group: str | None = None,
+    trained: "pd.Series[Any] | None" = None,
+    sheet: str | None = None,
 ) -> Rows:
     """The labelled rows of another file, read as the training file was.
 
     `trained` is the training file's column of groups, none of which may come again.
     """
-    frame = read_for_schema(path, schema)
+    frame = read_for_schema(path, schema, sheet)
     target = columns.find_column(schema.target, frame.columns, str(path))
     labels = class_indexes(frame[target], schema.classes, schema.marks)
     labelled = labels != NO_LABEL

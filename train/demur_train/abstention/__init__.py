@@ -4,6 +4,7 @@ from demur_train.abstention.costs import CheapestAction
 from demur_train.abstention.disagreement import Disagreement
 from demur_train.abstention.guarantee import ErrorGuarantee
 from demur_train.abstention.rule import Evidence, Rule
+from demur_train.abstention.sensitivity import SensitivityGuarantee
 from demur_train.abstention.uncertainty import AbstainRate, UncertaintyLimit
 
 __all__ = ["Evidence", "Rule", "rule_for"]
@@ -13,6 +14,7 @@ _RULES: dict[str, type[Rule]] = {
     "abstain_rate": AbstainRate,
     "max_uncertainty": UncertaintyLimit,
     "max_error": ErrorGuarantee,
+    "min_sensitivity": SensitivityGuarantee,
     "max_dissent": Disagreement,
     "abstain_cost": CheapestAction,
 }

@@ -17,12 +17,12 @@ def mistake_costs(settings: AbstentionSettings, classes: tuple[Label, ...]) -> F
     if settings.decision_threshold is not None:
         # Answering "positive" above a threshold t is cheapest when a miss costs 1 - t, and a
         # false alarm t.
-        positive = _positive_class(settings, known)
+        positive = positive_class(settings, classes, "--decision-threshold")
         costs[positive] *= 1 - settings.decision_threshold
         costs[1 - positive] *= settings.decision_threshold
         return costs
     if settings.positive is not None:
-        _positive_class(settings, known)
+        positive_class(settings, classes, "--positive")
     # A cost for one answer wins over a cost for all, in whichever order they come.
     entries = [_read_cost(entry, known) for entry in settings.mistake_costs]
     for place, cost in sorted(entries, key=lambda entry: len(entry[0])):
@@ -31,17 +31,18 @@ def mistake_costs(settings: AbstentionSettings, classes: tuple[Label, ...]) -> F
     return costs if entries else None
 
 
-def _positive_class(settings: AbstentionSettings, known: Column) -> int:
+def positive_class(settings: AbstentionSettings, classes: tuple[Label, ...], option: str) -> int:
+    """Its index. `option` is the setting that needs it."""
+    known = class_column(classes)
     if len(known.categories) != 2:
         raise DemurError(
-            f"a positive class and a decision threshold need two classes, and there are "
-            f"{len(known.categories)}; use --mistake-costs instead"
+            f"{option} needs two classes, and there are {len(classes)}; use --mistake-costs instead"
         )
     if settings.positive is None:
         if known.categories in (("0", "1"), ("False", "True")):
             return 1
         names = '" or "'.join(known.categories)
-        raise DemurError(f'--decision-threshold needs --positive; pass "{names}"')
+        raise DemurError(f'{option} needs --positive; pass "{names}"')
     if (index := known.index(settings.positive)) == UNKNOWN_CATEGORY:
         hint = suggest(settings.positive, known.categories)
         raise DemurError(f'--positive: there is no class "{settings.positive}"; {hint}')

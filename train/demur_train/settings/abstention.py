@@ -7,7 +7,14 @@ from pydantic import Field, field_validator, model_validator
 
 from demur_train.settings.group import SettingsGroup
 
-RULES = ("abstain_rate", "max_uncertainty", "max_error", "max_dissent", "abstain_cost")
+RULES = (
+    "abstain_rate",
+    "max_uncertainty",
+    "max_error",
+    "min_sensitivity",
+    "max_dissent",
+    "abstain_cost",
+)
 DECISIONS = ("decision_threshold", "mistake_costs")
 
 _USUAL_RATE = 0.05
@@ -29,8 +36,14 @@ class AbstentionSettings(SettingsGroup):
         lt=1,
         description="Rule: guarantee at most this share of errors among the answered rows.",
     )
+    min_sensitivity: float | None = Field(
+        default=None,
+        gt=0,
+        le=1 - 1e-6,
+        description="Rule: guarantee that this share of the positive class is flagged or declined.",
+    )
     confidence: float = Field(
-        default=0.9, ge=0.5, lt=1, description="The confidence with which max_error holds."
+        default=0.9, ge=0.5, lt=1, description="The confidence with which a guarantee holds."
     )
     max_dissent: float | None = Field(
         default=None,
@@ -62,6 +75,11 @@ class AbstentionSettings(SettingsGroup):
         """The setting that chooses the rule, and its value."""
         chosen = [(name, getattr(self, name)) for name in RULES if getattr(self, name) is not None]
         return chosen[0] if chosen else ("abstain_rate", _USUAL_RATE)
+
+    @property
+    def has_guarantee(self) -> bool:
+        """Whether the rule is tested on labelled rows that nothing else has seen."""
+        return self.max_error is not None or self.min_sensitivity is not None
 
     @field_validator("positive", mode="before")
     @classmethod

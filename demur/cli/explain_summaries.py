@@ -12,7 +12,6 @@ from demur_train.students.tree_rules import has_rules
 
 _COLUMNS_SHOWN = 8
 _STRIP = 25  # letters
-_UNSTEADY = 10  # times the most that a member sends back
 
 
 def show_row(why: Explanation, number: int, model: Model | None) -> None:
@@ -49,9 +48,9 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
             )
         plain_console().print("", table)
     plain_console().print("\nRelevance of one member (.), of several (:), and their mean (O).")
-    if start != "margin" and reach > _UNSTEADY:
+    if start != "margin":
         plain_console().print(
-            "A member's logit is near 0, which inflates its relevance; --start margin is steadier."
+            f"--start {start} divides by the class's logit, so a negative logit reverses each sign."
         )
 
 

@@ -6,10 +6,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from demur.cli import explain_summaries
+from demur.data.tables.dataset import load_labelled
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
-from demur.explaining import printing
 from demur.explaining.explanation import Explanation, explain_features
 from demur.explaining.propagation import Propagation
 from demur.explaining.settings import ExplainSettings
@@ -30,29 +32,31 @@ class FileExplainer:
         self, run: RunFiles, data: Path, sheet: str | None, settings: ExplainSettings
     ) -> None:
         self._run, self._data, self._sheet = run, data, sheet
-        self._propagation = Propagation(run.teacher, settings)
         self._model = run.model if (run.path / MODEL).exists() else None
+        graph = self._model.graph if self._model else None
+        self._propagation = Propagation(run.teacher, settings, graph)
 
     def one_row(self, number: int, out: Path | None) -> None:
         """`number` counts from 1, as messages about a file's rows do."""
         kind = out and self._require_writable("--out", out, _DIAGRAM_KINDS)
         why = explain_features(self._propagation, self._row(number))
-        printing.show_row(why, number, self._model)
+        explain_summaries.show_row(why, number, self._model)
         if self._model and has_trees(self._model.graph):
-            printing.show_student(explain_student(self._model, why.features))
+            explain_summaries.show_student(explain_student(self._model, why.features))
         if out and kind:
             from demur.plotting import to_bytes
 
             with writing(out) as file:
                 file.write(to_bytes(why.plot_row(), kind))
 
-    def all_rows(self, out: Path | None, plots: Path | None) -> None:
+    def all_rows(self, out: Path | None, plots: Path | None, true_positives: float | None) -> None:
         if out:
             self._require_writable("--out", out)
         if plots:
             self._require_writable("--plots", plots, ("pdf",))
             if out and out.resolve() == plots.resolve():
                 raise DemurError("--out and --plots name one file; give each its own")
+        by_value = None if true_positives is None else self._true_positives(true_positives)
         schema, random = self._propagation.schema, np.random.default_rng(0)
         some, lots, done = np.empty((0, len(schema.columns)), np.float32), np.empty(0), 0
         texts = [*schema.names, *map(str, schema.classes)]
@@ -71,12 +75,28 @@ class FileExplainer:
         if len(why.output) < done:
             why = explain_features(self._propagation, some)
         if done:
-            printing.show_ranking(why, stderr=out is None)
+            explain_summaries.show_ranking(why, stderr=out is None)
         if plots:
             from demur.explaining.diagrams import write_overview
 
             with writing(plots) as file:
-                write_overview(why, file)
+                write_overview(why, by_value or why, file)
+
+    def _true_positives(self, min_probability: float) -> Explanation:
+        """From as many rows of each class, so that a rare one has enough."""
+        schema = self._propagation.schema
+        rows = load_labelled(self._data, schema, sheet=self._sheet)
+        order = np.random.default_rng(0).permutation(len(rows))
+        rank = pd.Series(order).groupby(rows.labels[order]).cumcount().to_numpy()
+        rows = rows.take(order[np.argsort(rank, kind="stable")[: 2 * _ROWS_IN_AN_OVERVIEW]])
+        why = explain_features(self._propagation, rows.features)
+        why = why.true_positives(schema.labels[rows.labels], min_probability)
+        if len(why.output) == 0:
+            raise DemurError(
+                f"no row of {self._data} is rightly given its class with a probability of "
+                f"{min_probability:g} or more; lower --true-positives"
+            )
+        return why
 
     def _blocks(self) -> Iterator[Floats]:
         """At least one, which may be empty."""
