@@ -63,6 +63,7 @@ class Propagation:
         logits = np.stack([each[-1] for each in values])  # members × classes × rows
         probability = softmax(logits.swapaxes(1, 2)).swapaxes(1, 2)
         mean, rows = probability.mean(axis=0), np.arange(len(features))
+        explained: Integers
         if self._label is not None:
             explained = np.full_like(rows, self._label)
         elif self._model is not None:

@@ -62,7 +62,9 @@ def draft(columns, classes, evaluated=True):
     left_out = {ODD_NAMES[0] * 9: "constant"}
     run.metrics = {"data": Dataset(schema, run.split, left_out, 0, None).summary()}
     if evaluated:
-        graph, rule = made_up.with_rule(made_up.head_graph(coding, classes=classes), parts[1])
+        graph, rule = made_up.with_rule(
+            made_up.head_graph(coding, classes=classes), parts[1], teacher=run.teacher.teacher_
+        )
         run.model = demur.Model(schema, graph, rule)
         run.metrics["macs"] = graph.macs._asdict()
         run.metrics["evaluation"] = evaluate_model(run.teacher, run.model, run.split.test)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from demur.data.patients.settings import FrameSettings
 from demur.data.tables import columns
-from demur.data.tables.spellings import count_cells
+from demur.data.tables.spellings import count_cells, spellings
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
@@ -118,7 +118,7 @@ def _find(
 def _text(values: "pd.Series[Any]") -> "pd.Series[str]":
     """Each cell in the commonest spelling of its kind, with gaps missing."""
     counts = count_cells(values, ())
-    spelt = columns.spellings(counts)
+    spelt = spellings(counts)
     return values.map({cell: spelt[cells.category_key(cell)] for cell in counts}).astype(object)
 
 

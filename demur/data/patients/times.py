@@ -107,7 +107,7 @@ def _compact_numbers(numbers: Floats, values: "pd.Series[Any]") -> "pd.Series[An
 def _compact(text: "pd.Series[str]") -> "pd.Series[Any]":
     """Digits from the year down, which may stop at the day, the hour or the minute."""
     digits, offset = (part for _, part in text.str.extract(f"^{_COMPACT.pattern}$").items())
-    digits = digits.str.ljust(14, "0").rename(text.name)
+    digits = digits.str.ljust(14, "0").rename(str(text.name))
     if offset.isna().all():
         return pd.to_datetime(digits, format=_COMPACT_FORMAT, errors="coerce")
     return pd.to_datetime(digits + offset, format=_COMPACT_FORMAT + "%z", utc=True, errors="coerce")

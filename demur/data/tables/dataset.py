@@ -136,7 +136,8 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     if test_file:
         parts.append(load_labelled(test_file, schema, group, trained))
         if left_out:
-            spare = read_for_schema(test_file, schema).filter(left_out).loc[parts[-1].numbers]
+            spare = read_for_schema(test_file, schema).filter(list(left_out))
+            spare = spare.loc[np.asarray(parts[-1].numbers)]
     split = Split(*parts)
     owners = split.test.groups if split.test.grouping == "groups" else None
     subgroups = spare_subgroups(spare, marks, owners)
