@@ -54,7 +54,7 @@ class InputScaling:
     def from_json(cls, text: bytes) -> Self:
         record = json.loads(text)
         columns: Any = [np.array(record[name], _TYPES.get(name, np.float32)) for name in _COLUMNS]
-        encoding = Encoding(*columns, **{name: tuple(record.get(name, ())) for name in _LISTS})
+        encoding = Encoding(*columns, *(tuple(record.get(name, ())) for name in _LISTS))
         split, scale = record["split"], record.get("scale", record["split"] / record["one"])
         codes = Quantization(scale, record.get("zero_point", 0), record["bits"])
         numbers = len(encoding.numeric) * (split > 1)

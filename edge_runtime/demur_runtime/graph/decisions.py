@@ -39,7 +39,7 @@ def without_fractions(encoding: Encoding, features: Floats) -> Floats:
         return features
     within = encoding.stray_values(features) & encoding.whole
     within &= features.reshape(within.shape) <= encoding.high
-    within &= ~np.isin(features, np.float32(encoding.marks)).reshape(within.shape)
+    within &= ~np.isin(features, np.array(encoding.marks, np.float32)).reshape(within.shape)
     return np.where(within.reshape(features.shape), np.float32(-np.inf), features)
 
 

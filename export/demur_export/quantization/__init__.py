@@ -15,6 +15,7 @@ from demur_export.quantization.tolerances import (
     clear_labels_changed,
     distance,
 )
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, SCORES, Graph, costs_need_probabilities
 from demur_runtime.graph import operations as op
 
@@ -30,12 +31,14 @@ RECIPES = (
 )
 
 _NEARLY_REFUSED = 0.9  # of the tolerance; bands multiply the weights, so nothing less earns them
+_FEW_SATURATED = 0.002  # of held-out rows: a twenty-fifth of what the default rule declines
 _UNUSUAL_ROWS = 4000
 
 
 class Quantized(NamedTuple):
     graph: Graph  # with the abstention rule's threshold set anew
     reached: Distance  # from the float model, on held-out rows
+    saturated_rate: float  # the share of those that the guard passes, and that need larger codes
     unusual_rows: int  # shifted ones, and ones across the whole guarded range
     clear_labels_changed: int  # among those
 
@@ -43,6 +46,7 @@ class Quantized(NamedTuple):
     def details(self) -> dict[str, Any]:
         """The figures, as an export's check reports them."""
         return asdict(self.reached) | {
+            "saturated_rate": self.saturated_rate,
             "unusual_rows": self.unusual_rows,
             "clear_labels_changed": self.clear_labels_changed,
         }
@@ -89,7 +93,8 @@ def smallest(job: ExportJob) -> Quantized:
     if not job.graph.members and not any(isinstance(n, op.Softmax | op.Trees) for n in needed):
         try:
             plain = _trials(job).of(job, RECIPES[0])
-            if plain.share_of(TOLERANCE) <= 1 and plain.share_of(INT8_TOLERANCE) <= 0.5:
+            is_close = plain.share_of(TOLERANCE) <= 1 and plain.share_of(INT8_TOLERANCE) <= 0.5
+            if is_close and plain.saturated_rate <= _FEW_SATURATED:
                 return plain
         except UnsuitedError:
             pass  # the rule is beyond 8 bits, and may not be beyond 16
@@ -113,6 +118,7 @@ class _Trials:
             self._found[recipe] = Quantized(
                 graph,
                 distance(graph.run(self._judged), self._exact[0], graph),
+                _saturated_rate(job.graph, graph, self._judged),
                 len(self._unusual),
                 clear_labels_changed(graph.run(self._unusual), self._exact[1], graph),
             )
@@ -126,6 +132,11 @@ def _trials(job: ExportJob) -> _Trials:
     if job not in _TRIALS:
         _TRIALS[job] = _Trials(job)
     return _TRIALS[job]
+
+
+def _saturated_rate(exact: Graph, rounded: Graph, features: Floats) -> float:
+    before, after = (each.encoding.strays(features).any(axis=1) for each in (exact, rounded))
+    return float(((after | rounded.saturated(features)) & ~before).mean())
 
 
 def _tolerance(bits: int) -> Tolerance:

@@ -20,8 +20,11 @@ UNIT_RANGE = 6.0  # of an equalised ReLU. It is that of ReLU6, which bands are m
 
 _INPUT_RANGE = 8  # so a flag's code is 2**-4 of the span of codes, about as a usual number's is
 _LEAST_INPUT_REACH = 2.0  # in standard deviations
-_FAINTEST = 0.05  # of a layer's mean peak: a unit that calibration hardly stirs may yet wake
 _LEAST_SHARE = 1 / 16  # of the range of 16-bit codes, which leaves a channel 9 bits or more
+# On held-out rows of five public tables these two cost int8 almost no accuracy, and leave far fewer
+# shifted rows saturated than if each unit filled its range.
+_FAINTEST = 0.5  # of a layer's mean peak: a unit that calibration hardly stirs may yet wake
+_SHARE_POWER = {8: 0.5, 16: 1.0}
 _BAND_RATIO = 4.0  # with more, the next layer's weights for the finest band grow too coarse
 _KEEP_CHANNELS = (op.Pool, op.GlobalAveragePool, op.GlobalMaxPool)
 
@@ -95,8 +98,9 @@ def with_equal_units(graph: Graph, values: Values, bits: int) -> tuple[Graph, li
     ]
     gains = {}
     for layer in layers:
-        reach = _reach(values[layer.name], bool(layer.members)) * HEADROOM[bits]
-        gains[layer.name] = UNIT_RANGE / reach * _shares(graph, values, layer.name, bits)
+        reach = _reach(values[layer.name], bool(layer.members))
+        shares = _shares(graph, values, layer.name, peaks_of(reach[None]), bits)
+        gains[layer.name] = UNIT_RANGE / (reach * HEADROOM[bits]) * shares
     if INPUT_CODES not in graph.shapes:
         graph = _with_input_gains(graph, values, bits)
     for name, gain in gains.items():
@@ -147,8 +151,10 @@ def _with_input_gains(graph: Graph, values: Values, bits: int) -> Graph:
         # A power of two keeps an input that equals a threshold equal to it.
         gain[:numbers] = 2.0 ** np.floor(np.log2(top / _input_reach(graph, values, 8)))
     else:
-        shares = _shares(graph, values, INPUTS, bits)[:numbers]
-        gain[:numbers] = top / _input_reach(graph, values, bits) * shares
+        reach = np.full(encoding.width, float(_INPUT_RANGE))  # flags are not scaled
+        reach[:numbers] = _input_reach(graph, values, bits)
+        shares = _shares(graph, values, INPUTS, reach / HEADROOM[bits], bits)
+        gain[:numbers] = (top / reach * shares)[:numbers]
     scaled = encoding.gain.astype(np.float64)
     scaled[encoding.numeric] *= gain[:numbers]
     scaled = scaled.clip(-3e38, 3e38).astype(np.float32)
@@ -169,24 +175,25 @@ def _reach(value: Floats, members: bool = False) -> Floats:
     return peaks.clip(max(_FAINTEST * peaks.mean(), LEAST_REACH))
 
 
-def _shares(graph: Graph, values: Values, name: str, bits: int) -> Floats:
+def _shares(graph: Graph, values: Values, name: str, reach: Floats, bits: int) -> Floats:
     """How much of the range of codes each channel should take.
 
-    With 16 bits the weights are the coarser part. A channel that adds little to its readers' sums
-    takes less, so that its weights grow as large as the others, and round as finely.
+    A channel that adds little to its readers' sums takes less. Its weights then grow towards the
+    others and round more finely, and it saturates only once it would matter.
     """
     channels = graph.shapes[name][-1]
     shares = np.full(channels, _LEAST_SHARE)
     readings = _readings(graph, name)
     for reader, source in readings:
-        if bits == 8 or not isinstance(reader, op.Dense) or source != name:
+        if not isinstance(reader, op.Dense) or source != name:
             return np.ones(channels)
-        peaks = np.concatenate([_reach(values[each]) for each in reader.sources])
+        peaks = np.concatenate([peaks_of(values[each]) for each in reader.sources])
+        peaks[_rows(graph, reader, name)] = reach
         sizes = np.abs(reader.weights) * peaks[:, None]
         sizes /= sizes.max(axis=-2, keepdims=True) + 1e-30
         sizes = peaks_of(sizes.swapaxes(-1, -2))
         shares = np.maximum(shares, sizes[_rows(graph, reader, name)])
-    return shares
+    return np.asarray(shares ** _SHARE_POWER[bits])
 
 
 def _readings(graph: Graph, name: str) -> list[Reading]:

@@ -33,7 +33,7 @@ from demur_runtime.graph.quantization import Quantization
 
 _TABLE_RESULTS = {"sigmoid": PROBABILITIES[8], "tanh": Quantization(2.0**-7, 0, 8)}  # TFLite's
 _KEEP_QUANTIZATION = (op.Selection, op.AveragePool, op.MemberStatistic)
-_FLOOR = 0.1
+_LEAST_IMPORTANCE = 0.1  # of the mean row's; it keeps the fit sound on certain rows too
 
 
 class Recipe(NamedTuple):
@@ -87,7 +87,7 @@ class _Quantizer:
         self.watched: list[str] = []  # a row abstains if one of these saturates
         # Errors count most on uncertain rows: on the others they change no answer.
         uncertainty = exact[UNCERTAINTY].max(axis=1)
-        self.importance = _FLOOR + uncertainty / (uncertainty.mean() + 1e-12)
+        self.importance = _LEAST_IMPORTANCE + uncertainty / (uncertainty.mean() + 1e-12)
 
     def result(self) -> Graph:
         tail = [node for node in self.graph.nodes if node.name in (PROBABILITY, UNCERTAINTY)]
@@ -115,7 +115,7 @@ class _Quantizer:
                 self._add(node, self._range(node, source.bits))
             case op.Concatenate():
                 ends = [each.values([each.lowest, each.highest]) for each in self._all_of(node)]
-                common = ranges.spanning(np.min(ends), np.max(ends), self.bits)
+                common = ranges.spanning(float(np.min(ends)), float(np.max(ends)), self.bits)
                 common = source if {source} == set(self._all_of(node)) else common
                 sources = tuple(self._converted(name, common) for name in node.sources)
                 self._add(replace(node, sources=sources), common)
@@ -141,7 +141,8 @@ class _Quantizer:
         assert isinstance(layer, op.Layer)
         importance = self.importance
         if layer.name == LOGITS and _logits_may_shift(self.graph):
-            result = ranges.for_logits(self.exact[LOGITS], self.bits, self.logit_share)
+            offsets = self.graph.label_offsets()
+            result = ranges.for_logits(self.exact[LOGITS], self.bits, self.logit_share, offsets)
             # With zero between two codes, rounding never makes the two classes of a pair tie.
             layer = replace(layer, bias=layer.bias + result.scale / 2)
         else:

@@ -42,8 +42,11 @@ def for_scores(scores: Floats, bits: int, threshold: float | None) -> Quantizati
     return spanning(low - room, high + room, bits)
 
 
-def for_logits(logits: Floats, bits: int, share: float) -> Quantization:
-    """For logits about zero, of which only the margins count, and the small ones most."""
+def for_logits(logits: Floats, bits: int, share: float, offsets: Floats) -> Quantization:
+    """For logits about zero, of which only the margins count, and the small ones most.
+
+    `offsets` are what the costs of mistakes add to them before the label is chosen.
+    """
     reach = max(float(np.abs(logits).max()), LEAST_REACH)
     if bits == 16:
         leading = 0 if logits.shape[1] == 2 else np.abs(np.sort(logits)[:, -2:]).max()
@@ -55,4 +58,7 @@ def for_logits(logits: Floats, bits: int, share: float) -> Quantization:
     scales, exact = np.geomspace(reach, reach / 16, 24) / 127.5, odds(logits)
     rounded = (np.clip(np.floor(logits / scale), -128, 127) * scale for scale in scales)
     errors = [np.mean((odds(each) - exact) ** 2) for each in rounded]
-    return Quantization(share * scales[np.argmin(errors)], 0, bits)
+    scale, boundary = share * scales[np.argmin(errors)], np.ptp(offsets) / 2
+    if len(offsets) == 2 and boundary > scale:  # so that the label changes just where a code does
+        scale = boundary / (boundary // scale)
+    return Quantization(scale, 0, bits)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.operations import Conv, Layer
 from demur_runtime.graph.operations.sliding import taps
 from demur_runtime.graph.quantization import Quantization
@@ -15,7 +15,7 @@ _LARGEST_BIAS = 2**29  # leaves room for the products in a 32-bit sum
 _MULTIPLIERS = (2.0**-24, 127.0)  # within the shifts that TFLite's kernels allow
 _MOST_PATCHES = 16_384
 # Of the inputs' mean variance. It keeps the weights of rare inputs near their trained values.
-_DAMPING = 1e-3
+_DAMPING = 3e-3
 
 
 class Source(NamedTuple):
@@ -78,7 +78,7 @@ def rounded_layer(
     )
 
 
-def _patches(layer: Conv, image: Floats) -> tuple[Floats, Floats]:
+def _patches(layer: Conv, image: Floats) -> tuple[Floats, Integers]:
     """At a sample of positions, what each group reads, as inputs × groups; and each one's row."""
     read = taps(image, layer.size, layer.stride, layer.padding, layer.dilation)
     places = read[0].shape[:-1]

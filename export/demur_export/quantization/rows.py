@@ -7,8 +7,9 @@ import numpy as np
 from demur_export.job import ExportJob
 from demur_export.reference_rows import edge_rows, range_rows, shifted_rows
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import Graph
+from demur_runtime.graph import INPUTS, UNCERTAINTY, Graph
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import Layer
 
 FEWEST_ROWS = 2000  # a share of 1% means little on fewer
 
@@ -38,11 +39,27 @@ def calibration_rows(job: ExportJob) -> Floats:
         synthetic, shifted = job.synthetic(lacking)
         rows = np.concatenate([rows, synthetic[~shifted]])
     screened = spaced_rows(training, count * _SCREENED_ROWS // _CALIBRATION_ROWS)
-    uncertain = np.argsort(-graph.run(screened).uncertainty.max(axis=1), kind="stable")
-    sizes = np.abs(graph.encoding.inputs(screened))
-    sizes = sizes.max(axis=tuple(range(1, sizes.ndim - 1)))
-    extreme = np.unique(sizes.argmax(axis=0))
-    return np.concatenate([rows, screened[uncertain[: len(rows) // 8]], screened[extreme]])
+    blocks = np.array_split(screened, math.ceil(len(screened) / count))
+    *peaks, uncertainty = map(np.concatenate, zip(*(_peaks(graph, x) for x in blocks), strict=True))
+    # How near a row comes to the largest value of any channel that is not faint.
+    tops = [each.max(axis=0) for each in peaks]
+    nearness = [
+        x / np.maximum(top, top.mean() / 2 + 1e-30) for x, top in zip(peaks, tops, strict=True)
+    ]
+    scores = np.concatenate(nearness, axis=1).max(axis=1), uncertainty.max(axis=1)
+    extra = [np.argsort(-each, kind="stable")[: len(rows) // 8] for each in scores]
+    return np.concatenate([rows, screened[np.union1d(*extra)]])
+
+
+def _peaks(graph: Graph, features: Floats) -> list[Floats]:
+    """As rows × channels, the largest sizes of the inputs, each ReLU layer and the uncertainty."""
+    layers = [node.name for node in graph.nodes if isinstance(node, Layer) and node.relu]
+    names = [INPUTS, *(name for name in layers if name not in graph.quantizations), UNCERTAINTY]
+    peaks = []
+    for name, value in zip(names, graph.values(features, *names), strict=True):
+        sizes = np.abs(value.swapaxes(0, 1) if name in graph.members else value)
+        peaks.append(sizes.max(axis=tuple(range(1, sizes.ndim - 1))).astype(np.float32))
+    return peaks
 
 
 def judged_rows(job: ExportJob) -> Floats:

@@ -33,7 +33,11 @@ class Dense(Layer):
     def sum_scales(self, sources: Sequence[Operand]) -> Floats:
         """With one scale for all outputs, TFLite's `FULLY_CONNECTED` multiplies in float32."""
         scales = super().sum_scales(sources)
-        return scales if np.ndim(self.weight_scales) else scales.astype(np.float32).astype(float)
+        return scales.astype(np.float32).astype(float) if self.has_one_scale else scales
+
+    @property
+    def has_one_scale(self) -> bool:
+        return self.weight_scales is not None and self.weight_scales.ndim == 0
 
 
 @stored("conv", "stride", "dilation", "padding", "groups")

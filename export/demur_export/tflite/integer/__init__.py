@@ -110,7 +110,10 @@ def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> boo
     strays = graph.encoding.strays(rows).any(axis=1)
     usual = ~(strays | graph.saturated(rows))
     for got, wanted, unrounded, slack in zip(actual, expected, exact, _SLACK, strict=True):
-        drift, loss = (np.abs(1.0 * each - wanted)[usual].mean() for each in (got, unrounded))
+        drift, loss = (
+            np.abs(np.subtract(each, wanted, dtype=float))[usual].mean()
+            for each in (got, unrounded)
+        )
         if drift > 2 * loss + slack:
             return False
     return bool(actual.abstain[strays].all())

@@ -122,7 +122,7 @@ class _Writer(CodeBuilder):
         zero_points = [each.quantization.zero_point for each in operands]
         shifts = np.repeat(zero_points, [each.shape[0] for each in operands]) - x.zero_point
         bias = bias - shifts @ weights
-        if np.ndim(node.weight_scales) == 0:  # as it was imported, and right in every runtime
+        if node.has_one_scale:  # as it was imported, and right in every runtime
             inputs = [x, *self.layer_constants(x, weights.T, bias, node.weight_scales)]
             output = self.tensor(bias.shape, node.result)
             return self.file.operator("FULLY_CONNECTED", inputs, output, node.relu)
