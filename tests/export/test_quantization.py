@@ -153,7 +153,7 @@ def test_a_hidden_unit_that_saturates_makes_the_row_abstain_though_each_input_is
     graph = replace(graph, nodes=(first, *graph.nodes[1:]), threshold=NEVER)
     levels = np.linspace(-2, 2, 200)[:, None]
     together = np.float32(graph.encoding.center + levels / graph.encoding.gain)
-    apart = np.float32(graph.encoding.center + np.array([[1, -1]]) / graph.encoding.gain)
+    apart = np.float32(graph.encoding.center + np.array([[2, -2]]) / graph.encoding.gain)
     integer = quantize(graph, together, Recipe(8))
     assert not integer.run(together).abstain.any()
     assert not integer.encoding.strays(apart).any()
@@ -191,3 +191,13 @@ def test_a_model_that_changes_a_clear_label_on_unusual_rows_is_refused(monkeypat
     monkeypatch.setattr(quantization, "quantize", unwatched)
     with pytest.raises(UnsuitedError, match="changes a clear label"):
         quantized(made_up.export_job(made_up.head_graph(wide_guard())), 16)
+
+
+@needs_micro
+def test_second_weights_take_up_most_of_what_the_first_round_away():
+    graph = made_up.head_graph()
+    rows = ordinary_rows(graph.encoding, 500, seed=7)
+    plain, fine = (calibrated(graph, 16, fine_weights=each) for each in (False, True))
+    errors = [np.std(x.run(rows).probability - graph.run(rows).probability) for x in (plain, fine)]
+    assert errors[1] < errors[0] / 2
+    assert_exact_in_micro(fine)

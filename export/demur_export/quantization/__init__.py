@@ -1,5 +1,6 @@
 """The one affine integer quantiser, whose graph both the integer TFLite files and `c-int` hold."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,6 +10,7 @@ from demur_export.quantization import rows as chosen_rows
 from demur_export.quantization.quantizer import Recipe, quantize
 from demur_export.quantization.tolerances import (
     INT8_TOLERANCE,
+    LARGEST_RMS_ERROR,
     TOLERANCE,
     Distance,
     Tolerance,
@@ -28,9 +30,10 @@ RECIPES = (
     Recipe(8, split=16, bands=2),
     Recipe(8, split=16, bands=3),
     Recipe(16),
+    Recipe(16, fine_weights=True),
 )
 
-_NEARLY_REFUSED = 0.9  # of the tolerance; bands multiply the weights, so nothing less earns them
+_NEARLY_REFUSED = 0.9  # of the tolerance; nothing less earns a recipe that multiplies the weights
 _FEW_SATURATED = 0.002  # of held-out rows: a twenty-fifth of what the default rule declines
 _UNUSUAL_ROWS = 4000
 
@@ -71,34 +74,41 @@ def require_decisions_on_logits(outline: Outline) -> None:
 
 def quantized(job: ExportJob, bits: int) -> Quantized:
     """The job's model with activations of this width. It is refused outside its tolerance."""
-    trials, tolerance = _trials(job), _tolerance(bits)
-    tried: list[Quantized] = []
-    for recipe in (each for each in RECIPES if each.bits == bits):
-        least = min((each.share_of(tolerance) for each in tried), default=2)
-        if least <= (_NEARLY_REFUSED if recipe.bands > 1 else 0.5):
-            break
-        tried.append(trials.of(job, recipe))
-    best = min(tried, key=lambda each: each.share_of(tolerance))
-    if best.share_of(tolerance) > 1:
-        raise UnsuitedError(_refusal(best, bits))
-    return best
+    found = _closest(job, bits)
+    if found.share_of(_tolerance(bits)) > 1:
+        raise UnsuitedError(_refusal(found, bits))
+    return found
 
 
 def smallest(job: ExportJob) -> Quantized:
-    """The model for `c-int`: the plain 8-bit one if it is as close as 16 bits must be.
+    """The model for `c-int`: the plain 8-bit one if it is as close as 16 bits should be.
 
-    Either way it is the model of the TFLite file of that width.
+    Either way it is the model of the TFLite file of that width. As no integer format comes after
+    this one, the closest 16-bit model is refused only if it is far off.
     """
     needed = job.graph.nodes_for(SCORES, DOUBT)
     if not job.graph.members and not any(isinstance(n, op.Softmax | op.Trees) for n in needed):
-        try:
+        with suppress(UnsuitedError):  # a rule that is beyond 8 bits may not be beyond 16
             plain = _trials(job).of(job, RECIPES[0])
             is_close = plain.share_of(TOLERANCE) <= 1 and plain.share_of(INT8_TOLERANCE) <= 0.5
             if is_close and plain.saturated_rate <= _FEW_SATURATED:
                 return plain
-        except UnsuitedError:
-            pass  # the rule is beyond 8 bits, and may not be beyond 16
-    return quantized(job, 16)
+    found = _closest(job, 16)
+    error = max(found.reached.probability_rms_error, found.reached.uncertainty_rms_error)
+    if error > LARGEST_RMS_ERROR or found.clear_labels_changed:
+        raise UnsuitedError(_refusal(found, 16))
+    return found
+
+
+def _closest(job: ExportJob, bits: int) -> Quantized:
+    trials, tolerance = _trials(job), _tolerance(bits)
+    tried: list[Quantized] = []
+    for recipe in (each for each in RECIPES if each.bits == bits):
+        least = min((each.share_of(tolerance) for each in tried), default=2)
+        if least <= (_NEARLY_REFUSED if recipe.bands > 1 or recipe.fine_weights else 0.5):
+            break
+        tried.append(trials.of(job, recipe))
+    return min(tried, key=lambda each: each.share_of(tolerance))
 
 
 class _Trials:

@@ -11,8 +11,8 @@ import numpy as np
 from demur_export.job import UnsuitedError
 from demur_export.quantization import equalizing, expanding, ranges
 from demur_export.quantization.equalizing import UNIT_RANGE, Values
-from demur_export.quantization.rounding import Source, rounded_layer
-from demur_export.quantization.trees import with_grid_thresholds
+from demur_export.quantization.rounding import FINER, Source, rounded_layer
+from demur_export.quantization.trees import with_matched_thresholds
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import (
     DOUBT,
@@ -41,6 +41,9 @@ class Recipe(NamedTuple):
     split: int = 1  # above 1, each number has a second input, for what the first rounds away
     logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
     bands: int = 1  # above 1, a hidden unit has so many codes, each for a part of its range
+    fine_weights: bool = (
+        False  # with 16 bits: each dense weight has a second, for what it rounds away
+    )
 
 
 def quantize(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
@@ -80,7 +83,7 @@ class _Quantizer:
 
     def __init__(self, graph: Graph, exact: Values, equalized: list[str], recipe: Recipe) -> None:
         self.graph, self.exact, self.equalized = graph, exact, equalized
-        self.bits, self.logit_share = recipe.bits, recipe.logit_share
+        self.bits, self.recipe = recipe.bits, recipe
         self.nodes: dict[str, op.Operation] = {}
         self.rounded = {INPUTS: exact[INPUTS]}
         self.aliases = {INPUTS: INPUT_CODES}  # values that others stand in for
@@ -142,7 +145,9 @@ class _Quantizer:
         importance = self.importance
         if layer.name == LOGITS and _logits_may_shift(self.graph):
             offsets = self.graph.label_offsets()
-            result = ranges.for_logits(self.exact[LOGITS], self.bits, self.logit_share, offsets)
+            result = ranges.for_logits(
+                self.exact[LOGITS], self.bits, self.recipe.logit_share, offsets
+            )
             # With zero between two codes, rounding never makes the two classes of a pair tie.
             layer = replace(layer, bias=layer.bias + result.scale / 2)
         else:
@@ -156,7 +161,13 @@ class _Quantizer:
                 pair = [np.concatenate(list(each)) for each in pair]
                 importance = np.tile(self.importance, members)
             sources.append(Source(pair[0], pair[1], self._of(name).scale))
-        return rounded_layer(layer, sources, result, importance)
+        if not (self.recipe.fine_weights and isinstance(layer, op.Dense)):
+            return rounded_layer(layer, sources, result, importance)
+        # The second weights meet coarser copies of the sources, so their steps count for less.
+        pairs = zip(layer.sources, self._all_of(layer), strict=True)
+        copies = [self._converted(x, replace(each, scale=each.scale * FINER)) for x, each in pairs]
+        layer = rounded_layer(layer, sources, result, importance, fine=True)
+        return replace(layer, sources=(*layer.sources, *copies))
 
     def _range(self, node: op.Operation, bits: int) -> Quantization:
         """The quantisation of a value that may saturate, which is watched where that matters."""
@@ -192,9 +203,13 @@ class _Quantizer:
 
     def _trees(self, node: op.Operation) -> op.Trees:
         assert isinstance(node, op.Trees)
-        seen = [self.exact[name] for name in node.sources]
-        scales = np.repeat([each.scale for each in self._all_of(node)], [x.shape[1] for x in seen])
-        return with_grid_thresholds(node, np.concatenate(seen, axis=1), scales)
+        exact, rounded = (
+            np.concatenate([values[name] for name in node.sources], axis=1)
+            for values in (self.exact, self.rounded)
+        )
+        widths = [self.exact[name].shape[1] for name in node.sources]
+        scales = np.repeat([each.scale for each in self._all_of(node)], widths)
+        return with_matched_thresholds(node, exact, rounded, scales)
 
     def _watch_logits(self) -> None:
         """Logits saturate by design. That matters if two are at the top, or all at the bottom.
@@ -231,6 +246,12 @@ class _Quantizer:
     def _converted(self, name: str, target: Quantization) -> str:
         if self._of(name) == target:
             return name
+        for other in self.nodes.values():
+            if isinstance(other, op.Quantize) and (other.sources, other.result) == (
+                (name,),
+                target,
+            ):
+                return other.name
         node = op.Quantize(f"{name}_as{len(self.nodes)}", (name,))
         self.exact[node.name] = self.exact[name]
         self._add(node, target)

@@ -10,6 +10,8 @@ from demur_runtime.graph.operations import Conv, Layer
 from demur_runtime.graph.operations.sliding import taps
 from demur_runtime.graph.quantization import Quantization
 
+FINER = 128  # how much finer a second weight's steps are than the first one's
+
 _LEVELS = np.arange(127, 111, -1)  # the codes that are tried for an output's largest weight
 _LARGEST_BIAS = 2**29  # leaves room for the products in a 32-bit sum
 _MULTIPLIERS = (2.0**-24, 127.0)  # within the shifts that TFLite's kernels allow
@@ -27,11 +29,16 @@ class Source(NamedTuple):
 
 
 def rounded_layer(
-    layer: Layer, sources: list[Source], result: Quantization, importance: Floats
+    layer: Layer,
+    sources: list[Source],
+    result: Quantization,
+    importance: Floats,
+    fine: bool = False,
 ) -> Layer:
     """The quantised layer whose sums are closest to the float layer's, on rows so weighted.
 
-    A source has a members' axis if the layer has, and no other.
+    A source has a members' axis if the layer has, and no other. A `fine` dense layer gets second
+    weights after its first ones, for copies of its sources whose scales are `FINER` times larger.
     """
     if layer.members:
         members = [
@@ -40,6 +47,7 @@ def rounded_layer(
                 [Source(each.exact[i], each.rounded[i], each.scale) for each in sources],
                 result,
                 importance,
+                fine,
             )
             for i in range(layer.members)
         ]
@@ -63,15 +71,19 @@ def rounded_layer(
     exact, steps = (each.reshape(len(each), -1, groups, 1) for each in (exact, steps))
     biases = layer.bias.reshape(groups, -1) / result.scale
     parts = [
-        _fitted(steps[:, :, i, 0], exact[:, :, i, 0], wanted[:, i], biases[i], importance)
+        _fitted(steps[:, :, i, 0], exact[:, :, i, 0], wanted[:, i], biases[i], importance, fine)
         for i in range(groups)
     ]
     weights, bias, multiplier = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
     weight_scales = (multiplier * result.scale / sources[0].scale).astype(np.float32)
     sum_scales = weight_scales.astype(np.float64) * sources[0].scale
+    weights = weights.reshape(layer.weights.shape)
+    if fine:
+        weights = np.concatenate([np.round(weights), weights - np.round(weights)])
+        scales = np.tile(scales, 2)
     return replace(
         layer,
-        weights=weights.reshape(layer.weights.shape) * sum_scales / scales[:, None],
+        weights=weights * sum_scales / scales[:, None],
         bias=bias * sum_scales,
         weight_scales=weight_scales,
         quantization=result,
@@ -90,7 +102,7 @@ def _patches(layer: Conv, image: Floats) -> tuple[Floats, Integers]:
 
 
 def _fitted(
-    steps: Floats, exact: Floats, weights: Floats, bias: Floats, importance: Floats
+    steps: Floats, exact: Floats, weights: Floats, bias: Floats, importance: Floats, fine: bool
 ) -> tuple[Floats, Floats, Floats]:
     """Whole weights and bias, and the multiplier that takes their sums to `exact @ weights + bias`.
 
@@ -108,18 +120,18 @@ def _fitted(
 
     mean_output = shares @ target
     multiplier = _multiplier(weights, covariance.diagonal(), mean_output)
-    whole = _gptq(weights / multiplier, covariance)
+    whole = _gptq(weights / multiplier, covariance, FINER if fine else 1)
     return whole, np.round(mean_output / multiplier - mean @ whole), multiplier
 
 
-def _gptq(wanted: Floats, covariance: Floats) -> Floats:
+def _gptq(wanted: Floats, covariance: Floats, parts: int) -> Floats:
     """Inputs are rounded in turn, and the later ones make up for each error (Frantar, 2023)."""
     order = np.argsort(-covariance.diagonal(), kind="stable")
     factor = np.linalg.cholesky(np.linalg.inv(covariance[np.ix_(order, order)])).T
     whole, errors = np.empty_like(wanted), np.empty_like(wanted)
     for place, index in enumerate(order):
         pending = wanted[index] - factor[:place, place] @ errors[:place]
-        whole[index] = np.clip(np.round(pending), -127, 127)
+        whole[index] = np.clip(np.round(pending * parts) / parts, -127, 127)
         errors[place] = (pending - whole[index]) / factor[place, place]
     return whole
 

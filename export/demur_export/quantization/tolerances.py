@@ -38,6 +38,7 @@ class Tolerance(NamedTuple):
 
 TOLERANCE = Tolerance(0.01, 0.005)  # of every rounded format but one
 INT8_TOLERANCE = Tolerance(0.01, 0.02)  # of `tflite-int8`, which has no wider form to turn to
+LARGEST_RMS_ERROR = 0.02  # of probability or uncertainty, past which even `c-int` is refused
 
 
 def distance(rounded: Outputs, exact: Outputs, graph: Graph | None = None) -> Distance:
