@@ -29,7 +29,7 @@ TFLITE_MICRO = """
 #include <cstdint>
 %(includes)s
 namespace tflite {
-struct Tensor { union { int8_t *int8; } data; };
+struct Tensor { union { int8_t *int8; int32_t *i32; char *raw; } data; };
 const void *GetModel(const void *file);
 template <unsigned Operations> struct MicroMutableOpResolver { %(operations)s };
 struct MicroInterpreter {
