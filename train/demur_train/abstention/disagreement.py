@@ -52,6 +52,14 @@ class Disagreement(Rule):
         rows = self.evidence.held_out[:_FITTING_ROWS]
         return threshold_for_share(graph, rows, float(self._split_vote(graph, rows).mean()))
 
+    def for_rounded(self, exact: Graph, rounded: Graph) -> Graph:
+        """The teacher cannot vote on rescaled inputs, so the share is that of `exact`."""
+        if member_count(exact):
+            return self.with_threshold(rounded)
+        rows = self.evidence.held_out[:_FITTING_ROWS]
+        share = float(np.mean(exact.values(rows, DOUBT)[0] > exact.threshold))
+        return replace(rounded, threshold=threshold_for_share(rounded, rows, share))
+
     def _allowed(self, members: int) -> int:
         return math.floor(self.limit * members + 1e-9)
 

@@ -188,8 +188,8 @@ def _design_effect(doubt: Floats, wrong: Flags, groups: Integers, thresholds: Fl
 
 
 def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Floats, Flags]:
-    """Doubt and error of the rows that the range guard lets pass."""
-    passing = ~graph.encoding.strays(features).any(axis=1)
+    """Doubt and error of the rows that the range guard lets pass, and that saturate nothing."""
+    passing = ~(graph.encoding.strays(features).any(axis=1) | graph.saturated(features))
     doubt, probability = graph.values(features[passing], DOUBT, PROBABILITY)
     return doubt[:, 0], graph.choose(probability) != labels[passing]
 

@@ -51,6 +51,10 @@ class Rule(ABC):
         """Set the threshold anew, on a graph that has this rule's doubt, such as a rounded one."""
         return replace(graph, threshold=float(np.float32(self.threshold(graph))))
 
+    def for_rounded(self, exact: Graph, rounded: Graph) -> Graph:
+        """The threshold for a rounded form of `exact`, whose inputs may be scaled otherwise."""
+        return self.with_threshold(rounded)
+
     def doubt(self, graph: Graph) -> Sequence[Operation]:
         """The operations that end in `doubt`. By default, that is the largest uncertainty."""
         return [top_score(graph, DOUBT)]
