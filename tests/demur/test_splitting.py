@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from demur import DemurError
-from demur.data.tables.dataset import load_dataset
+from demur.data.tables.dataset import load_dataset, load_labelled
 from demur.data.tables.rows import Rows, early_stopping_half, unseen_half
 from demur.evidence import gather_evidence, never_seen
 from demur.settings import DataSettings, Settings
@@ -126,6 +126,15 @@ def test_independent_rows_that_are_merely_sorted_keep_the_random_split(load, key
     frame["a"] += 3 * frame.y
     frame["b"] = frame.a + 0.2 * frame.b
     assert load(frame.sort_values(keys)).split_kind == "random"
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30, ROWS])
+def test_a_later_log_is_resampled_in_stretches_and_independent_rows_are_not(load, tmp_path, rows):
+    schema = load(log()).schema
+    independent(1, rows).to_csv(tmp_path / "later.csv", index=False)
+    assert load_labelled(tmp_path / "later.csv", schema).groups is None
+    log(1).to_csv(tmp_path / "later.csv", index=False)
+    assert 4 <= len(set(load_labelled(tmp_path / "later.csv", schema).groups)) < ROWS / 10
 
 
 def test_the_setting_overrides_the_choice(load):

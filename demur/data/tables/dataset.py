@@ -18,7 +18,13 @@ from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, Split
-from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, SplitPlan, plan_split
+from demur.data.tables.splitting import (
+    IDENTIFIERS,
+    TIME_STAMPS,
+    SplitPlan,
+    plan_split,
+    with_stretches,
+)
 from demur.data.tables.subgroups import Subgroups, spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime import cells
@@ -210,7 +216,9 @@ def load_labelled(
         groups = group_indexes(values)
         if trained is not None:
             require_new_groups(path, values, trained)
-    return Rows(schema.encode(frame), labels[labelled], groups, frame.index.to_numpy(np.int64))
+    return with_stretches(
+        Rows(schema.encode(frame), labels[labelled], groups, frame.index.to_numpy(np.int64))
+    )
 
 
 def _require_few_inputs(used: list[Column]) -> None:

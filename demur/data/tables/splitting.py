@@ -90,6 +90,18 @@ def plan_split(
     return replace(plan, no_inputs=no_inputs, owners=owners)
 
 
+def with_stretches(rows: Rows) -> Rows:
+    """Test rows in their file's order, grouped into stretches if they are a log with no groups."""
+    if rows.groups is not None:
+        return rows
+    length = correlation_length(pd.DataFrame(rows.features), rows.labels, has_clock=False)
+    if length is None:
+        return rows
+    places = np.arange(len(rows))
+    stretches = _stretches([places[:0], places], rows.labels, places, length)
+    return replace(rows, groups=stretches, grouping="time")
+
+
 def _by_group(
     frame: pd.DataFrame,
     labels: Integers,
