@@ -102,7 +102,7 @@ def figures(dataset):
     rows = test.features[:MOST_ROWS]
     moved = shifted(rows, training.features, encoding)
     (mean, spread), (_, moved_spread) = (teacher.moments(X, MEMBERS, 1) for X in (rows, moved))
-    probability, uncertainty, _ = graph.run(rows)
+    probability, uncertainty, *_ = graph.run(rows)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         mlp = MLPClassifier(teacher.hidden, random_state=0)
         mlp.fit(encoding.inputs(training.features), training.labels)

@@ -22,7 +22,7 @@ Moments = tuple[Floats, Floats]  # the mean and the spread over some members, ea
 
 
 def fidelity_figures(teacher: BayesianClassifier, model: Model, features: Floats) -> dict[str, Any]:
-    probability, uncertainty, _ = model.graph.run(features)
+    probability, uncertainty, *_ = model.graph.run(features)
     inputs = teacher.encoding_.inputs(features)
     (mean, reference), draws = reference_and_draws(teacher.teacher_, inputs)
     judged = judged_entries(model.graph, probability)

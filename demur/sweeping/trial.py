@@ -63,7 +63,7 @@ def _figures(job: Job) -> dict[str, Any]:
         cost = teacher.teacher_.macs
         return _quality(probability, probability.argmax(axis=1), rows) | {"cost": cost}
     graph = distill_by_rule(teacher, rule, settings, settings.seed, silent).graph
-    probability, _, abstain = graph.run(rows.features)
+    probability, _, abstain, _ = graph.run(rows.features)
     answers = graph.choose(probability)
     right = (answers == rows.labels)[~abstain]
     comparisons = sum(len(n.roots) * n.depth for n in graph.nodes if isinstance(n, Trees))
@@ -91,7 +91,7 @@ def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, An
 
 
 def _fidelity(teacher: BayesianClassifier, graph: Graph, features: Floats) -> float | None:
-    probability, uncertainty, _ = graph.run(features)
+    probability, uncertainty, *_ = graph.run(features)
     _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
     judged = judged_entries(graph, probability)
     return metrics.fidelity(reference[judged], uncertainty[judged])

@@ -48,12 +48,14 @@ def _reply(predictor: "Predictor", line: bytes, number: int) -> dict[str, Any]:
         answer = predictor.predict(_row(line, predictor.schema))
     except DemurError as error:
         return {"error": str(error), "line": number}
+    novelty = {} if answer.novelty is None else {"novelty": round(answer.novelty, 6)}
     return {
         "label": answer.label,
         # Through text, a float32 keeps just the digits that it has.
         "probability": [float(str(each)) for each in answer.probability],
         "uncertainty": [float(str(each)) for each in answer.uncertainty],
         "abstain": answer.abstain,
+        **novelty,
         "reason": answer.reason,
     }
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph import Graph
 from demur_runtime.schema import Schema
 
 UNCERTAIN = "uncertain"
+UNFAMILIAR = "unfamiliar"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,24 +19,28 @@ class Reasons:
     """Puts into words why a model abstained."""
 
     schema: Schema
-    encoding: Encoding
+    graph: Graph
 
-    def of(self, declined: Floats) -> NDArray[np.object_]:
-        """A text for each of the rows on which the model abstained."""
+    def of(self, declined: Floats, novelty: Floats | None) -> NDArray[np.object_]:
+        """A text for each row on which the model abstained, from its features and its novelty."""
         reasons = np.full(len(declined), UNCERTAIN, dtype=object)
-        strays = self.encoding.stray_values(declined).reshape(declined.shape)
+        if novelty is not None:
+            reasons[novelty > self.graph.unfamiliar] = UNFAMILIAR
+        encoding = self.graph.encoding
+        strays = encoding.stray_values(declined).reshape(declined.shape)
         for row in np.flatnonzero(strays.any(axis=1)):
             place = int(strays[row].argmax())
-            reasons[row] = self._stray(place % self.encoding.columns, declined[row, place])
+            reasons[row] = self._stray(place % encoding.columns, declined[row, place])
         return reasons
 
     def _stray(self, column: int, value: float) -> str:
+        encoding = self.graph.encoding
         subject = f'column "{self.schema.names[column]}"'
-        if np.isnan(value) or (column in self.encoding.numeric and value in self.encoding.marks):
+        if np.isnan(value) or (column in encoding.numeric and value in encoding.marks):
             return f"{subject} is missing"
-        if self.encoding.categories[column]:
+        if encoding.categories[column]:
             return f"{subject} holds an unknown category"
-        low, high = self.encoding.low[column], self.encoding.high[column]
+        low, high = encoding.low[column], encoding.high[column]
         if low <= value <= high:
             return f"{subject} holds {value!s}, which is none of its codes"
         return f"{subject} is out of range: {value!s} is not between {low!s} and {high!s}"
@@ -50,6 +55,8 @@ class Answer:
     probability: Floats  # one for each class, in the order of `Predictor.classes`
     uncertainty: Floats  # the standard deviation of each probability
     abstain: Any  # true for "I do not know"
+    # The share of ordinary rows that are more familiar, from 0 to 1. None for a model of 0.2.0.
+    novelty: Any
     _reasons: Reasons = field(repr=False)
     # The features of the rows that abstain: a copy, since callers reuse their buffers.
     _declined: bytes = field(repr=False)
@@ -57,12 +64,13 @@ class Answer:
 
     @property
     def reason(self) -> Any:
-        """None where the model answers; else "uncertain", or text naming the first bad column."""
+        """None for an answer; else "uncertain", "unfamiliar" or text naming the first bad column."""
         if self._reason is None and self.abstain is not False:
-            size = self._reasons.encoding.size
+            size = self._reasons.graph.encoding.size
             reasons = np.full(np.shape(self.abstain), None, dtype=object)
             if np.any(self.abstain):
                 declined = np.frombuffer(self._declined, np.float32).reshape(-1, size)
-                reasons[self.abstain] = self._reasons.of(declined)
+                novelty = None if self.novelty is None else np.extract(self.abstain, self.novelty)
+                reasons[self.abstain] = self._reasons.of(declined, novelty)
             self._reason = reasons[()]
         return self._reason

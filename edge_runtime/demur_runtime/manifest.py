@@ -46,7 +46,8 @@ class Manifest:
         ):
             raise damaged(path, "its schema and its graph do not match")
         with as_damage(path), np.errstate(all="ignore"):
-            if not all(np.isfinite(each).all() for each in graph.run(graph.encoding.usual_row)):
+            usual = graph.run(graph.encoding.usual_row)
+            if not all(each is None or np.isfinite(each).all() for each in usual):
                 raise ValueError("its graph gives no numbers")
         return cls(schema, graph, files)
 

@@ -22,21 +22,23 @@ __all__ = ["Answer", "Predictor", "answer_rows"]
 
 def answer_rows(schema: Schema, graph: Graph, backend: Backend, rows: Any) -> Answer:
     """The answer of a backend for anything that the schema encodes."""
-    return _answer(Reasons(schema, graph.encoding), graph, backend, schema.encode(rows))
+    return _answer(Reasons(schema, graph), graph, backend, schema.encode(rows))
 
 
 def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) -> Answer:
     table = features.reshape(-1, features.shape[-1])
     if isinstance(backend, NativeBackend):
-        best, (probability, uncertainty, abstain) = backend.with_labels(table)
+        best, (probability, uncertainty, abstain, novelty) = backend.with_labels(table)
     else:
-        probability, uncertainty, abstain = backend(table)
+        probability, uncertainty, abstain, novelty = backend(table)
         best = graph.choose(probability)
     why = reasons, table.compress(abstain, axis=0).tobytes()
     if features.ndim == 1:
         label = reasons.schema.classes[best[0]]
-        return Answer(label, probability[0], uncertainty[0], bool(abstain[0]), *why)
-    return Answer(reasons.schema.labels.take(best), probability, uncertainty, abstain, *why)
+        its_novelty = None if novelty is None else float(novelty[0])
+        return Answer(label, probability[0], uncertainty[0], bool(abstain[0]), its_novelty, *why)
+    labels = reasons.schema.labels.take(best)
+    return Answer(labels, probability, uncertainty, abstain, novelty, *why)
 
 
 class Predictor:
@@ -54,7 +56,7 @@ class Predictor:
         self.classes = manifest.schema.classes
         self.backend, self._run = open_backend(backend, Path(model), manifest)
         self._dicts = DictReader(self.schema)
-        self._reasons = Reasons(self.schema, self.graph.encoding)
+        self._reasons = Reasons(self.schema, self.graph)
         self._one_row: RowCall = lambda _: None
         if isinstance(self._run, NativeBackend):
             self._one_row = self._run.row_call(self._reasons)

@@ -14,6 +14,7 @@ from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.graph.operations import Trees
 
 TOLERANCE = 1e-5
+NOVELTY_WEIGHT = 0.1  # novelty is a rank, steep in the distance, so it gets ten times the room
 FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on scaled columns"
 
 # These keep a check to a few seconds: a large model is run on fewer rows.
@@ -69,8 +70,11 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
 
 
 def _errors(actual: Outputs, expected: Outputs) -> Floats:
-    """Each row's largest difference in a probability or an uncertainty."""
-    return np.asarray(np.abs(np.subtract(actual[:2], expected[:2])).max(axis=(0, 2)))
+    """Each row's largest difference in a probability, an uncertainty or the weighted novelty."""
+    errors = np.abs(np.subtract(actual[:2], expected[:2])).max(axis=(0, 2))
+    if expected.novelty is not None and actual.novelty is not None:
+        errors = np.maximum(errors, NOVELTY_WEIGHT * np.abs(actual.novelty - expected.novelty))
+    return np.asarray(errors)
 
 
 def _times_larger(graph: Graph, rows: Floats, usual: Floats) -> Floats:
@@ -95,7 +99,7 @@ def unsteady(graph: Graph, features: Floats) -> Flags:
     """Rows that no stored answer can test, since rounding may change their leaf or decision."""
     rows = tied(graph, features)
     if _has_trees(graph):
-        probability, uncertainty, _ = graph.run(features)
+        probability, uncertainty, *_ = graph.run(features)
         for nudge in (1 - TOLERANCE, 1 + TOLERANCE):
             moved = graph.run(features, probability=probability * nudge).uncertainty
             rows |= (moved != uncertainty).any(axis=1)

@@ -65,7 +65,7 @@ def test_macs_count_each_weight_once():
 def test_edge_rows_give_finite_answers_and_only_strays_abstain_without_a_threshold():
     graph = replace(made_up.head_graph(ENCODING), threshold=NEVER)
     rows = np.concatenate([edge_rows(ENCODING), ordinary_rows(ENCODING, 50)])
-    probability, uncertainty, abstain = graph.run(rows)
+    probability, uncertainty, abstain, _ = graph.run(rows)
     np.testing.assert_allclose(probability.sum(axis=1), 1, atol=1e-6)
     assert ((uncertainty >= 0) & (uncertainty <= 0.5)).all()
     assert abstain[np.isinf(rows).any(axis=1)].all()

@@ -27,7 +27,7 @@ KINDS = {
 def test_a_fixed_threshold_is_on_the_largest_uncertainty(kind):
     graph = KINDS[kind]()
     limit = float(np.median(graph.run(ROWS).uncertainty.max(axis=1))) + 1e-5
-    _, uncertainty, abstain = made_up.with_rule(graph, max_uncertainty=limit)[0].run(ROWS)
+    _, uncertainty, abstain, _ = made_up.with_rule(graph, max_uncertainty=limit)[0].run(ROWS)
     assert abstain.tolist() == (uncertainty.max(axis=1) > limit).tolist()
 
 
@@ -43,7 +43,7 @@ def test_costs_take_the_cheapest_action(kind, stated, costs):
     graph = KINDS[kind](classes=len(costs))
     abstaining = np.median((graph.run(ROWS).probability @ costs).min(axis=1)) + 1e-5
     graph, _ = made_up.with_rule(graph, mistake_costs=stated, abstain_cost=abstaining)
-    probability, _, abstain = graph.run(ROWS)
+    probability, _, abstain, _ = graph.run(ROWS)
     expected = np.column_stack([probability @ costs, np.full(len(ROWS), abstaining)]).argmin(axis=1)
     assert np.where(abstain, len(costs), graph.choose(probability)).tolist() == expected.tolist()
     assert 0 < abstain.mean() < 1
@@ -145,7 +145,7 @@ def test_the_guarantee_fails_in_at_most_a_tenth_of_many_resamples(error_at):
 
 def test_the_guarantee_uses_uncertainty_where_it_finds_errors_that_confidence_misses():
     rows = ordinary_rows(TWO.encoding, 12_000, seed=3)
-    probability, uncertainty, _ = TWO.run(rows)
+    probability, uncertainty, *_ = TWO.run(rows)
     ranks = uncertainty[:, 0].argsort().argsort() / len(rows)
     wrong = np.random.default_rng(0).random(len(rows)) < 0.5 * ranks**6
     graph, _ = made_up.with_rule(

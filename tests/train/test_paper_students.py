@@ -72,7 +72,7 @@ def model(request, case):
 
 
 def test_uncertainty_follows_the_sampled_spread(case, model):
-    probability, uncertainty, _ = model.graph.run(case.test)
+    probability, uncertainty, *_ = model.graph.run(case.test)
     spread = case.spread
     if model.outputs == "top":
         spread = np.take_along_axis(spread, probability.argmax(axis=1)[:, None], 1).repeat(3, 1)
@@ -116,7 +116,7 @@ def test_two_classes_share_one_model_and_the_classifier_learns_the_mean(data):
         student="cart", student_outputs="each", student_data=data, student_rows=4000
     )
     graph = distill_graph(case.teacher, case.encoding, case.training, settings=settings, seed=0)
-    probability, uncertainty, _ = graph.run(case.test)
+    probability, uncertainty, *_ = graph.run(case.test)
     mean, _ = case.teacher.moments(case.encoding.inputs(case.test), 1000, seed=1)
     undistilled = fitted(case, "cart").run(case.test).probability
     assert len(trees_of(graph).roots) == 1
@@ -152,7 +152,7 @@ def test_the_printed_rules_give_the_models_answers_in_the_users_units(case):
     text = rules_text(schema, graph)
     assert all(words in text for words in ("or is missing", "3 is kind", "3 is missing"))
     names = [*schema.names, *(f"probability of {label}" for label in schema.classes)]
-    probability, uncertainty, _ = graph.run(case.test)
+    probability, uncertainty, *_ = graph.run(case.test)
     for row, expected in zip(np.hstack([case.test, probability]), uncertainty, strict=True):
         answer = follow(text.splitlines(), dict(zip(names, row, strict=True)))
         printed = dict(part.split() for part in answer.split(","))

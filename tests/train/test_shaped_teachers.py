@@ -152,7 +152,7 @@ def test_a_convolutional_teacher_is_trained_and_distilled(kind):
     )
     settings = StudentSettings(student_rows=5000, student_epochs=40)
     graph = distill_graph(teacher, encoding, features[300:], settings=settings, seed=0)
-    probability, uncertainty, _ = graph.run(features[:300])
+    probability, uncertainty, *_ = graph.run(features[:300])
     (head,) = (node for node in graph.nodes if node.name == "head1")
     assert head.sources == ("inputs_means", "first_means", "means", "gaps")
     assert np.mean(probability.argmax(axis=1) == labels[:300]) > 0.83

@@ -99,7 +99,7 @@ class NativeBackend:
             floats = np.frombuffer(words, _FLOAT32)
             label, abstain = labels[words[_LABEL]], words[_ABSTAIN] != 0
             return Answer(
-                label, floats[:classes], floats[classes:_LABEL], abstain, reasons, features
+                label, floats[:classes], floats[classes:_LABEL], abstain, None, reasons, features
             )
 
         return call

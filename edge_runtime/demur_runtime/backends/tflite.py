@@ -70,8 +70,9 @@ class Session:
 class TfliteBackend(FloatFileBackend):
     def __init__(self, model: bytes) -> None:
         self._session = Session(model)
-        features, probability = self._session.inputs[0], self._session.outputs[0]
-        super().__init__(features["shape"][1:].tolist(), int(probability["shape"][1]))
+        features, outputs = self._session.inputs[0], self._session.outputs
+        names = [each["name"] for each in outputs]
+        super().__init__(features["shape"][1:].tolist(), int(outputs[0]["shape"][1]), names)
 
     def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
         return self._session.run([features], names)

@@ -8,7 +8,9 @@
 /* The items of the tuple that a function for one row is bound to. */
 enum { FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS };
 /* The slots of an Answer. */
-enum { LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, ITS_REASONS, FEATURES, REASON, SLOT_COUNT };
+enum {
+    LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, NOVELTY, ITS_REASONS, FEATURES, REASON, SLOT_COUNT
+};
 
 #define BOUND(item) PyTuple_GET_ITEM(bound, item)
 
@@ -87,6 +89,7 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
         [PROBABILITY] = array_of(words, axes, classes, NPY_FLOAT),
         [UNCERTAINTY] = array_of(words + classes, axes, classes, NPY_FLOAT),
         [ABSTAIN] = axes == 1 ? PyBool_FromLong(abstain) : array_of(&abstain, 1, 1, NPY_BOOL),
+        [NOVELTY] = Py_NewRef(Py_None),
         [ITS_REASONS] = Py_NewRef(BOUND(REASONS)),
         [FEATURES] = features,
         [REASON] = Py_NewRef(Py_None),

@@ -28,6 +28,8 @@ FEATURES = "features"  # the row as an export takes it
 INPUTS = "inputs"  # the encoded row
 PROBABILITY = "probability"
 UNCERTAINTY = "uncertainty"
+# Width 1, from 0 to 1: the share of ordinary held-out rows that are more familiar than this one.
+NOVELTY = "novelty"  # models of format 1 have none
 DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
 LOGITS = "logits"  # what fixed-point formats give in place of probability
 SCORES = "scores"  # and in place of uncertainty, which rises with them
@@ -43,6 +45,7 @@ class Outputs(NamedTuple):
     probability: Floats  # rows × classes
     uncertainty: Floats  # rows × classes
     abstain: Flags  # rows
+    novelty: Floats | None = None  # rows; None if the graph has no novelty
 
 
 class Macs(NamedTuple):
@@ -59,7 +62,7 @@ def costs_need_probabilities(costs: Floats | None) -> bool:
     return not np.array_equal(costs, costs.max(axis=1)[:, None] * (1 - np.eye(len(costs))))
 
 
-@stored("graph", "encoding", "nodes", "threshold", "costs")
+@stored("graph", "encoding", "nodes", "threshold", "costs", "unfamiliar")
 @dataclass(frozen=True, eq=False)
 class Graph:
     """An encoding, operations in the order that they run, and the threshold on doubt."""
@@ -69,6 +72,8 @@ class Graph:
     threshold: float = NEVER
     # The cost of each answer (columns) for each true class (rows). None makes all mistakes alike.
     costs: Floats | None = None
+    # A row that abstains with a novelty above this has the reason "unfamiliar".
+    unfamiliar: float = NEVER
     # Each value's shape, channels last, without the axes of members and rows.
     shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
     # The values that have a members' axis, and its length.
@@ -93,7 +98,8 @@ class Graph:
         for node in self.nodes:
             if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
                 raise ValueError(f"{node.name}: its sources must be flat")
-        outputs = {DOUBT: (1,), PROBABILITY: (self.classes,), UNCERTAINTY: (self.classes,)}
+        outputs = {PROBABILITY: (self.classes,), UNCERTAINTY: (self.classes,)}
+        outputs |= {DOUBT: (1,), NOVELTY: (1,)}
         if (
             any(
                 shapes.get(name, shape) != shape or name in members
@@ -108,6 +114,10 @@ class Graph:
     @property
     def classes(self) -> int:
         return self.shapes[PROBABILITY if PROBABILITY in self.shapes else LOGITS][-1]
+
+    @property
+    def has_novelty(self) -> bool:
+        return NOVELTY in self.shapes
 
     @property
     def macs(self) -> Macs:
@@ -176,14 +186,17 @@ class Graph:
 
     def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × size."""
-        watched = [SATURATED] if SATURATED in self.shapes else []
-        probability, uncertainty, doubt, *saturated = self.values(
-            features, PROBABILITY, UNCERTAINTY, DOUBT, *watched, **given
+        names = [PROBABILITY, UNCERTAINTY, DOUBT]
+        names += [name for name in (NOVELTY, SATURATED) if name in self.shapes]
+        values = dict(zip(names, self.values(features, *names, **given), strict=True))
+        abstain = (values[DOUBT][:, 0] > self.threshold) | self.encoding.strays(features).any(
+            axis=1
         )
-        abstain = (doubt[:, 0] > self.threshold) | self.encoding.strays(features).any(axis=1)
-        if saturated:
-            abstain |= self._any_member(saturated[0])
-        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), abstain)
+        if SATURATED in values:
+            abstain |= self._any_member(values[SATURATED])
+        probability, uncertainty = (values[name].astype(np.float32) for name in names[:2])
+        novelty = values[NOVELTY][:, 0].astype(np.float32) if self.has_novelty else None
+        return Outputs(probability, uncertainty, abstain, novelty)
 
     def saturated(self, features: Floats) -> Flags:
         """For each row, whether an integer value saturated, which makes it abstain."""

@@ -29,7 +29,7 @@ def export(job: ExportJob, path: Path) -> Check:
 def write_float_folder(graph: Graph, schema: Schema, name: str, path: Path) -> CFolder:
     rows = self_test_rows(graph.encoding)
     rows = rows[~unsteady(graph, rows)]
-    probability, uncertainty, abstain = graph.run(rows)
+    probability, uncertainty, abstain, _ = graph.run(rows)
     folder = CFolder(path, name, integer=False)
     folder.write(
         schema,

@@ -40,7 +40,7 @@ class Lessons:
 
     @classmethod
     def of(cls, graph: Graph, features: Floats, weight: Floats | None = None) -> Self:
-        probability, uncertainty, _ = graph.run(features)
+        probability, uncertainty, *_ = graph.run(features)
         weight = np.ones(len(features)) if weight is None else weight
         close, widest = _close_calls(probability)
         # Noise of this size on the lead of the top logit changes the allowed share of classes.

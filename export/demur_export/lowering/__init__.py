@@ -8,7 +8,7 @@ from demur_export.job import UnsuitedError
 from demur_export.lowering.builder import ROWS, Builder, T
 from demur_export.lowering.compound import compound
 from demur_export.lowering.guard import encode
-from demur_runtime.graph import DOUBT, INPUTS, NEVER, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, INPUTS, NEVER, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 
@@ -24,6 +24,7 @@ def lower(
     """
     inputs, out_of_range = encode(b, graph.encoding, features)
     names = [PROBABILITY, UNCERTAINTY, *([DOUBT] if graph.threshold < NEVER else [])]
+    names += [NOVELTY] if graph.has_novelty else []
     one_by_one = {} if stack and _can_stack(graph) else graph.members
     # One tensor for each value, or one for each of its members.
     values = {INPUTS: [b.network_input(inputs)]}
@@ -60,7 +61,10 @@ def lower(
     if graph.costs is not None:
         merit = -graph.costs * (_LARGEST_COST / graph.costs.max())
         probability = b.dense(probability, merit, np.zeros(graph.classes))
-    return outputs | {"label": b.argmax(probability)}
+    outputs["label"] = b.argmax(probability)
+    if graph.has_novelty:
+        outputs[NOVELTY] = b.reshape(values[NOVELTY][0], (ROWS,))
+    return outputs
 
 
 def _operation(b: Builder[T], node: op.Operation, sources: list[T], shape: tuple[int, ...]) -> T:

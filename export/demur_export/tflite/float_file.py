@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.agreement import TOLERANCE, check_float, unsteady
+from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, check_float, unsteady
 from demur_export.job import Check, ExportJob
 from demur_export.lowering import lower
 from demur_export.reference_rows import edge_rows
@@ -52,12 +52,14 @@ def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
     answer = graph.run(features)
     costs = 1 - np.eye(graph.classes) if graph.costs is None else graph.costs / graph.costs.max()
     clear = np.diff(np.sort(answer.probability @ costs)[:, :2])[:, 0] > 2 * tolerance
-    outputs = dict(enumerate(answer))
-    outputs[3 + bool(member_count(graph))] = graph.choose(answer.probability).astype(np.int32)
+    outputs, allowed = dict(enumerate(answer[:3])), [tolerance, tolerance, 0, 0]
+    label_port = 3 + bool(member_count(graph))
+    outputs[label_port] = graph.choose(answer.probability).astype(np.int32)
+    if answer.novelty is not None:
+        outputs[label_port + 1] = answer.novelty
+        allowed.append(tolerance / NOVELTY_WEIGHT)
     inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
-    return Trial(inputs, outputs, [tolerance, tolerance, 0, 0]).on_rows(
-        clear if clear.any() else ~clear
-    )
+    return Trial(inputs, outputs, allowed).on_rows(clear if clear.any() else ~clear)
 
 
 def to_tflite(graph: Graph, member_output: bool = False, for_micro: bool = False) -> bytes:

@@ -88,6 +88,7 @@ def export_for_micro(
         "NAME": prefix.upper(),
         "schema": job.schema,
         "encoding": job.graph.encoding,
+        "has_novelty": job.graph.has_novelty,
         "file": model.name,
         "size": len(content),
         "lines": [f"0x{line.hex(' ').replace(' ', ', 0x')}," for line in lines],

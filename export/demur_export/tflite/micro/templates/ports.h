@@ -17,6 +17,9 @@
  *   3 float member_probability[{{ members }}][{{ schema.classes | length }}]
 {% endif %}
  *   {{ 4 if members else 3 }} int32_t label[1], the index of the likeliest class, or the cheapest under costs
+{% if has_novelty %}
+ *   {{ 5 if members else 4 }} float novelty[1], the share of ordinary rows that are more familiar than this one
+{% endif %}
 {% endif %}
  *
  * Features are in the units of the training table. A category is its index, and a missing value is NAN.
