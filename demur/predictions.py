@@ -56,7 +56,7 @@ def predict_files(
     answer = _open(backend, run, model, manifest)
     if file_digest(model / MANIFEST) != seen:
         raise DemurError(f"another demur command changed {run} meanwhile; run this one again")
-    explain = Reasons(manifest.schema, manifest.graph.encoding)
+    explain = Reasons(manifest.schema, manifest.graph)
     quoted = reasons or needs_quotes(pa.array(map(str, manifest.schema.classes)))
     rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
@@ -65,7 +65,8 @@ def predict_files(
             table = answer_table(outputs, manifest.schema, manifest.graph)
             if reasons:
                 why = np.full(len(features), "", dtype=object)
-                why[outputs.abstain] = explain.of(features[outputs.abstain])
+                novelty = None if outputs.novelty is None else outputs.novelty[outputs.abstain]
+                why[outputs.abstain] = explain.of(features[outputs.abstain], novelty)
                 table = table.append_column("reason", pa.array(why, pa.string()))
             write_csv(table, file, quoted, header=features is first)
             rows, abstaining = rows + len(features), abstaining + int(outputs.abstain.sum())
@@ -135,4 +136,7 @@ def answer_table(outputs: Outputs, schema: Schema, graph: Graph) -> pa.Table:
         *outputs.probability.T,
         *outputs.uncertainty.T,
     ]
+    if outputs.novelty is not None:
+        names.append("novelty")
+        columns.append(outputs.novelty)
     return pa.table(columns, names)

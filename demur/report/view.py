@@ -62,7 +62,7 @@ class RunView:
         members = teacher.teacher_.size or _MEMBERS
         count = self._affordable_rows(members)
         reference = teacher.moments(self.test.features[:count], members)[1]
-        probability, estimate, _ = (each[:count] for each in self.outputs)
+        probability, estimate = (each[:count] for each in self.outputs[:2])
         if TOP_SCORE in self.run.model.graph.shapes:  # such a student knows the top class alone
             reference = np.take_along_axis(reference, probability.argmax(1, keepdims=True), 1)
         return Uncertainties(reference.max(axis=1), estimate.max(axis=1), members)

@@ -64,7 +64,7 @@ class Answer:
 
     @property
     def reason(self) -> Any:
-        """None for an answer; else "uncertain", "unfamiliar" or text naming the first bad column."""
+        """None for an answer; else "uncertain", "unfamiliar" or text that names a bad column."""
         if self._reason is None and self.abstain is not False:
             size = self._reasons.graph.encoding.size
             reasons = np.full(np.shape(self.abstain), None, dtype=object)

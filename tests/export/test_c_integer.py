@@ -62,9 +62,7 @@ def test_the_c_gives_the_fixed_point_graphs_answers(tmp_path, graph):
     job = made_up.export_job(graph)
     assert integer.export(job, tmp_path).largest_error == 0
     rows = np.concatenate([ordinary_rows(graph.encoding, 200, seed=9), edge_rows(graph.encoding)])
-    for got, wanted in zip(
-        integer.load(tmp_path)(rows)[:3], quantise(job).run(rows)[:3], strict=True
-    ):
+    for got, wanted in zip(integer.load(tmp_path)(rows), quantise(job).run(rows), strict=True):
         np.testing.assert_array_equal(got, wanted)
 
 

@@ -25,7 +25,7 @@ def population(graph, count=20_000):
 
 
 def caught(graph, rows, positive):
-    probability, _, abstain = graph.run(rows)
+    probability, _, abstain, _ = graph.run(rows)
     return np.mean(abstain | (graph.choose(probability) == positive))
 
 
