@@ -122,7 +122,15 @@ def class_column(classes: Iterable[Label]) -> Column:
 
 
 @stored(
-    "schema", "columns", "classes", "missing", "target", "positions", "spatial_shape", "plain_lists"
+    "schema",
+    "columns",
+    "classes",
+    "missing",
+    "target",
+    "positions",
+    "spatial_shape",
+    "plain_lists",
+    "planes",
 )
 @dataclass(frozen=True)
 class Schema:
@@ -134,6 +142,20 @@ class Schema:
     positions: tuple[str, ...] = ()
     spatial_shape: tuple[int, ...] = ()  # as in `Encoding`; the columns are then channels
     plain_lists: bool = False  # format 1: a list of numbers is features, and any other is cells
+    # The shape of a row, if an imported network takes it channels first. The features keep that
+    # order, so they count as one column.
+    planes: tuple[int, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row, as the user holds it."""
+        return self.planes or (*self.spatial_shape, len(self.columns))
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether a row has this shape or is flat. Axes of size 1 are often left out."""
+        own, given = ([size for size in each if size != 1] for each in (self.shape, shape))
+        is_flat = len(given) < 2 or not self.spatial_shape
+        return given == own or (is_flat and math.prod(given) == math.prod(own))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -233,16 +255,14 @@ class Schema:
 
     def _flattened(self, array: NDArray[Any]) -> Floats:
         """Windows or images, given in their own shape or flat, as flat features."""
-        shape = (*self.spatial_shape, len(self.columns))
-        size = math.prod(shape)
-        # An axis of one channel is often left out.
-        forms = {shape, (size,), shape[:-1] if shape[-1] == 1 else shape}
-        if array.dtype.kind not in "biuf" or forms.isdisjoint([array.shape, array.shape[1:]]):
+        shape, size = self.shape, math.prod(self.shape)
+        is_one = array.shape in (shape, (size,), tuple(each for each in shape if each != 1))
+        if array.dtype.kind not in "biuf" or not (is_one or self.fits(array.shape[1:])):
             raise DemurError(
                 f"the model takes numbers in the shape {shape}, and the rows are {array.dtype} in "
                 f"the shape {array.shape}; pass that shape, with a first axis for many rows"
             )
-        flat = array.reshape(size) if array.shape in forms else array.reshape(len(array), size)
+        flat = array.reshape(size) if is_one else array.reshape(len(array), size)
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(flat, dtype=np.float32)
 

@@ -1,5 +1,6 @@
 """Learns each column's scaling and guard limits from the training rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32
 _CONSTANT_TOLERANCE = 1e-3
 _SPARSE_SPAN = 10.0  # the most that a nearly constant column's range may measure as an input
 _ROWS_THAT_SHOW_THE_LEVELS = 1000
+_MOST_READINGS = 2_000_000  # of windows or images; sorting more takes seconds and tells no more
 _FEWEST_ALIKE = 16  # columns that show a shared range
 
 
@@ -39,9 +41,11 @@ class _SharedRange(NamedTuple):
 
 def encoding_for(schema: Schema, features: Floats, scaling: Scaling = "standard") -> Encoding:
     """The encoding of a schema's columns, in which its numeric marks mean a missing value."""
-    encoding = fit_encoding(
-        features, [len(column.categories) for column in schema.columns], scaling
-    )
+    categories = [len(column.categories) for column in schema.columns]
+    if schema.spatial_shape:
+        encoding = _fit_channels(features, schema.spatial_shape, scaling)
+    else:
+        encoding = fit_encoding(features, categories, scaling)
     largest = np.finfo(np.float32).max
     marks = {float(mark) for mark in cells.marked_numbers(schema.marks) if abs(mark) <= largest}
     return replace(encoding, marks=tuple(sorted(marks)))
@@ -73,6 +77,16 @@ def fit_encoding(
     optional = np.asarray(np.isnan(features).any(axis=0))
     code_columns = tuple(np.flatnonzero(codes).tolist())
     return Encoding(low, high, center, gain, optional, counts, code_columns)
+
+
+def _fit_channels(features: Floats, spatial_shape: tuple[int, ...], scaling: Scaling) -> Encoding:
+    """Constants for each channel, from its readings at all positions in some of the rows."""
+    readings = features.reshape(len(features), math.prod(spatial_shape), -1)
+    some = readings[:: 1 + features.size // _MOST_READINGS].reshape(-1, readings.shape[-1])
+    ends = [extreme.reduce(readings, axis=(0, 1)) for extreme in (np.fmin, np.fmax)]
+    encoding = fit_encoding(np.vstack([some, *ends]), [0] * some.shape[1], scaling)
+    required = np.zeros(encoding.columns, bool)
+    return replace(encoding, optional=required, code_columns=(), spatial_shape=spatial_shape)
 
 
 def _shared_range(columns: list[Floats]) -> _SharedRange | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from demur.data.tables import packing
 from demur.data.tables.layout import Expected, positional_names
 from demur.data.tables.limits import require_few_columns
 from demur.data.tables.source import Source, block_rows
@@ -56,8 +57,17 @@ def without_part(name: str) -> str:
     return _PART.sub("", name) or name
 
 
-def open_arrays(path: Path, expected: Expected) -> Source:
-    """Arrays of several axes are flattened into numbered columns, and vectors follow by name."""
+def holds_arrays(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(6)
+    members = packing.zip_members(path) if start.startswith(b"PK\x03\x04") else ()
+    return start == b"\x93NUMPY" or bool(members and all(m.endswith(".npy") for m in members))
+
+
+def read_parts(path: Path, for_testing: bool) -> tuple[list[Arrays], bool]:
+    """The arrays of each part to read, such as `train` and `val`, and whether `test` is left."""
     parts: dict[str, Arrays] = {}
     for name, array in _load(path).items():
         part = found[1].lower() if (found := _PART.search(name)) else ""
@@ -65,7 +75,12 @@ def open_arrays(path: Path, expected: Expected) -> Source:
     if len(parts) > 1:
         parts.pop("", None)  # such as the names of the classes
     test = parts.pop("test", None) if len(parts) > 1 else None
-    chosen = [test] if test and expected.for_testing else parts.values()
+    return ([test], False) if test and for_testing else (list(parts.values()), bool(test))
+
+
+def open_arrays(path: Path, expected: Expected) -> Source:
+    """Arrays of several axes are flattened into numbered columns, and vectors follow by name."""
+    chosen, has_test_rows = read_parts(path, expected.for_testing)
     tables = [_columns(path, arrays) for arrays in chosen]
     if not tables or any(list(table) != list(tables[0]) for table in tables):
         raise DemurError(f"{path} holds no arrays that make one table; save x and y in it")
@@ -79,7 +94,7 @@ def open_arrays(path: Path, expected: Expected) -> Source:
 
     has_header = names[0] != positional_names(1)[0]
     target = names[-1] if names[-1].lower() in LABEL_NAMES or not has_header else None
-    return Source(names, has_header, blocks, target, bool(test) and not expected.for_testing)
+    return Source(names, has_header, blocks, target, has_test_rows)
 
 
 def _load(path: Path) -> Arrays:
@@ -103,25 +118,34 @@ def _columns(path: Path, arrays: Arrays) -> Arrays:
         array, is_label = np.atleast_1d(arrays[name]), name.lower() in LABEL_NAMES
         if len(array) != rows and not is_label:
             continue  # such as the names of the columns
-        if len(array) != rows or array.dtype.kind not in "biufUS":
-            raise DemurError(
-                f'{path}: "{name}" holds {len(array)} rows of {array.dtype}; '
-                f"give each array {rows} rows of real numbers or text"
-            )
         require_few_columns(path, len(numbered) + len(named) + math.prod(array.shape[1:]))
-        flat = array.reshape(rows, math.prod(array.shape[1:]))
-        flat = flat.astype(_arrow_type(array.dtype), copy=False)
-        if is_label and flat.shape[1] != 1:
-            if flat.dtype.kind == "U" or not (np.count_nonzero(flat, axis=1) == 1).all():
-                raise DemurError(f'{path}: "{name}" has several labels a row; give each row one')
-            named[name] = flat.argmax(axis=1)
-        elif is_label or array.ndim == 1:
-            named[name] = flat[:, 0]
+        if is_label or array.ndim == 1:
+            named[name] = label_vector(path, name, array, rows)
         else:
-            numbered.extend(flat.T)
+            numbered.extend(_flat(path, name, array, rows).T)
     if not numbered and not named:
         raise DemurError(f"{path} is empty; name a file that holds a table")
     return dict(zip(positional_names(len(numbered)), numbered, strict=True)) | named
+
+
+def label_vector(path: Path, name: str, array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """One value for each row. One-hot rows become their class's number."""
+    flat = _flat(path, name, array, rows)
+    if flat.shape[1] == 1:
+        return flat[:, 0]
+    if flat.dtype.kind == "U" or not (np.count_nonzero(flat, axis=1) == 1).all():
+        raise DemurError(f'{path}: "{name}" has several labels a row; give each row one')
+    return np.asarray(flat.argmax(axis=1))
+
+
+def _flat(path: Path, name: str, array: NDArray[Any], rows: int) -> NDArray[Any]:
+    if len(array) != rows or array.dtype.kind not in "biufUS":
+        raise DemurError(
+            f'{path}: "{name}" holds {len(array)} rows of {array.dtype}; '
+            f"give each array {rows} rows of real numbers or text"
+        )
+    flat = array.reshape(rows, math.prod(array.shape[1:]))
+    return flat.astype(_arrow_type(array.dtype), copy=False)
 
 
 def _arrow_type(dtype: np.dtype[Any]) -> Any:

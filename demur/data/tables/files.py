@@ -1,5 +1,6 @@
 """Reads a table from files, as people save them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from demur.data.examples import examples_for
 from demur.data.tables.class_files import FILE_NAME, possible_classes
 from demur.data.tables.layout import Expected, positional_names
 from demur.data.tables.opening import open_file, open_files
-from demur.data.tables.source import Source
+from demur.data.tables.source import Source, block_rows
 from demur.data.tables.survey import Survey, agreed_mark
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
@@ -90,6 +92,11 @@ def read_for_schema(path: Path, schema: Schema, sheet: str | None = None) -> pd.
 
 def read_features(path: Path, schema: Schema, sheet: str | None = None) -> Iterator[Floats]:
     """The features of a file's rows, in at least one block."""
+    if examples := examples_for(path, schema):
+        step = block_rows(math.prod(schema.shape))
+        for start in range(0, len(examples.x), step):
+            yield replace(examples, x=examples.x[start : start + step]).features(schema)
+        return
     source = _open_for(path, schema, sheet)
     names = schema.find(source.names)
     surveys = _survey_for(source, schema)

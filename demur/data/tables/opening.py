@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from demur.data.tables import packing
-from demur.data.tables.array_files import open_arrays, open_parquet
+from demur.data.tables.array_files import holds_arrays, open_arrays, open_parquet
 from demur.data.tables.class_files import FILE_NAME, classes_of_files
 from demur.data.tables.layout import Expected
 from demur.data.tables.source import Source, reading
@@ -51,7 +51,7 @@ def _open_by_content(path: Path, expected: Expected) -> Source:
         raise DemurError(f"{path} is not a workbook, so it has no sheets; leave out --sheet")
     if start.startswith(b"PAR1\x15"):
         return open_parquet(path)
-    if start.startswith(b"\x93NUMPY") or (members and all(m.endswith(".npy") for m in members)):
+    if holds_arrays(path):
         return open_arrays(path, expected)
     opener = packing.unpacking(path) if members is None else packing.unzipping(path, members)
     return open_text(path, opener, expected)

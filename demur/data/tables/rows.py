@@ -21,7 +21,7 @@ Grouping = Literal["groups", "copies", "time"]
 _ARRAYS = ("features", "labels", "groups", "numbers")
 
 
-@stored("rows", "features", "labels", "groups", "numbers", "grouping")
+@stored("rows", "features", "labels", "groups", "numbers", "grouping", "labelled")
 @dataclass(frozen=True, eq=False)
 class Rows:
     features: Floats  # float32, rows × columns
@@ -29,6 +29,7 @@ class Rows:
     groups: Integers | None = None  # rows of one group, such as a patient, are not independent
     numbers: Integers | None = None  # each row's number in the user's file, from 1; not in format 1
     grouping: Grouping = "groups"
+    labelled: bool = True  # if not, as an imported network's examples may be, each label is 0
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -47,12 +47,13 @@ KERNEL int32_t scale_numbers(const float *features, int count, const int32_t *co
 
 KERNEL int32_t encode_range(const float *features, int first, int end, const int32_t *column,
                             const int32_t *low, const int32_t *high, const float *origin,
-                            const float *gain, const int32_t *center, const int32_t *optional,
+                            const float *gain, const int32_t *lowest, const int32_t *highest,
+                            const int32_t *center, const int32_t *optional,
                             int marks, const int32_t *mark, int32_t stray, float *UNSHARED inputs)
 {
     for (int i = first; i < end; i++) {
         const int32_t place = column ? column[i] : i;
-        const int32_t least = low[i], most = high[i], middle = center[i];
+        const int32_t least = lowest[i], most = highest[i], middle = center[i];
         const int32_t rank = demur_rank(features + place);
         const int32_t missing = is_missing(features + place, marks, mark);
         const int32_t filled = missing ? middle : rank;
@@ -61,23 +62,25 @@ KERNEL int32_t encode_range(const float *features, int first, int end, const int
         const int32_t bits = clipped < 0 ? INT32_MIN - clipped : clipped;
         float value;
         memcpy(&value, &bits, sizeof value);
-        stray = first_stray(stray, (clipped != filled) | (missing & ~optional[i]), place);
+        const int32_t outside = (filled < low[i]) | (filled > high[i]);
+        stray = first_stray(stray, outside | (missing & ~optional[i]), place);
         inputs[i] = (value - origin[i]) * gain[i];
     }
     return stray;
 }
 
-/* Fills in missing numbers, holds the others within their limits, and scales them. */
+/* Fills in missing numbers, holds the others within their bounds, and scales them. */
 KERNEL int32_t encode_numbers(const float *features, int count, const int32_t *column,
                               const int32_t *low, const int32_t *high, const float *origin,
-                              const float *gain, const int32_t *center, const int32_t *optional,
+                              const float *gain, const int32_t *lowest, const int32_t *highest,
+                              const int32_t *center, const int32_t *optional,
                               int marks, const int32_t *mark, int32_t stray, float *inputs)
 {
     const int whole = count / LANES * LANES;
-    stray = encode_range(features, 0, whole, column, low, high, origin, gain, center, optional,
-                         marks, mark, stray, inputs);
-    return encode_range(features, whole, count, column, low, high, origin, gain, center, optional,
-                        marks, mark, stray, inputs);
+    stray = encode_range(features, 0, whole, column, low, high, origin, gain, lowest, highest,
+                         center, optional, marks, mark, stray, inputs);
+    return encode_range(features, whole, count, column, low, high, origin, gain, lowest, highest,
+                        center, optional, marks, mark, stray, inputs);
 }
 
 /* In a numeric column that holds codes, a fraction is stray. */

@@ -44,7 +44,10 @@ def _encode(frame: Frame) -> list[str]:
             frame.constant("number_origin", frame.origin[numeric]),
             frame.constant("number_gain", encoding.gain[numeric]),
         ]
+        bounds = zip(("number_lowest", "number_highest"), encoding.bounds, strict=True)
+        wide = (frame.constant(name, ranks(ends[numeric])) for name, ends in bounds)
         filling = [
+            *(wide if encoding.reach else scaling[1:3]),
             frame.constant("number_center", ranks(encoding.center[numeric])),
             frame.constant("number_optional", encoding.optional[numeric]),
         ]

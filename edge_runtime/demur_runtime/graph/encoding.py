@@ -21,6 +21,7 @@ from demur_runtime.stored import stored
     "code_columns",
     "marks",
     "spatial_shape",
+    "reach",
 )
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -31,7 +32,7 @@ class Encoding:
     In a window or an image, the columns are the channels, and all are numeric and required.
     """
 
-    low: Floats  # the guard's limits, to which values are also clipped
+    low: Floats  # the guard's limits
     high: Floats
     center: Floats  # stands in for a missing value
     gain: Floats  # input = (value - center) * gain, in float32
@@ -40,6 +41,9 @@ class Encoding:
     code_columns: tuple[int, ...] = ()  # numeric columns of a few codes, where a fraction is wrong
     marks: tuple[float, ...] = ()  # numbers that mean "missing" in a numeric column, as NaN does
     spatial_shape: tuple[int, ...] = ()  # (readings,) of a window, (height, width) of an image
+    # Values are clipped this many widths of the range beyond the limits. An imported network must
+    # give its own label on a row that the guard declines, so it has a wide reach.
+    reach: float = 0.0
 
     def __post_init__(self) -> None:
         floats = (self.low, self.high, self.center, self.gain)
@@ -53,6 +57,8 @@ class Encoding:
             raise ValueError("the encoding has a negative number of categories")
         if not set(self.code_columns) <= set(self.numeric) or not np.isfinite(self.marks).all():
             raise ValueError("the encoding's code columns or marks are malformed")
+        if not (self.reach >= 0 and np.isfinite(self.bounds).all()):
+            raise ValueError("the encoding's reach is malformed")
         if self.spatial_shape and (self.width != len(self.numeric) or min(self.spatial_shape) < 1):
             raise ValueError("the channels of a window or an image must be numeric and required")
 
@@ -82,6 +88,15 @@ class Encoding:
     def usual_row(self) -> Floats:
         """Features of 1 × size, each at its column's centre."""
         return np.resize(self.center, (1, self.size))
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The float32 ends to which each column is clipped."""
+        if not self.reach:
+            return self.low, self.high
+        beyond = np.maximum(self.high - self.low, 1 / np.abs(self.gain)) * np.float32(self.reach)
+        beyond[self.categorical] = 0
+        return self.low - beyond, self.high + beyond
 
     @cached_property
     def whole(self) -> Flags:
@@ -119,7 +134,7 @@ class Encoding:
         """Float32 rows × size to float32 rows × input shape, finite whatever comes in."""
         features = self._shaped(features)
         missing = self._missing(features)
-        clipped = np.clip(np.where(missing, self.center, features), self.low, self.high)
+        clipped = np.clip(np.where(missing, self.center, features), *self.bounds)
         scaled = (clipped - self.center) * self.gain
         one_hot = features[..., self.slot_columns] == self.slot_values
         parts = [scaled[..., self.numeric], missing[..., self.flagged], one_hot]

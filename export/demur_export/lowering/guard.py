@@ -28,7 +28,10 @@ def encode(b: Builder[T], encoding: Encoding, features: T) -> tuple[T, T]:
         features = b.apply("mul", features, _short(scale))
     # NaN is replaced here, since runtimes differ in what `max` and `min` make of it.
     filled = b.apply("where", missing, center, features)
-    clipped = b.apply("min", b.apply("max", filled, low), high)
+    least, most = (
+        (_short(each * scale) for each in encoding.bounds) if encoding.reach else (low, high)
+    )
+    clipped = b.apply("min", b.apply("max", filled, least), most)
 
     # Each of these is above zero where a value is not one that the model knows.
     faults = [b.apply("sub", filled, high), b.apply("sub", low, filled), is_missing]

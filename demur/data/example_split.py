@@ -1,0 +1,56 @@
+"""Splits windows or images into training, validation and test rows."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from demur.data.examples import GROUP, Examples, require_examples
+from demur.data.tables.dataset import Dataset
+from demur.data.tables.rows import Split
+from demur.data.tables.splitting import plan_split
+from demur.settings import DataSettings
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Schema
+
+_FEWEST_ROWS = 20
+
+
+def split_examples(
+    examples: Examples, schema: Schema, settings: DataSettings, test_file: Path | None
+) -> Dataset:
+    """The dataset of shaped rows. Their `group` stays on one side, as do copies of a row."""
+    for option in ("drop", "keep", "categorical", "sheet"):
+        if getattr(settings, option):
+            raise DemurError(f"--{option} is for a table, not the arrays in {examples.source}")
+    if settings.group not in (None, "none", GROUP if examples.group is not None else None):
+        raise DemurError(
+            f'--group {settings.group}: save the groups in {examples.source} as "{GROUP}"'
+        )
+    examples.require_finite()
+    rows = examples.rows(schema)
+    # The bytes of a fingerprint stand in for the columns, so that copies are found.
+    frame = pd.DataFrame(rows.fingerprints().view(np.uint8).reshape(-1, 8)).rename(columns=str)
+    if grouped := examples.group is not None and settings.group != "none":
+        frame[GROUP] = rows.groups
+    plan = plan_split(
+        frame,
+        rows.labels,
+        1 if test_file else 2,
+        settings.seed,
+        split="time" if settings.split == "time" else "random",
+        group=GROUP if grouped else "none",
+        inputs=frame.columns.drop(GROUP, errors="ignore").tolist(),
+        strict=settings.group is not None,
+    )
+    if len(rows) < _FEWEST_ROWS or not all(map(len, plan.parts)):
+        raise DemurError(
+            f"{examples.source} has {len(rows)} rows, too few to hold some out; "
+            f"give at least {_FEWEST_ROWS}, with four or more of one class"
+        )
+    parts, unlabelled = plan.split(rows), len(examples.x) - len(rows) * rows.labelled
+    if test_file:
+        parts.append(require_examples([test_file], schema.shape, for_testing=True).rows(schema))
+    why = plan.why.replace(", as --group asks", "")
+    why = why if settings.split == "random" else why.replace("random, as --split asks", "random")
+    return Dataset(schema, Split(*parts), {}, unlabelled, plan.group, plan.kind, why)
