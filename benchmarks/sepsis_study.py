@@ -1,6 +1,6 @@
 """The sepsis study of the thesis on PhysioNet 2019, beside its published figures.
 
-python benchmarks/sepsis_study.py DATA_FOLDER [--runs FOLDER] [--only PART ...]
+python benchmarks/sepsis_study.py DATA_FOLDER [--runs FOLDER] [--seeds N] [--only PART ...]
 """
 
 import argparse
@@ -14,11 +14,12 @@ from xgboost import XGBClassifier
 import demur
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import metrics
+from demur.model import rule_on_split
+from demur.settings import DistillStep
 from demur_runtime import Predictor
 from measuring import print_table, timed_demur
 from sepsis_utility import across_hospitals
 
-SEEDS = range(5)
 THRESHOLD, MEMBERS = 0.1, 150
 PUBLISHED = {  # Tables 10.1 and 10.2, with 1,760 positive stays
     "Thesis, Bayesian network": (0.873, 0.730, 0.026, 0.024),
@@ -61,12 +62,12 @@ def framings(data, folder):
     print_table(["Framing of set A", "Negative rows", "Positive rows", "Time", "Memory"], rows)
 
 
-def seeded_runs(data, folder):
+def seeded_runs(data, folder, seeds):
     table = folder / "fixed-onset.csv"
     if not table.exists():
         demur.frame(data / "training_setA.tar.xz", table, framing="fixed-onset")
     runs = []
-    for out, seed in ((folder / f"seed{seed}", seed) for seed in SEEDS):
+    for out, seed in ((folder / f"seed{seed}", seed) for seed in range(seeds)):
         if not (out / "model/model.onnx").exists():
             run = demur.train(table, "label", out, seed=seed, force=True)
             run.distill(decision_threshold=THRESHOLD, max_dissent=0).export("onnx").evaluate()
@@ -181,11 +182,45 @@ def abstention_studies(runs):
     print_table([f"Threshold {THRESHOLD}, no dissent", *ours], rows)
 
 
+def guaranteed_sensitivity(runs):
+    """Each run's model under `--min-sensitivity 0.9`, with no new distilling."""
+    rows, settings = [], DistillStep(min_sensitivity=0.9, decision_threshold=THRESHOLD)
+    for seed, run in enumerate(runs):
+        rule = rule_on_split(settings, run.model.schema, run.split, lambda run=run: run.teacher)
+        model = demur.Model(run.model.schema, rule.compile(run.model.graph), rule)
+        answer, ill = model.predict(run.split.test.features), run.split.test.labels == 1
+        alarm = (answer.label == 1) & ~answer.abstain
+        shares = (alarm | answer.abstain)[ill], alarm[ill], alarm[~ill], answer.abstain
+        rows.append([seed, *(f"{each.mean():.1%}" for each in shares)])
+    titles = ["Cases flagged or declined", "Cases flagged", "Others flagged", "All rows declined"]
+    print_table(["Seed", *titles], rows)
+
+
+def signs(runs):
+    """How often the strongest column's sign is not that of setting the column to its mean."""
+    rows = []
+    for start in ("margin", "probability"):
+        wrong = []
+        for run in runs:
+            teacher, features = run.teacher, run.split.test.features
+            relevance = demur.explain(teacher, features, label=1, start=start).relevance
+            strongest = np.abs(relevance).argmax(axis=1)
+            inputs = teacher.encoding_.inputs(features)
+            occluded = np.where(teacher.encoding_.input_columns == strongest[:, None], 0, inputs)
+            before, after = (
+                teacher.teacher_.moments(x, 200, 1)[0][:, 1] for x in (inputs, occluded)
+            )
+            wrong.append((before > after) != (relevance[range(len(features)), strongest] > 0))
+        rows.append([f"`{start}`", f"{np.mean(np.concatenate(wrong)):.1%}"])
+    print_table(["`--start`", "Signs against occlusion"], rows)
+
+
 def main():
     parts = ("framing", "thesis", "hospitals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=Path, help="keep runs here, and build only what is absent")
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     data = arguments.data / "sepsis2019"
@@ -195,9 +230,11 @@ def main():
         if "framing" in arguments.only:
             framings(data, Path(scratch))
         if "thesis" in arguments.only:
-            runs = seeded_runs(data, folder)
+            runs = seeded_runs(data, folder, arguments.seeds)
             networks(runs)
             abstention_studies(runs)
+            guaranteed_sensitivity(runs)
+            signs(runs)
         if "hospitals" in arguments.only:
             across_hospitals(data, folder)
 

@@ -7,7 +7,6 @@ import demur
 from demur.data.patients.framing import frame_cohort
 from demur.data.patients.settings import FrameSettings
 from demur.data.patients.stays import read_cohort
-from demur.data.tables.rows import stratified_parts
 from demur_runtime.windows import ticks
 from measuring import print_table, timed_demur
 
@@ -47,19 +46,14 @@ def across_hospitals(data, folder):
     table, out = folder / "sliding.csv", folder / "sliding"
     if not out.exists():
         timed_demur("frame", data / "training_setA.tar.xz", "--drop", "ICULOS", "--out", table)
-        seconds, gigabytes = timed_demur("build", table, "--target", "label", "--out", out)
-        print(f"The sliding-window build took {seconds:.0f} s and {gigabytes:.1f} GB.\n")
+        demur.train(table, "label", out).distill()
     run = demur.open_run(out)
     cohorts = {name: read_cohort(data / f"training_set{name}.tar.xz", SETTINGS) for name in "AB"}
     framed = {name: frame_cohort(cohort, SETTINGS).table for name, cohort in cohorts.items()}
-    patients, groups = np.unique(framed["A"].patient.to_numpy(str), return_inverse=True)
-    _, validation, test = stratified_parts(
-        framed["A"].label.to_numpy(), 2, run.settings.seed, groups
-    )
-    assert (groups[test] == run.split.test.groups).all()
+    validation, test = (rows.numbers - 1 for rows in (run.split.validation, run.split.test))
 
     def stays_of(rows):
-        chosen = set(patients[groups[rows]])
+        chosen = set(framed["A"].patient.iloc[rows])
         return [stay for stay in cohorts["A"].stays if stay.patient in chosen]
 
     windows = cohorts["A"].windows

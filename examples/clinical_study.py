@@ -1,4 +1,4 @@
-"""From hourly records to a bound on the error, explanations and a report.
+"""From hourly records to a guaranteed sensitivity, explanations and a report.
 
 The records are made up. Writes into the working directory.
 """
@@ -36,12 +36,16 @@ pd.DataFrame(
 columns = {"patient": "stay", "time": "charted", "label": "septic"}
 table = demur.frame("ward.csv", "windows.csv", framing="fixed-onset", **columns).table
 
-run = demur.train("windows.csv", "label", "study", max_error=0.05, force=True).distill()
-model = run.evaluate()["model"]
+run = demur.train("windows.csv", "label", "study", min_sensitivity=0.9, force=True).distill()
+figures = run.evaluate(by="age")
+model = figures["model"]
 print(f"AUROC {model['auroc']:.2f}; it abstains on {model['abstain_rate']:.0%} of new patients,")
-print(f"and {1 - model['answered_accuracy']:.1%} of its answers are wrong, against a bound of 5%")
+print(f"and flags or declines {model['flagged_or_declined']:.0%} of the cases, for a bound of 90%")
+for ages in figures["subgroups"]["age"]:
+    low, high = ages["intervals"]["sensitivity"]
+    print(f"Sensitivity at age {ages['name']}: {ages['sensitivity']:.2f} ({low:.2f} to {high:.2f})")
 
-most_doubtful = run.model.predict(table).uncertainty[:, 1].argmax()
-why = demur.explain(run.teacher, table.iloc[[most_doubtful]])
-print("The doubt in the least certain row comes from", why.columns[why.variance[0].argmax()])
+least_certain = run.model.predict(table).uncertainty[:, 1].argmax()
+why = demur.explain(run.model, table.iloc[[least_certain]])
+print("The least certain row owes that to", why.columns[why.variance[0].argmax()])
 print("See", run.report())

@@ -40,7 +40,7 @@ def with_zone(
     night = [stays, kinds, stamps.dt.date.to_numpy()]
     stepped_back = twice <= twice.groupby(night).shift()
     first_turn = ~stepped_back.groupby(night).cummax().to_numpy(bool)
-    placed = stamps.dt.tz_localize(local, first_turn, "NaT")
+    placed: pd.Series[Any] = stamps.dt.tz_localize(local, first_turn, "NaT")
     if (skipped := placed.isna()).any():
         raise DemurError(
             f'column "{stamps.name}": row {skipped.idxmax()} holds {stamps[skipped].iloc[0]}, '

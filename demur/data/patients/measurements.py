@@ -12,6 +12,7 @@ from demur.data.tables.spellings import count_cells, spellings
 from demur_runtime import cells
 from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
+from demur_runtime.schema import Column
 
 _VALUE = re.compile(r"(\w+[ _.-])?(value|val|result)([ _.-]?(num|numeric|as_number))?")
 _NAME = re.compile(
@@ -116,10 +117,10 @@ def _find(
 
 
 def _text(values: "pd.Series[Any]") -> "pd.Series[str]":
-    """Each cell in the commonest spelling of its kind, with gaps missing."""
+    """Each cell in the commonest spelling of its kind, or missing."""
     counts = count_cells(values, ())
-    spelt = spellings(counts)
-    return values.map({cell: spelt[cells.category_key(cell)] for cell in counts}).astype(object)
+    names = Column("", tuple(spellings(counts).values()))
+    return values.map({cell: names.categories[names.index(cell)] for cell in counts}).astype(object)
 
 
 def _explained(values: "pd.Series[Any]", names: "pd.Series[Any]") -> float:
