@@ -205,3 +205,20 @@ def test_an_arena_that_was_not_measured_is_not_given(job, tmp_path):
     header = (tmp_path / "model_micro/demur_model_int16.h").read_text()
     assert "NOT measured" in header
     assert "#define DEMUR_MODEL_INT16_ARENA_BYTES" not in header
+
+
+@both_widths
+def test_novelty_is_the_last_output_and_reaches_the_answer(job, tmp_path, bits):
+    kept, width = job.graph.nodes_for("probability", "uncertainty"), job.graph.encoding.width
+    sides = np.hstack([np.eye(width), -np.eye(width)])
+    mean_distance = (
+        op.Dense("novelty_sides", ("inputs",), sides, np.zeros(2 * width), relu=True),
+        op.Dense("novelty", ("novelty_sides",), np.full((2 * width, 1), 0.08), np.zeros(1), True),
+        op.Largest("doubt", ("scores",)),
+    )
+    graph = made_up.with_rate(replace(job.graph, nodes=(*kept, *mean_distance)), job.training)
+    job = replace(job, graph=graph, with_threshold=lambda g: made_up.with_rate(g, job.training))
+    rows = job.held_out
+    got = exported(job, tmp_path, bits)(rows)
+    assert Interpreter(str(tmp_path / "model.tflite")).get_output_details()[4]["name"] == "novelty"
+    np.testing.assert_allclose(got.novelty, graph.run(rows).novelty, atol=0.01)

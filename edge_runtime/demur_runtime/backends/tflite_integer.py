@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
-from demur_runtime.graph import INPUTS, Graph, Outputs
+from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import INPUT_CODES, input_quantizer, last_step, without_fractions
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Quantize, softmax
@@ -69,15 +69,20 @@ class IntegerTfliteBackend(BlockBackend):
         self._session = Session(model)
         self._scaling = scaling
         self.classes = int(self._session.outputs[0]["shape"][1])
+        self.has_novelty = any(port["name"] == NOVELTY for port in self._session.outputs)
 
     def codes(self, features: Floats) -> list[NDArray[Any]]:
         """The file's own outputs."""
         return self._session.run(self._scaling.inputs(features))
 
     def run_block(self, features: Floats) -> Outputs:
-        quantizations = (output["quantization"] for output in self._session.outputs[:3])
-        logits, scores, abstain = (
-            (codes.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)
-            for codes, (scale, zero_point) in zip(self.codes(features), quantizations, strict=False)
+        values = {}
+        for codes, port in zip(self.codes(features), self._session.outputs, strict=True):
+            scale, zero_point = np.array(port["quantization"], np.float32)
+            values[port["name"]] = (codes.astype(np.float32) - zero_point) * scale
+        return Outputs(
+            softmax(values[LOGITS]),
+            self._last_step.apply(values[SCORES]),
+            values["abstain"][:, 0] > 0,
+            values[NOVELTY][:, 0].clip(0, 1) if self.has_novelty else None,
         )
-        return Outputs(softmax(logits), self._last_step.apply(scores), abstain[:, 0] > 0)

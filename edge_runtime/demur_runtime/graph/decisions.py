@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, UNCERTAINTY, Graph, Outputs
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import HalfClamp, Operation, Quantize, softmax
 
@@ -17,20 +17,32 @@ class Decisions(NamedTuple):
     scores: Integers  # rows × classes
     label: Integers  # rows
     abstain: Flags  # rows
+    novelty: Integers | None = None  # rows; None if the graph has no novelty
 
     def outputs(self, graph: Graph) -> Outputs:
         """The answer, after the steps that an integer graph leaves to whoever reads the ports."""
         probability = softmax(graph.quantizations[LOGITS].values(self.logits))
         uncertainty = last_step(graph).apply(graph.quantizations[SCORES].values(self.scores))
-        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+        outputs = Outputs(
+            probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain
+        )
+        if self.novelty is None:
+            return outputs
+        novelty = graph.quantizations[NOVELTY].values(self.novelty).clip(0, 1)
+        return outputs._replace(novelty=novelty.astype(np.float32))
 
 
 def decide(graph: Graph, features: Floats) -> Decisions:
     """The exact reference of every integer format."""
     features = without_fractions(graph.encoding, features)
-    logits, scores = graph.codes(features, LOGITS, SCORES)
+    logits, scores, *novelty = graph.codes(features, LOGITS, SCORES, *novelty_if_any(graph))
     merit = graph.quantizations[LOGITS].saturate(logits + label_offset_codes(graph))
-    return Decisions(logits, scores, merit.argmax(axis=1), graph.run(features).abstain)
+    abstain = graph.run(features).abstain
+    return Decisions(logits, scores, merit.argmax(axis=1), abstain, *(x[:, 0] for x in novelty))
+
+
+def novelty_if_any(graph: Graph) -> list[str]:
+    return [NOVELTY] if graph.has_novelty else []
 
 
 def without_fractions(encoding: Encoding, features: Floats) -> Floats:

@@ -20,6 +20,7 @@ from demur_export.quantization.tolerances import (
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, SCORES, Graph, costs_need_probabilities
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.decisions import novelty_if_any
 
 # From the cheapest. For each width the first within half its tolerance is taken, or the closest.
 RECIPES = (
@@ -86,7 +87,7 @@ def smallest(job: ExportJob) -> Quantized:
     Either way it is the model of the TFLite file of that width. As no integer format comes after
     this one, the closest 16-bit model is refused only if it is far off.
     """
-    needed = job.graph.nodes_for(SCORES, DOUBT)
+    needed = job.graph.nodes_for(SCORES, DOUBT, *novelty_if_any(job.graph))
     if not job.graph.members and not any(isinstance(n, op.Softmax | op.Trees) for n in needed):
         with suppress(UnsuitedError):  # a rule that is beyond 8 bits may not be beyond 16
             plain = _trials(job).of(job, RECIPES[0])
@@ -123,12 +124,16 @@ class _Trials:
         self._found: dict[Recipe, Quantized] = {}
 
     def of(self, job: ExportJob, recipe: Recipe) -> Quantized:
+        if job.graph.encoding.spatial_shape:  # those two serve dense layers on a table's outliers
+            recipe = recipe._replace(split=1, bands=1)
         if recipe not in self._found:
             graph = job.with_rounded_threshold(quantize(job.graph, self._calibration, recipe))
+            answer = graph.run(self._judged)
+            declined = self._judged[answer.abstain]
             self._found[recipe] = Quantized(
                 graph,
-                distance(graph.run(self._judged), self._exact[0], graph),
-                _saturated_rate(job.graph, graph, self._judged),
+                distance(answer, self._exact[0], graph),
+                _saturated_rows(job.graph, graph, declined) / len(self._judged),
                 len(self._unusual),
                 clear_labels_changed(graph.run(self._unusual), self._exact[1], graph),
             )
@@ -144,9 +149,9 @@ def _trials(job: ExportJob) -> _Trials:
     return _TRIALS[job]
 
 
-def _saturated_rate(exact: Graph, rounded: Graph, features: Floats) -> float:
+def _saturated_rows(exact: Graph, rounded: Graph, features: Floats) -> int:
     before, after = (each.encoding.strays(features).any(axis=1) for each in (exact, rounded))
-    return float(((after | rounded.saturated(features)) & ~before).mean())
+    return int(((after | rounded.saturated(features)) & ~before).sum())
 
 
 def _tolerance(bits: int) -> Tolerance:

@@ -11,7 +11,7 @@ import numpy as np
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.ranges import HEADROOM, LEAST_REACH
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, LOGITS, Graph
+from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 from demur_runtime.graph.quantization import Quantization
@@ -68,7 +68,8 @@ def with_bands(graph: Graph, values: Values, bands: int) -> Graph:
     for name in [node.name for node in graph.nodes if _is_float_relu(node)]:
         nodes = {node.name: node for node in graph.nodes}
         layer, readers = nodes[name], readers_of(graph, name)
-        if not all(isinstance(node, op.Dense) for node in (layer, *readers)):
+        is_port = name in (SCORES, DOUBT, NOVELTY)
+        if is_port or not all(isinstance(node, op.Dense) for node in (layer, *readers)):
             continue
         assert isinstance(layer, op.Dense)
         edges = np.outer([0, *_BAND_RATIO ** np.arange(1.0 - bands, 0)], _reach(values[name]))
@@ -94,7 +95,10 @@ def with_equal_units(graph: Graph, values: Values, bits: int) -> tuple[Graph, li
     layers = [
         node
         for node in graph.nodes
-        if isinstance(node, op.Layer) and _is_float_relu(node) and _readings(graph, node.name)
+        if node.name not in (SCORES, DOUBT, NOVELTY)
+        and isinstance(node, op.Layer)
+        and _is_float_relu(node)
+        and _readings(graph, node.name)
     ]
     gains = {}
     for layer in layers:

@@ -8,6 +8,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.decisions import novelty_if_any
 
 # TFLite Micro has these for 8-bit codes, as functions of one code that a table can hold.
 TABLES = ("sigmoid", "tanh")
@@ -36,7 +37,7 @@ def ending_in_logits_and_scores(graph: Graph) -> Graph:
 
     Sampled members' logits are the logarithm of their mean, and their scores are their spread.
     """
-    nodes = list(graph.nodes_for(PROBABILITY, UNCERTAINTY, DOUBT))
+    nodes = list(graph.nodes_for(PROBABILITY, UNCERTAINTY, DOUBT, *novelty_if_any(graph)))
     if SCORES not in graph.shapes:
         names = {LOGITS: "member_logits", PROBABILITY: "mean_probability", UNCERTAINTY: SCORES}
         nodes = renamed(nodes, names)

@@ -19,6 +19,7 @@ from demur_runtime.graph import (
     INPUTS,
     LOGITS,
     NEVER,
+    NOVELTY,
     PROBABILITY,
     SATURATED,
     SCORES,
@@ -102,9 +103,11 @@ class _Quantizer:
                 self._quantize(replace(node, sources=sources))
         if self.graph.classes > 2 and _logits_may_shift(self.graph):
             self._watch_logits()
-        if self.watched:
+        deciding = {node.name for node in self.graph.nodes_for(LOGITS, SCORES, DOUBT)}
+        watched = [name for name in self.watched if name in deciding or name not in self.exact]
+        if watched:
             flag = Quantization(1, 0, self.bits)
-            tail.insert(0, op.Saturation(SATURATED, tuple(self.watched), quantization=flag))
+            tail.insert(0, op.Saturation(SATURATED, tuple(watched), quantization=flag))
         return replace(self.graph, nodes=(*self.nodes.values(), *tail))
 
     def _quantize(self, node: op.Operation) -> None:
@@ -172,6 +175,8 @@ class _Quantizer:
     def _range(self, node: op.Operation, bits: int) -> Quantization:
         """The quantisation of a value that may saturate, which is watched where that matters."""
         values, readers = self.exact[node.name], expanding.readers_of(self.graph, node.name)
+        if node.name == NOVELTY:
+            return ranges.spanning(0, 1, bits)
         if node.name in (SCORES, DOUBT):
             is_compared = node.name == DOUBT or any(reader.name == DOUBT for reader in readers)
             is_compared &= abs(self.graph.threshold) < NEVER

@@ -17,7 +17,7 @@ _CALIBRATION_ROWS = 8192
 _SCREENED_ROWS = 40_000
 _JUDGED_ROWS = 5000
 _MOST_VALUES = 1 << 24  # of all operations on all rows, which calibration holds in float64
-_LEAST_AFFORDED = 128
+_LEAST_AFFORDED, _FEWEST_EXTREME = 128, 64
 
 
 def spaced_rows(rows: Floats, count: int) -> Floats:
@@ -38,7 +38,7 @@ def calibration_rows(job: ExportJob) -> Floats:
     if lacking > 0:  # too few to show each unit's range, or to refit a layer
         synthetic, shifted = job.synthetic(lacking)
         rows = np.concatenate([rows, synthetic[~shifted]])
-    screened = spaced_rows(training, count * _SCREENED_ROWS // _CALIBRATION_ROWS)
+    screened = spaced_rows(training, max(count * _SCREENED_ROWS // _CALIBRATION_ROWS, FEWEST_ROWS))
     blocks = np.array_split(screened, math.ceil(len(screened) / count))
     *peaks, uncertainty = map(np.concatenate, zip(*(_peaks(graph, x) for x in blocks), strict=True))
     # How near a row comes to the largest value of any channel that is not faint.
@@ -47,8 +47,9 @@ def calibration_rows(job: ExportJob) -> Floats:
         x / np.maximum(top, top.mean() / 2 + 1e-30) for x, top in zip(peaks, tops, strict=True)
     ]
     scores = np.concatenate(nearness, axis=1).max(axis=1), uncertainty.max(axis=1)
-    extra = [np.argsort(-each, kind="stable")[: len(rows) // 8] for each in scores]
-    return np.concatenate([rows, screened[np.union1d(*extra)]])
+    extreme, uncertain = (np.argsort(-each, kind="stable") for each in scores)
+    extra = np.union1d(extreme[: max(len(rows) // 8, _FEWEST_EXTREME)], uncertain[: len(rows) // 8])
+    return np.concatenate([rows, screened[extra]])
 
 
 def _peaks(graph: Graph, features: Floats) -> list[Floats]:

@@ -15,10 +15,11 @@ from demur_export.tflite.micro.trial import Trial, self_test_rows
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import decide, label_offset_codes, scores_are_uncertainty
 
-_SLACK = (1e-4, 1e-5, 0.01)  # of probability, uncertainty and abstention, where rounding loses none
+# What LiteRT may be off by where rounding loses nothing, for each of `Outputs`.
+_SLACK = (1e-4, 1e-5, 0.01, 1e-3)
 # What the self-test allows a board's kernels: a share of an output's span, and at least some codes.
 _BOARD_DRIFT, _BOARD_CODES = 0.04, 4
 
@@ -74,13 +75,15 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
 def exact_trial(graph: Graph, features: Floats) -> Trial:
     """TFLite Micro's reference kernels must give every code as the reference does."""
     inputs = InputScaling.of(graph).inputs(features)
-    logits, scores, label, abstain = decide(graph, features)
+    logits, scores, label, abstain, novelty = decide(graph, features)
     outputs = [
         logits.astype(f"int{graph.quantizations[LOGITS].bits}"),
         scores.astype(f"int{graph.quantizations[SCORES].bits}"),
         abstain[:, None].astype(inputs[1].dtype),
         label.astype(np.int32),
     ]
+    if novelty is not None:
+        outputs.append(novelty[:, None].astype(f"int{graph.quantizations[NOVELTY].bits}"))
     return Trial(inputs, dict(enumerate(outputs)), [0] * len(outputs))
 
 
@@ -91,6 +94,8 @@ def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
     logits, scores = (trial.outputs[index].astype(int) for index in (0, 1))
     allowed = [max(round(_BOARD_DRIFT * np.ptp(each)), _BOARD_CODES) for each in (logits, scores)]
     allowed += [0, 0]
+    if graph.has_novelty:  # a rank, which is steep in the distance
+        allowed.append(round(4 * _BOARD_DRIFT / graph.quantizations[NOVELTY].scale))
     drift = trial._replace(allowed=[each // 2 for each in allowed])
     steady = drift.passed(backend.codes(features))
     leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])[:, 0]
@@ -110,6 +115,8 @@ def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> boo
     strays = graph.encoding.strays(rows).any(axis=1)
     usual = ~(strays | graph.saturated(rows))
     for got, wanted, unrounded, slack in zip(actual, expected, exact, _SLACK, strict=True):
+        if got is None or wanted is None or unrounded is None:
+            continue
         drift, loss = (
             np.abs(np.subtract(each, wanted, dtype=float))[usual].mean()
             for each in (got, unrounded)

@@ -18,7 +18,12 @@ from demur_export.tflite.integer.builder import (
 )
 from demur_runtime.graph import DOUBT, LOGITS, SATURATED, SCORES, Graph
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.decisions import INPUT_CODES, label_offset_codes, threshold_code
+from demur_runtime.graph.decisions import (
+    INPUT_CODES,
+    label_offset_codes,
+    novelty_if_any,
+    threshold_code,
+)
 from demur_runtime.graph.quantization import Quantization
 
 # The operators whose 8-bit kernels an activation's table may stand for.
@@ -47,7 +52,7 @@ class _Writer(CodeBuilder):
     def finish(self) -> bytes:
         graph = self.graph
         watched = [name for n in graph.nodes if n.name == SATURATED for name in n.sources]
-        for node in graph.nodes_for(LOGITS, SCORES, DOUBT, *watched):
+        for node in graph.nodes_for(LOGITS, SCORES, DOUBT, *novelty_if_any(graph), *watched):
             if node.name != INPUT_CODES:
                 self.values[node.name] = self._operation(node)
             if node.name in watched and len(graph.shapes[node.name]) > 1:
@@ -60,6 +65,7 @@ class _Writer(CodeBuilder):
             name: self.view(self.values[name], (graph.classes,)) for name in (LOGITS, SCORES)
         }
         outputs |= {"abstain": self._abstain(), "label": self._label()}
+        outputs |= {name: self.view(self.values[name], (1,)) for name in novelty_if_any(graph)}
         for name, tensor in (inputs | outputs).items():
             tensor.name = name
         return self.file.finish(list(inputs.values()), list(outputs.values()))

@@ -32,8 +32,9 @@ class Trial(NamedTuple):
         return self._replace(inputs=[each[rows] for each in self.inputs], outputs=outputs)
 
     def varied(self) -> Self:
-        """A few of the rows, taking turns among the abstentions and the labels, which come last."""
-        kinds = 2 * self.outputs[max(self.outputs)] + self.outputs[_ABSTAIN].ravel()
+        """A few of the rows, taking turns among the abstentions and the labels."""
+        (labels,) = (each for each in self.outputs.values() if each.dtype == np.int32)
+        kinds = 2 * labels + self.outputs[_ABSTAIN].ravel()
         turns = np.tril(kinds[:, None] == kinds).sum(axis=1)
         count = np.clip(_MOST_INPUTS // self.inputs[0][0].size, _FEWEST_ROWS, _MOST_ROWS)
         return self.on_rows(np.lexsort((kinds, turns))[:count])

@@ -8,6 +8,9 @@
  *   1 scores[{{ schema.classes | length }}]   the uncertainty is {{ "the score, held between 0 and 0.5" if plain_scores else "0.5 / (1 + exp(-score))" }}
  *   2 abstain[1]  1 for "I do not know", else 0
  * Output 3 is int32_t label[1], the index of the likeliest class, or the cheapest under costs.
+{% if has_novelty %}
+ * Output 4 is novelty[1], scaled like the first: the share of ordinary rows that are more familiar.
+{% endif %}
 {% else %}
 /* Input 0 is float features[{{ encoding.feature_shape | join('][') }}]. Outputs:
  *   0 float probability[{{ schema.classes | length }}]
