@@ -51,7 +51,8 @@ class Task(ABC):
         """The targets in the type that training takes, or a `DemurError` that names `part`."""
 
     @abstractmethod
-    def likelihood(self, targets: Targets, settings: TeacherSettings) -> Likelihood: ...
+    def likelihoods(self, targets: Targets, settings: TeacherSettings) -> list[Likelihood]:
+        """The usual one, and any others that cross-validation should try against it."""
 
     @abstractmethod
     def predict(self, logits: Floats) -> Floats:

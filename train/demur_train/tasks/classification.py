@@ -23,9 +23,10 @@ _MEAN_WEIGHT = 10.0
 _LOG_WEIGHT = 0.02
 _LOG_FLOOR = 3e-4  # the order of smaller uncertainties is mostly sampling noise
 _MARGIN_GAIN = 0.25
-_LEAST_SHARE = 0.0
-_MOST_REPEATS = 1000
-_ADJUST = 1.0
+# A rare class is oversampled to this share of the largest one, but not beyond this many rows.
+# On Shuttle and on synthetic tables, shares from 0.03 to 0.3 did about equally well.
+_OVERSAMPLED_SHARE = 0.1
+_OVERSAMPLED_ROWS = 1000
 
 
 @stored("classification")
@@ -45,8 +46,16 @@ class Classification(Task):
             )
         return targets.astype(np.int32)
 
-    def likelihood(self, targets: Targets, settings: TeacherSettings) -> Likelihood:
-        return _Categorical(targets, self.outputs, settings)
+    def likelihoods(self, targets: Targets, settings: TeacherSettings) -> list[Likelihood]:
+        """A rare class's few rows may not outweigh the prior, so oversampling is tried as well."""
+        counts = np.bincount(targets, minlength=self.outputs)
+        weights = _class_weights(counts, settings)
+        wanted = min(int(_OVERSAMPLED_SHARE * counts.max()), _OVERSAMPLED_ROWS)
+        repeats = np.where(counts > 1, np.maximum(wanted // np.maximum(counts, 1), 1), 1)
+        plain = _Categorical(targets, weights, np.ones_like(counts))
+        if repeats.max() == 1 or settings.class_weights or settings.kl_weight is not None:
+            return [plain]
+        return [plain, _Categorical(targets, weights, repeats)]
 
     def predict(self, logits: Floats) -> Floats:
         return op.softmax(logits)
@@ -99,15 +108,16 @@ class Classification(Task):
 
 
 class _Categorical(Likelihood):
-    def __init__(self, labels: Integers, classes: int, settings: TeacherSettings) -> None:
-        counts = np.bincount(labels, minlength=classes)
-        self.cases = int(len(labels) - counts.max())
-        self._weights = _class_weights(counts, settings)
-        repeats = np.clip(
-            _LEAST_SHARE * counts.max() // np.maximum(counts, 1), 1, _MOST_REPEATS
-        ).astype(int)
+    """Each row comes `repeats` times, as its class says.
+
+    That multiplies a class's odds by its repeats. The loss adds log(repeats) to the logits, so
+    the network itself learns the true odds. This is known as logit adjustment.
+    """
+
+    def __init__(self, labels: Integers, weights: Floats, repeats: Integers) -> None:
+        self.cases = int(len(labels) - np.bincount(labels).max())  # those outside the largest class
         self.rows = np.repeat(np.arange(len(labels)), repeats[labels])
-        self._shift = (_ADJUST * np.log(repeats)).astype(np.float32)
+        self._weights, self._shift = weights, np.log(repeats).astype(np.float32)
 
     def traced_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         from demur_train.quiet_tensorflow import tf

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_train.optimisation import optimise
 from demur_train.parameters import Nodes, flatten, parameters_of, unflatten, with_parameters
 from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
@@ -26,6 +26,7 @@ class TrainingPlan:
     targets: Targets
     task: Task
     likelihood: Likelihood
+    rows: Integers  # those that make an epoch
     architecture: Callable[[np.random.Generator], Nodes]  # draws an untrained network
     settings: TeacherSettings
     epochs: int
@@ -67,7 +68,7 @@ class TrainingPlan:
         self, forward: Forward, start: Mapping[str, Floats]
     ) -> Iterator[tuple[dict[str, Floats], float]]:
         """Yield the parameters and the mean loss of a row after each epoch."""
-        settings, rows = self.settings, self.likelihood.rows
+        settings, rows = self.settings, self.rows
         arrays = [self.inputs.astype(np.float32, copy=False), self.targets]
 
         def loss(parameters: dict[str, Tensor], batch: list[Tensor], seed: Tensor) -> Tensor:
@@ -80,7 +81,9 @@ class TrainingPlan:
         return optimise(
             loss,
             start,
-            [array[rows] for array in arrays] if len(rows) > len(self.inputs) else arrays,
+            arrays
+            if np.array_equal(rows, np.arange(len(self.inputs)))
+            else [x[rows] for x in arrays],
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=settings.learning_rate,

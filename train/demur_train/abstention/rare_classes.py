@@ -1,0 +1,64 @@
+"""Keeps a rule that declines a share of the rows from declining most of a rare class.
+
+Few rows teach a rare class, so all its answers score high, and would fit into that share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import DOUBT, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph.members import member_count
+from demur_runtime.graph.operations import Largest, Operation
+from demur_train.abstention.rule import Evidence, layer, margins_if_absent
+from demur_train.tasks.classification import MARGINS
+
+_CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
+_FITTING_ROWS = 50_000
+
+
+def sparing_rare_classes(
+    graph: Graph, scoring: Sequence[Operation], evidence: Evidence, rate: float
+) -> Sequence[Operation]:
+    """`scoring`, whose last operation is the abstention score, lowered where a rare class leads.
+
+    The new score is the largest, over the classes, of
+
+        score - the class's relief - slope · how far the class is behind the top one
+
+    So the relief counts in full at a clear lead, and not at all at a tie with a common class.
+    """
+    scored = replace(graph, nodes=(*graph.nodes_for(PROBABILITY, UNCERTAINTY), *scoring))
+    relief = _relief(scored, evidence, rate)
+    if not relief.any():
+        return scoring
+    nodes = [*scoring[:-1], replace(scoring[-1], name="rare_score")]
+    behind = np.vstack([np.eye(graph.classes), np.zeros(graph.classes)])
+    if member_count(graph):
+        sources, behind[-1] = [PROBABILITY, "rare_top"], -1
+        nodes.append(Largest("rare_top", (PROBABILITY,)))
+    else:
+        sources = [MARGINS]
+        nodes += [] if MARGINS in scored.shapes else margins_if_absent(graph)
+    weights = np.vstack([np.ones(graph.classes), behind * relief.max() / _CLEAR_LEAD[sources[0]]])
+    by_class = layer("rare_scores", ["rare_score", *sources], weights, -relief)
+    return [*nodes, by_class, Largest(DOUBT, (by_class.name,))]
+
+
+def _relief(graph: Graph, evidence: Evidence, rate: float) -> Floats:
+    """For each rare class, how far a threshold at the same rate on its answers alone is higher.
+
+    A class is rare if it is the answer for fewer rows than abstain, and for under a tenth as many
+    as the most frequent one. Held-out rows hold too few of it, so training rows count too.
+    Those score lower than new ones, so somewhat more than `rate` of new answers is declined.
+    """
+    rows = np.concatenate([evidence.held_out[:_FITTING_ROWS], evidence.training[:_FITTING_ROWS]])
+    probability, scores = graph.values(rows, PROBABILITY, DOUBT)
+    answers, relief = probability.argmax(axis=1), np.zeros(graph.classes)
+    counts = np.bincount(answers, minlength=graph.classes)
+    threshold = np.quantile(scores, 1 - rate)
+    for rare in np.flatnonzero((counts > 0) & (counts < min(rate * len(rows), counts.max() / 10))):
+        relief[rare] = max(np.quantile(scores[answers == rare], 1 - rate) - threshold, 0)
+    return relief
