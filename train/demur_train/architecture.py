@@ -1,14 +1,15 @@
 """Untrained networks, and what any network's operations say of its shapes and its cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.forward import forward
-from demur_runtime.graph.operations import Dense, Reshape
+from demur_runtime.graph.operations import Dense, Operation, Quantize, Reshape
 from demur_train.parameters import Nodes
 
 Shape = tuple[int, ...]  # of one row, channels last
@@ -53,6 +54,20 @@ def macs_of(nodes: Nodes, input_shape: Shape) -> int:
     """The multiply-adds for one row."""
     shapes = shapes_of(nodes, input_shape)
     return sum(node.macs * math.prod(shapes[node.name][:-1]) for node in nodes)
+
+
+def without_quantization(nodes: Iterable[Operation]) -> Nodes:
+    """The float operations that quantised ones stand for."""
+    plain: list[Operation] = []
+    aliases: dict[str, str] = {}
+    for node in nodes:
+        sources = tuple(aliases.get(name, name) for name in node.sources)
+        if isinstance(node, Quantize):
+            aliases[node.name] = sources[0]
+        else:
+            cleared = dict.fromkeys(vars(node).keys() & {"quantization", "weight_scales", "table"})
+            plain.append(replace(node, sources=sources, **cleared))
+    return tuple(plain)
 
 
 def dense_chain(nodes: Nodes) -> tuple[Dense, ...] | None:
