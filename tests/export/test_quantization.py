@@ -11,6 +11,7 @@ import made_up
 from demur_export import quantization
 from demur_export.job import UnsuitedError
 from demur_export.quantization import Recipe, equalizing, expanding, quantize, quantized, smallest
+from demur_export.quantization.pruning import with_zero_centers, without_idle_units
 from demur_export.reference_rows import edge_rows, ordinary_rows, range_rows, shifted_rows
 from demur_export.tflite.integer import exact_trial
 from demur_export.tflite.integer.writer import to_integer_tflite
@@ -201,3 +202,33 @@ def test_second_weights_take_up_most_of_what_the_first_round_away():
     errors = [np.std(x.run(rows).probability - graph.run(rows).probability) for x in (plain, fine)]
     assert errors[1] < errors[0] / 2
     assert_exact_in_micro(fine)
+
+
+def test_pruning_removes_dead_and_copied_units_and_keeps_one_that_wakes_on_shifted_rows():
+    graph = made_up.head_graph(wide_guard(), hidden=(8,))
+    first = graph.nodes[0]
+    weights, bias = first.weights.copy(), first.bias.copy()
+    weights[:, :3], bias[:3] = 0, -1
+    weights[:, 1], bias[1] = 2 * weights[:, 7], 2 * bias[7]
+    weights[0, 2], bias[2] = 1, -3.5  # five standard deviations out
+    graph = equalizing.with_nodes(graph, replace(first, weights=weights, bias=bias))
+    rows = ordinary_rows(graph.encoding, 2000)
+    assert not graph.values(rows, "hidden1")[0][:, 2].any()
+    pruned = without_idle_units(graph, rows)
+    assert pruned.shapes["hidden1"] == (6,)
+    shifted = shifted_rows(graph.encoding, rows, seed=3)
+    got, wanted = pruned.run(shifted), graph.run(shifted)
+    np.testing.assert_allclose(got.probability, wanted.probability, atol=0.001)
+    assert r2_score(wanted.uncertainty.ravel(), got.uncertainty.ravel()) > 0.995
+
+
+def test_a_column_that_is_mostly_zero_is_centred_there_with_the_same_answers():
+    plain = made_up.encoding((0, 0, 0), (False,) * 3)
+    graph = made_up.head_graph(
+        replace(plain, center=1 / plain.gain, low=-9 / plain.gain, high=9 / plain.gain)
+    )
+    rows = ordinary_rows(graph.encoding, 100)
+    rows[:70, 1] = 0
+    changed = with_zero_centers(graph, rows)
+    assert (changed.encoding.center == 0).tolist() == [False, True, False]
+    np.testing.assert_allclose(changed.run(rows)[:2], graph.run(rows)[:2], atol=1e-6)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.quantization import rows as chosen_rows
+from demur_export.quantization.pruning import with_zero_centers, without_idle_units
 from demur_export.quantization.quantizer import Recipe, quantize
 from demur_export.quantization.tolerances import (
     INT8_TOLERANCE,
@@ -118,6 +119,8 @@ class _Trials:
     def __init__(self, job: ExportJob) -> None:
         require_decisions_on_logits(Outline.of(job.graph))
         self._calibration = chosen_rows.calibration_rows(job)
+        pruned = without_idle_units(job.graph, self._calibration)
+        self._graph = with_zero_centers(pruned, self._calibration)
         self._judged = chosen_rows.judged_rows(job)
         self._unusual = chosen_rows.unusual_rows(job, _UNUSUAL_ROWS)
         self._exact = job.graph.run(self._judged), job.graph.run(self._unusual)
@@ -127,7 +130,7 @@ class _Trials:
         if job.graph.encoding.spatial_shape:  # those two serve dense layers on a table's outliers
             recipe = recipe._replace(split=1, bands=1)
         if recipe not in self._found:
-            graph = job.with_rounded_threshold(quantize(job.graph, self._calibration, recipe))
+            graph = job.with_rounded_threshold(quantize(self._graph, self._calibration, recipe))
             answer = graph.run(self._judged)
             declined = self._judged[answer.abstain]
             self._found[recipe] = Quantized(
