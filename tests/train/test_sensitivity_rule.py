@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import demur
@@ -6,8 +7,9 @@ import made_up
 from demur.data.tables.rows import Rows
 from demur.evidence import gather_evidence
 from demur.formats import FORMATS
+from demur.predictions import predict_files
 from demur_export.reference_rows import ordinary_rows
-from demur_runtime import DemurError, Predictor
+from demur_runtime import DemurError
 from demur_train.abstention.sensitivity import allowed_misses
 from demur_train.settings import AbstentionSettings
 
@@ -90,12 +92,14 @@ def test_the_guarantee_holds_on_fresh_rows_in_float_and_integer_formats(tmp_path
     teacher = demur.BayesianClassifier(hidden=(8,), epochs=10).fit(X[:3000], y[:3000])
     settings = {"confidence": 0.99, "student_rows": 2000, "student_epochs": 3}
     model = demur.distill(teacher, X, y, min_sensitivity=0.95, **settings)
-    formats = [name for name, each in FORMATS.items() if not each.is_fpga and name != "c-int"]
-    model.export(tmp_path, formats)
+    formats = [name for name, each in FORMATS.items() if not each.is_fpga]
+    model.export(tmp_path / "model", formats)
+    fresh.to_csv(tmp_path / "fresh.csv", index=False)
     failing = (fresh.state == "failing").to_numpy()
     risk = model.predict(fresh).probability[:, 1]
     assert (risk[failing] > 0.5).mean() < 0.9
     for backend in formats:
-        answer = Predictor(tmp_path, backend).predict(fresh)
-        assert (answer.abstain | (answer.label == 1))[failing].mean() >= 0.95
+        predict_files(tmp_path / "model", [tmp_path / "fresh.csv"], backend, tmp_path / "out.csv")
+        answer = pd.read_csv(tmp_path / "out.csv")
+        assert (answer.abstain | answer.label)[failing].mean() >= 0.95
         assert answer.abstain.mean() < np.mean(risk > np.quantile(risk[failing], 0.002))
