@@ -16,7 +16,9 @@ from demur_train.teachers.teacher import Teacher
 REFERENCE_MEMBERS = 2000
 REFERENCE_SEED = 1_000_003  # no other use draws the members of this seed or of the next ones
 
-_WEIGHTS = {10: 12, 30: 8, 100: 5, 300: 2}  # in the fit of `samples_worth`, by a draw's members
+# In the fit of `samples_worth`, by a draw's members. Small draws count most, since the reference
+# holds more of them; the numbers are a judgement.
+_WEIGHTS = {10: 12, 30: 8, 100: 5, 300: 2}
 
 Moments = tuple[Floats, Floats]  # the mean and the spread over some members, each rows × classes
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from demur.evaluation.classification import by_class
 from demur.evaluation.tables import class_errors_in_words
-from demur.report.giveaways import Giveaway
+from demur.report.leakage import Leak
 from demur.wording import some_of
 from demur_runtime.schema import Label, Schema
 
@@ -23,7 +23,7 @@ _ROWS_TO_JUDGE_CALIBRATION = 500  # on fewer, a perfect model shows as large an 
 _LOST_ACCURACY = 0.02
 _MANY_OUT_OF_RANGE = 0.02
 _SAME_CLASS = 0.98
-_GIVEAWAYS_NAMED = 3
+_LEAKS_NAMED = 3
 _CHANCE_OR_SHIFT = "That can be chance, or a sign that these rows differ from the validation rows."
 
 
@@ -34,9 +34,9 @@ class Finding(NamedTuple):
 
 
 def findings(
-    metrics: Metrics, schema: Schema, giveaways: Sequence[Giveaway], has_costs: bool
+    metrics: Metrics, schema: Schema, leaks: Sequence[Leak], has_costs: bool
 ) -> list[Finding]:
-    found = list(_giveaways(schema, giveaways))
+    found = list(_leaks(schema, leaks))
     if evaluation := metrics.get("evaluation"):
         found += [*_quality(evaluation, has_costs), *_classes(evaluation, schema.classes)]
         found += _uncertainty(evaluation, schema.classes)
@@ -52,9 +52,9 @@ def _beats_majority(evaluation: Metrics, has_costs: bool) -> bool:
     return bool((model["intervals"][score] or [model[score]])[0] > baseline)
 
 
-def _giveaways(schema: Schema, giveaways: Sequence[Giveaway]) -> Iterator[Finding]:
+def _leaks(schema: Schema, leaks: Sequence[Leak]) -> Iterator[Finding]:
     advice = "Check that it is known when a prediction is due; if not, build again with --drop."
-    for each in giveaways[:_GIVEAWAYS_NAMED]:
+    for each in leaks[:_LEAKS_NAMED]:
         effect = f"it gives the right class for {each.precision:.0%} of held-out rows"
         if each.rare_class is not None:
             effect = (
@@ -63,7 +63,7 @@ def _giveaways(schema: Schema, giveaways: Sequence[Giveaway]) -> Iterator[Findin
             )
         title = f'"{schema.names[each.column]}" nearly gives the label away'
         yield Finding("quality", title, f"Alone, {effect}. {advice}")
-    if rest := [f'"{schema.names[each.column]}"' for each in giveaways[_GIVEAWAYS_NAMED:]]:
+    if rest := [f'"{schema.names[each.column]}"' for each in leaks[_LEAKS_NAMED:]]:
         yield Finding("quality", "More columns do the same", f"{some_of(rest)}.")
 
 
@@ -173,7 +173,7 @@ def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Find
             "uncertainty",
             "Many test rows lie outside the training data",
             f"{model['guard_rate']:.1%} hold a value out of range, a new category or an "
-            "unexpected gap, and so get no answer.",
+            "unexpected missing value, and so get no answer.",
         )
 
 

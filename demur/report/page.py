@@ -25,7 +25,16 @@ from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 
 _STAGE = "Writing the report"
-_SECTIONS = ("macs", "evaluation", "exports", "members", "latency", "devices", "fpga")
+_SECTIONS = (
+    "not_exported",
+    "macs",
+    "evaluation",
+    "exports",
+    "members",
+    "latency",
+    "devices",
+    "fpga",
+)
 _LONGEST_TEXT = 600
 _FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:|~|\.{1,2})?[/\\](?:[^\s/\\"']+[/\\])+""")
 

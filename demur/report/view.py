@@ -10,7 +10,7 @@ from demur.data.tables.rows import Rows
 from demur.explaining.explanation import Explanation, explain
 from demur.model import Model
 from demur.report.attention import Finding, findings
-from demur.report.giveaways import find_giveaways
+from demur.report.leakage import find_leaks
 from demur.report.settings import ReportSettings
 from demur.run.files import RunFiles
 from demur_runtime.arrays import Floats
@@ -53,8 +53,8 @@ class RunView:
     @cached_property
     def findings(self) -> list[Finding]:
         split, encoding = self.run.split, self.run.teacher.encoding_
-        giveaways = find_giveaways(split.training, split.validation, encoding.categories)
-        return findings(self.metrics, self.schema, giveaways, self.has_costs)
+        leaks = find_leaks(split.training, split.validation, encoding.categories)
+        return findings(self.metrics, self.schema, leaks, self.has_costs)
 
     @cached_property
     def uncertainties(self) -> Uncertainties:

@@ -5,7 +5,7 @@ import pytest
 
 from demur.data.tables.rows import Rows
 from demur.report.attention import findings
-from demur.report.giveaways import find_giveaways
+from demur.report.leakage import find_leaks
 from demur_runtime.schema import Column, Schema
 
 SCHEMA = Schema((Column("a"),), ("no", "yes"))
@@ -80,10 +80,10 @@ def test_under_costs_the_ranking_is_judged_and_not_the_accuracy():
     assert titles("evaluation.model.intervals.auroc", [0.48, 0.6], has_costs=True)
 
 
-def giveaways(columns, labels, categories=None):
+def leaks(columns, labels, categories=None):
     rows = Rows(np.column_stack(columns).astype(np.float32), labels)
     training, held_out = map(rows.take, np.split(np.arange(len(rows)), [len(rows) * 3 // 4]))
-    return find_giveaways(training, held_out, np.array(categories or [0] * len(columns)))
+    return find_leaks(training, held_out, np.array(categories or [0] * len(columns)))
 
 
 @pytest.mark.parametrize("classes", [2, 26])
@@ -92,19 +92,19 @@ def test_copies_of_the_label_are_found_and_useful_columns_are_not(classes):
     labels, noise = random.integers(classes, size=3000), random.normal(size=3000)
     shuffled = random.permutation(classes)[labels]
     columns = [noise, labels + noise / 2, shuffled + noise / 20, shuffled, np.arange(3000)]
-    found = giveaways(columns, labels, [0, 0, 0, classes, 0])
+    found = leaks(columns, labels, [0, 0, 0, classes, 0])
     assert sorted(each.column for each in found) == [2, 3]
 
 
 def test_a_gap_can_give_the_label_away():
     labels = np.random.default_rng(0).integers(2, size=400)
-    assert giveaways([np.where(labels, np.nan, 1.0)], labels)[0].precision == 1
+    assert leaks([np.where(labels, np.nan, 1.0)], labels)[0].precision == 1
 
 
 def test_a_column_that_betrays_part_of_a_rare_class_is_found():
     random = np.random.default_rng(0)
     labels = (random.random(8000) < 0.05).astype(int)
     hours = random.uniform(0, 60, 8000) + 100 * labels * (random.random(8000) < 0.4)
-    (found,) = giveaways([random.normal(size=8000) + labels, hours], labels)
+    (found,) = leaks([random.normal(size=8000) + labels, hours], labels)
     assert (found.column, found.rare_class) == (1, 1)
     assert found.recall == pytest.approx(0.4, abs=0.1)

@@ -120,7 +120,8 @@ def test_the_first_screen_answers_the_four_questions_with_the_runs_figures(brows
     assert f"{metrics['evaluation']['model']['accuracy']:.1%} right" in good
     assert f"{metrics['evaluation']['fidelity']:.3f}" in trusted
     assert f"{metrics['exports']['onnx']['bytes'] / 1000:.1f} kB" in fast
-    assert "µs a row" in fast
+    assert "µs a row" in fast and metrics["latency"]["processor"] in fast
+    assert f"{metrics['exports']['c']['bytes'] / 1000:.1f} kB of source text" in fast
     assert f"Yes, all {len(metrics['exports'])}" in checked
 
 

@@ -1,4 +1,4 @@
-"""Finds columns that alone nearly give the label away, as one recorded after the fact does."""
+"""Finds target leakage: a column that alone nearly gives the label, as one recorded later does."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import numpy as np
 from demur.data.tables.rows import Rows
 from demur_runtime.arrays import Floats, Integers
 
+# These limits are judgements, and none is measured.
 _MOST_ROWS = 10_000
 _FEWEST_ROWS = 10  # in a bin, and behind a finding
 _MOST_BINS_A_CLASS = 24
@@ -15,7 +16,7 @@ _RARE = 0.2
 _MUCH_OF_A_CLASS = 0.25
 
 
-class Giveaway(NamedTuple):
+class Leak(NamedTuple):
     column: int
     precision: float  # how often the column's guess is right
     # Of two classes, the column may betray only part of the rare one.
@@ -23,7 +24,7 @@ class Giveaway(NamedTuple):
     recall: float = 1.0
 
 
-def find_giveaways(training: Rows, held_out: Rows, categories: Integers) -> list[Giveaway]:
+def find_leaks(training: Rows, held_out: Rows, categories: Integers) -> list[Leak]:
     """Guess the label from each column by a table of its values, and try that on other rows."""
     training, held_out = (
         rows.take(np.arange(min(len(rows), _MOST_ROWS))) for rows in (training, held_out)
@@ -46,11 +47,11 @@ def find_giveaways(training: Rows, held_out: Rows, categories: Integers) -> list
         if errors_of_majority >= _FEWEST_ROWS and (
             np.sum(~right) <= (1 - _NEARLY_ALL) * errors_of_majority
         ):
-            found.append(Giveaway(column, float(right.mean())))
+            found.append(Leak(column, float(right.mean())))
         elif has_rare and hits >= max(
             _FEWEST_ROWS, _NEARLY_ALL * calls, _MUCH_OF_A_CLASS * counts[rare]
         ):
-            found.append(Giveaway(column, hits / calls, rare, hits / int(counts[rare])))
+            found.append(Leak(column, hits / calls, rare, hits / int(counts[rare])))
     return sorted(found, key=lambda each: -each.precision * each.recall)
 
 
@@ -58,7 +59,7 @@ def _edges(rows: Rows) -> Floats:
     """Edges × columns. Each class sets some, so that a rare one is cut as finely as the others."""
     edges = []
     for label in np.unique(rows.labels):
-        ordered = np.sort(rows.features[rows.labels == label], axis=0)  # gaps come last
+        ordered = np.sort(rows.features[rows.labels == label], axis=0)  # missing values come last
         present = np.sum(~np.isnan(ordered), axis=0)
         bins = min(len(ordered) // _FEWEST_ROWS + 1, _MOST_BINS_A_CLASS)
         edges.append(np.take_along_axis(ordered, np.arange(bins)[:, None] * present // bins, 0))
@@ -66,5 +67,5 @@ def _edges(rows: Rows) -> Floats:
 
 
 def _bins(values: Floats, cuts: Floats) -> Integers:
-    """Gaps get the last bin."""
+    """Missing values get the last bin."""
     return np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values, side="right"))
