@@ -19,6 +19,7 @@ from demur.predictions import answer_table
 from demur.run.files import RunFiles
 from demur_runtime.cells import fold_name
 from demur_runtime.errors import DemurError
+from demur_runtime.records import file_digest
 from demur_train.progress import Progress
 
 
@@ -30,11 +31,8 @@ def evaluate_run(
     predictions: Path | None = None,
 ) -> dict[str, Any]:
     rows, left_out = (run.split.test, 0) if data is None else _new_rows(run, data)
-    if predictions is not None and rows.numbers is None:
-        raise DemurError(
-            f"{run.path} was built by an older demur, which kept no row numbers; "
-            "build it again, or name the table after the run"
-        )
+    if predictions is not None:
+        _require_predictions(run, rows, predictions)
     subgroups = [_subgroups(run, rows, name, data) for name in by]
     figures = evaluate_model(run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups)
     if predictions is not None:
@@ -69,6 +67,17 @@ def _subgroups(run: RunFiles, rows: Rows, name: str, data: Path | None) -> Subgr
         f'--by: the run keeps no subgroups of "{name}" for its test rows; name the table after '
         "the run, whose training rows are then left out"
     )
+
+
+def _require_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
+    if rows.numbers is None:
+        raise DemurError(
+            f"{run.path} was built by an older demur, which kept no row numbers; "
+            "build it again, or name the table after the run"
+        )
+    tables = [run.config["data"], run.config.get("test_data"), *run.config.get("further_data", ())]
+    if out.is_file() and file_digest(out) in [each["sha256"] for each in tables if each]:
+        raise DemurError(f"--predictions {out} would overwrite the run's data; choose another file")
 
 
 def _write_predictions(run: RunFiles, rows: Rows, out: Path) -> None:

@@ -189,6 +189,8 @@ def test_bad_requests_are_refused_by_cause(study):
     assert 'did you mean "sex"' in command("evaluate", run, "--by", "sexx", exit_code=1).stderr
     inside = ["--predictions", run / "metrics.json"]
     assert "files of the run" in command("evaluate", run, *inside, exit_code=1).stderr
+    own_data = ["--predictions", run.parent / "table.csv"]
+    assert "would overwrite" in command("evaluate", run, *own_data, exit_code=1).stderr
 
 
 def test_a_format_1_run_has_each_classs_figures_in_its_report(tmp_path):

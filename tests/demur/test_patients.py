@@ -277,6 +277,12 @@ def test_one_measurement_a_row_gives_the_table_of_a_column_for_each(frame, name,
     pd.testing.assert_frame_equal(frame(long), frame(wide))
 
 
+def test_a_signal_called_value_among_others_is_not_pivoted(frame):
+    wide = RECORDS.rename(columns={"MAP": "map_value"})
+    table = frame(wide.assign(ward_name=np.where(RECORDS.time < 15, "east", "west")))
+    assert table.map_value.equals(frame().MAP)
+
+
 def test_a_measurement_in_two_units_is_never_averaged(frame):
     units = np.where(RECORDS.time % 2, "C", "F")
     long = RECORDS[["patient", "time", "label"]].assign(
@@ -334,6 +340,7 @@ SPRING, AUTUMN = (stamps(day, "Europe/Berlin") for day in ("2023-03-25 08:00", "
     [
         ("time", RECORDS.time * 60, {"time_unit": "minutes"}),
         ("time", RECORDS.time / 24 + 45_000, {"time_unit": "days"}),
+        ("hour_of_day_1", RECORDS.time, {}),
         ("offset_min", RECORDS.time * 60, {}),
         ("time", RECORDS.time * 3600 + 1_700_000_000, {}),
         ("time", RECORDS.time * 3_600_000 + 1_700_000_000_000, {}),

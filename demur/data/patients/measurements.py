@@ -14,7 +14,8 @@ from demur_runtime.arrays import Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Column
 
-_VALUE = re.compile(r"(\w+[ _.-])?(value|val|result)([ _.-]?(num|numeric|as_number))?")
+_BARE_VALUE = r"(value|val|result)([ _.-]?(num|numeric|as_number))?"
+_VALUE = re.compile(rf"(\w+[ _.-])?{_BARE_VALUE}")
 _NAME = re.compile(
     r"(\w+[ _.-])?(name|variable|parameter|measure|measurement|signal|item|test|code|concept"
     r"|observation|vital|lab|type)([ _.-]?(id|name))?"
@@ -85,6 +86,9 @@ def _find(
     ]
     numeric = [each for each in varying if not columns.infer_column(records[each]).categories]
     called = [each for each in varying if _VALUE.fullmatch(cells.fold_name(each))]
+    if any(each not in called and not _NAME.fullmatch(cells.fold_name(each)) for each in numeric):
+        # Among other signals, a column such as "lactate_value" is only one more.
+        called = [each for each in called if re.fullmatch(_BARE_VALUE, cells.fold_name(each))]
     called.sort(key=lambda each: each not in numeric)
     if value is None and (called or len(numeric) == 1):
         value = (called or numeric)[0]

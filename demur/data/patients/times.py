@@ -1,5 +1,6 @@
 """Reads a column of times as hours: numbers in some unit, or time stamps."""
 
+import itertools
 import re
 import warnings
 from typing import Any
@@ -62,10 +63,11 @@ def read_hours(
 def _hours_in_a_unit(numbers: Floats, name: str, stays: Integers, settings: FrameSettings) -> float:
     if settings.time_unit:
         return _HOURS_IN[settings.time_unit]
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    for unit, pattern in _UNIT_WORDS.items():
-        if any(re.fullmatch(pattern, word.lower()) for word in words):
-            return _HOURS_IN[unit]
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+    for word in itertools.takewhile(lambda word: word not in ("of", "since", "from"), words):
+        for unit, pattern in _UNIT_WORDS.items():
+            if re.fullmatch(pattern, word):
+                return _HOURS_IN[unit]
     for in_a_second in (1, 1e3, 1e6, 1e9):
         seconds = numbers / in_a_second
         if _EPOCH_SECONDS[0] <= seconds.min() <= seconds.max() < _EPOCH_SECONDS[1]:
