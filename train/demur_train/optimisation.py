@@ -15,6 +15,7 @@ from demur_train.quiet_tensorflow import Tensor, quietly, tf, tf_keras
 from demur_train.settings.teacher import Optimizer, Schedule
 
 Name = TypeVar("Name")
+Augment = Callable[[Floats, NDArray[Any], np.random.Generator], Floats]  # of inputs and targets
 
 # The decay rates are Keras's defaults. RMSprop adds its epsilon under the root.
 _OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
@@ -40,6 +41,7 @@ def optimise(
     steps: int | None = None,
     clip_norm: float | None = None,
     project: Callable[[dict[Name, Tensor]], Mapping[Name, Tensor]] | None = None,
+    augment: Augment | None = None,
 ) -> Iterator[tuple[dict[Name, Floats], float]]:
     """Yield the parameters and the mean loss after each epoch.
 
@@ -47,7 +49,8 @@ def optimise(
     It may read a `tf.Variable` that the caller changes between epochs. An epoch is one pass over
     the rows, or `steps` batches. `learning_rate` is one number, or for each parameter a number or
     an array, in which 0 freezes an entry. `project` replaces the parameters after each step, as a
-    constraint or a proximal step does. `remedy` ends the error that divergence raises.
+    constraint or a proximal step does. `augment` makes each epoch's first array from the first
+    two. `remedy` ends the error that divergence raises.
     """
     rows = len(arrays[0])
     steps = steps or math.ceil(rows / batch_size)
@@ -93,6 +96,8 @@ def optimise(
         seeds = random.integers(2**31, size=(steps, 2), dtype=np.int32)
         # Only the first call compiles. Staying quiet would hide the caller's progress bar too.
         with quietly() if epoch == 0 else nullcontext(), tf.device("CPU"):
+            if augment:
+                data[0] = tf.constant(augment(arrays[0], arrays[1], random))
             flat, total = compiled(flat, data, batches, seeds)
         parameters, mean_loss = flat.numpy(), float(total) / steps
         if not (math.isfinite(mean_loss) and np.isfinite(parameters).all()):
