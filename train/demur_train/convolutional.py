@@ -59,7 +59,9 @@ def convolutional_network(
         weights = random.normal(0, math.sqrt(2 / fan_in), (*size, shape[2], filters))  # He's
         arrays = weights.astype(np.float32), np.zeros(filters, np.float32)
         source, padding = nodes[-1].name if nodes else INPUTS, same_padding(shape, size, stride)
-        nodes.append(Conv(f"conv{number}", (source,), *arrays, True, stride=stride, padding=padding))
+        nodes.append(
+            Conv(f"conv{number}", (source,), *arrays, True, stride=stride, padding=padding)
+        )
         shape = (*sides, filters)
         if is_last:
             break

@@ -1,8 +1,6 @@
 """The one forward pass in TensorFlow, through which all training differentiates a graph.
 
-Each case mirrors an operation's NumPy reference, in float32 and with no `quantization`. Run it
-under XLA, as `optimise` does: TensorFlow's own CPU kernels lack the gradients of
-grouped and dilated convolutions.
+Each case mirrors an operation's NumPy reference, in float32 and with no `quantization`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -78,9 +76,7 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
             total += array("bias")[:, None] if node.members else array("bias")
             return tf.nn.relu(total) if node.relu else total
         case op.Conv(members=0):
-            image, stride = _padded(x, node.padding), node.stride
-            total = tf.nn.conv2d(image, array("weights"), stride, "VALID", dilations=node.dilation)
-            total += array("bias")
+            total = _convolved(node, x, array("weights")) + array("bias")
             return tf.nn.relu(total) if node.relu else total
         case op.Conv():
             each = zip(*map(tf.unstack, (x, array("weights"), array("bias"))), strict=True)
@@ -145,6 +141,24 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
         case op.Trees():
             return _trees(node, tf.concat(sources, axis=-1), array("values")) + array("bias")
     raise NotImplementedError(f"{type(node).__name__} has no differentiable form")
+
+
+def _convolved(node: op.Conv, image: Tensor, weights: Tensor) -> Tensor:
+    """As a product of patches. Inside a loop, XLA's own convolution trains 30 times slower."""
+    image, (down, across) = _padded(image, node.padding), node.stride
+    tops, lefts = (range(0, n * gap, gap) for n, gap in zip(node.size, node.dilation, strict=True))
+    height, width = image.shape[1] - tops[-1], image.shape[2] - lefts[-1]
+    taps = [image[:, y : y + height : down, x : x + width : across] for y in tops for x in lefts]
+    sides, (inputs, outputs) = taps[0].shape[1:3], weights.shape[-2:]
+    if node.groups == 1:
+        patches = tf.reshape(tf.concat(taps, axis=-1), (-1, len(taps) * inputs))
+        return tf.reshape(patches @ tf.reshape(weights, (-1, outputs)), (-1, *sides, outputs))
+    kernels = tf.reshape(weights, (len(taps), inputs, node.groups, -1))
+    products = (
+        tf.einsum("rgi,igo->rgo", tf.reshape(tap, (-1, node.groups, inputs)), kernel)
+        for tap, kernel in zip(taps, tf.unstack(kernels), strict=True)
+    )
+    return tf.reshape(sum(products), (-1, *sides, outputs))
 
 
 def _trees(node: op.Trees, inputs: Tensor, values: Tensor) -> Tensor:

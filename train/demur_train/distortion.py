@@ -79,7 +79,9 @@ class Distortion:
             # Interpolation dulls the highest frequencies, so half of the rows keep their speed.
             speed = np.exp(random.normal(0, _STRETCH) * random.integers(2))
             # Past its ends, a signal goes on as its mirror image.
-            return np.asarray(2 * middle - np.abs(2 * middle - np.abs(places * speed + shift + middle)))
+            return np.asarray(
+                2 * middle - np.abs(2 * middle - np.abs(places * speed + shift + middle))
+            )
         if len(sides) == 2 and sides.max() <= 2 * sides.min():  # a spectrogram is not turned
             turn = Rotation.from_euler("z", random.normal(0, _IMAGE_TURN)).as_matrix()[:2, :2]
             places = turn @ places
