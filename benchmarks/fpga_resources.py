@@ -15,10 +15,10 @@ import numpy as np
 
 import demur
 from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, fidelity
-from demur_export.fixed_point.distance import distance
-from demur_export.fixed_point.ports import reference_decisions
-from demur_export.fixed_point.trial_rows import far_rows
-from demur_export.fixed_point.widths import quantise
+from demur_export.quantization.tolerances import distance
+from demur_fpga.ports import reference_decisions
+from demur_export.quantization.rows import far_rows
+from demur_fpga.search import search
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import c_simulation
 from demur_fpga.hls4ml.firmware import write_firmware
@@ -69,7 +69,7 @@ def figures(run, scratch, verilog_rows, yosys):
     counts = design.details(job)["fpga"]
     luts = counts["luts"]
     members = run.model.members(MEMBERS).export_job(run.settings)
-    sampled = resources(quantise(members), members.graph, run.settings.clock_period)["luts"]
+    sampled = resources(search(members).graph, members.graph, run.settings.clock_period)["luts"]
     found = {
         "HLS rows equal to the reference, test and 10x": rows_that_agree(
             c_simulation.Simulation(design, hls, TOP), design.graph, rows

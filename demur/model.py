@@ -32,6 +32,7 @@ from demur_runtime.schema import Schema
 from demur_train.abstention import Rule, rule_for
 from demur_train.augmentation import synthetic_rows
 from demur_train.progress import Progress, silent
+from demur_train.quantization_aware.tuning import tune
 from demur_train.settings import StudentSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.students.tree_rules import rules_text
@@ -86,6 +87,9 @@ class Model:
             self.rule.with_threshold,
             settings,
             partial(synthetic_rows, rows.training, self.graph.encoding),
+            rows.held_out_labels,
+            lambda x, *draw: rows.teacher().moments(self.graph.encoding.inputs(x), *draw),
+            tune,
         )
 
     @cached_property

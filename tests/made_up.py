@@ -17,6 +17,7 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Column, Schema
 from demur_train.abstention import Evidence, rule_for
 from demur_train.augmentation import synthetic_rows
+from demur_train.quantization_aware.tuning import tune
 from demur_train.settings import AbstentionSettings
 
 
@@ -170,7 +171,8 @@ def schema_for(graph):
     return Schema(tuple(columns), tuple(f"class{i}" for i in range(graph.classes)))
 
 
-def export_job(graph, schema=None, settings=None):
+def export_job(graph, schema=None, settings=None, tuned=False):
+    """Unless it is `tuned`, an FPGA design is rounded plainly, which needs no TensorFlow."""
     held_out = ordinary_rows(graph.encoding, 300, seed=5)
     training = ordinary_rows(graph.encoding, 1000, seed=6)
     return ExportJob(
@@ -181,6 +183,9 @@ def export_job(graph, schema=None, settings=None):
         with_threshold=lambda changed: with_rate(changed, held_out),
         settings=settings or ExportSettings(),
         synthetic=partial(synthetic_rows, training, graph.encoding),
+        held_out_labels=None,
+        teacher=lambda features, *_: graph.run(features)[:2],
+        tune=tune if tuned else lambda *_, **__: None,
     )
 
 

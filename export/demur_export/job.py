@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from demur_export.settings import ExportSettings
-from demur_runtime.arrays import Flags, Floats
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
-from demur_runtime.graph.operations import Mean, Trees
+from demur_runtime.graph.operations import Mean, Operation, Trees
 from demur_runtime.schema import Schema
 
 
@@ -29,6 +29,7 @@ class Outline:
     has_trees: bool
     has_members: bool = False
     counts_votes: bool = False
+    nodes: tuple[Operation, ...] = ()  # those that are known so far
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -37,7 +38,34 @@ class Outline:
             any(isinstance(node, Trees) for node in graph.nodes),
             bool(member_count(graph)),
             any(isinstance(node, Mean) and node.name != PROBABILITY for node in graph.nodes),
+            graph.nodes,
         )
+
+
+class Tuner(Protocol):
+    def __call__(
+        self,
+        graph: Graph,
+        inputs: Floats,
+        targets: Mapping[str, tuple[Floats, Floats]],
+        review: Callable[[Graph | None], tuple[Mapping[str, float], float]],
+        *,
+        learned: Mapping[tuple[str, str], Flags],
+        cost_weights: Mapping[str, float],
+        score_scale: float,
+        epochs: int,
+        steps: int,
+        batch_size: int,
+        learning_rate: float,
+    ) -> None:
+        """Train the weights and widths of a graph that has a `Round` after each layer.
+
+        `targets` has, for each output, its wanted values and each row's weight. `review` gets
+        None and then each epoch's rounded graph, and gives each output's weight and the price of a
+        LUT. `learned` says where a `Round`'s "fraction" and "integer" bits may change.
+        `cost_weights` scales the price of the named operations. Decisions to abstain are softened
+        over `score_scale` about the graph's threshold.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +79,10 @@ class ExportJob:
     settings: ExportSettings
     # So many real and augmented training rows, and which of them are shifted away from the data.
     synthetic: Callable[[int], tuple[Floats, Flags]]
+    held_out_labels: Integers | None  # class indexes, where they are known
+    # The teacher's mean and spread on some features, over so many members, from a seed.
+    teacher: Callable[[Floats, int, int], tuple[Floats, Floats]]
+    tune: Tuner
 
     def with_rounded_threshold(self, rounded: Graph) -> Graph:
         """A rule that the float model only just meets may be beyond a rounded one."""

@@ -9,27 +9,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur_export.fixed_point.distance import distance
-from demur_export.fixed_point.number_format import NumberFormat, value_formats
-from demur_export.fixed_point.ports import (
+from demur_export.job import Check, ExportJob
+from demur_export.quantization.rows import afforded, spaced_rows, trial_rows
+from demur_export.quantization.tolerances import distance
+from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.templating import templates
+from demur_fpga.input_header import column_codes
+from demur_fpga.number_format import NumberFormat, value_formats
+from demur_fpga.ports import (
     Decisions,
     grid_label_offsets,
     grid_threshold,
+    input_count,
     input_format,
     reference_decisions,
-    scores_are_uncertainty,
 )
-from demur_export.fixed_point.trial_rows import trial_rows
-from demur_export.fixed_point.widths import quantise
-from demur_export.input_scaling import column_codes, scaling_header
-from demur_export.job import Check, ExportJob
-from demur_export.reference_rows import edge_rows, ordinary_rows
-from demur_export.templating import templates
 from demur_fpga.resources import resources
+from demur_fpga.search import search
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph.decisions import scores_are_uncertainty
 from demur_runtime.records import damaged, read_record, write_record
 from demur_runtime.schema import Label, Schema
 
@@ -49,7 +50,7 @@ class Design:
 
     @classmethod
     def of(cls, job: ExportJob) -> Self:
-        return cls(quantise(job), job.schema, FpgaSettings.among(job.settings))
+        return cls(search(job).graph, job.schema, FpgaSettings.among(job.settings))
 
     @classmethod
     def read(cls, project: Path) -> Self:
@@ -64,15 +65,15 @@ class Design:
         settings = self.settings.model_dump(mode="json")
         record = {"graph": self.graph, "schema": self.schema, "settings": settings}
         write_record(project / _RECORD, project / _ARRAYS, record)
-        header = scaling_header(self.graph, self.schema, top)
-        (project / f"{top}_encode.h").write_text(header, encoding="utf-8")
+        marks = np.array(self.graph.encoding.marks, np.float32)
+        self.render("encode.h.jinja", project / f"{top}_encode.h", top=top, marks=marks)
 
     @cached_property
     def ports(self) -> dict[str, tuple[NumberFormat, int]]:
         """The format and count of each, in order: two inputs, then four outputs."""
         formats, classes = value_formats(self.graph), self.graph.classes
         return {
-            "encoded": (input_format(self.graph), self.graph.encoding.width),
+            "encoded": (input_format(self.graph), input_count(self.graph)),
             "stray": (BIT, 1),
             "label": (NumberFormat.spanning(0, classes - 1, 0), 1),
             "logits": (formats[LOGITS], classes),
@@ -81,7 +82,7 @@ class Design:
         }
 
     @cached_property
-    def made_up_rows(self) -> Floats:
+    def synthetic_rows(self) -> Floats:
         """For the test bench, which must hold no row of the user's data."""
         encoding = self.graph.encoding
         return np.concatenate([ordinary_rows(encoding, 32), edge_rows(encoding, 4)])
@@ -104,10 +105,12 @@ class Design:
 
     def details(self, job: ExportJob) -> dict[str, Any]:
         """The distance from float on held-out rows, and the estimate of logic."""
-        reached = distance(self.graph.run(job.held_out), job.graph.run(job.held_out))
-        return asdict(reached) | {
-            "fpga": resources(self.graph, job.graph, self.settings.clock_period)
-        }
+        rows = spaced_rows(job.held_out, max(afforded(self.graph, 50_000), 2000))
+        reached = distance(self.graph.run(rows), job.graph.run(rows), job.graph)
+        figures = resources(self.graph, job.graph, self.settings.clock_period)
+        if self.settings.max_luts is not None:
+            figures |= {"max_luts": self.settings.max_luts, "curve": search(job).curve}
+        return asdict(reached) | {"fpga": figures}
 
     def check(
         self,
@@ -123,7 +126,7 @@ class Design:
         except UnavailableError as error:
             return Check(runtime, not_run=str(error), details=details)
         count = min(max(affordable_rows, _FEWEST_ROWS), _MOST_ROWS)
-        rows = np.concatenate([trial_rows(job, count), self.made_up_rows])
+        rows = np.concatenate([trial_rows(job, count), self.synthetic_rows])
         expected = reference_decisions(self.graph, rows)
         for port, got, wanted in zip(Decisions._fields, simulate(rows), expected, strict=True):
             differs = np.not_equal(got, wanted).reshape(len(rows), -1).any(axis=1)
@@ -137,7 +140,7 @@ class Design:
         return Check(runtime, rows=len(rows), largest_error=0.0, details=details)
 
     def backend(self, simulate: Simulator) -> Callable[[Floats], Outputs]:
-        columns = self.graph.encoding.columns
+        columns = self.graph.encoding.size
 
         def answer(features: Floats) -> Outputs:
             if features.shape[1:] != (columns,):

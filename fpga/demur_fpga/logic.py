@@ -1,23 +1,25 @@
 """Lowers a fixed-point graph to alkaid's adders, multiplexers and tables."""
 
 from collections.abc import Callable, Sequence
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 from alkaid.trace import FVariable, FVArray, HWConfig, trace
 
-from demur_export.fixed_point.number_format import NumberFormat, unsupported
-from demur_export.fixed_point.ports import (
+from demur_fpga.number_format import NumberFormat, tree_nodes, unsupported, value_ranges
+from demur_fpga.ports import (
+    ROUNDED_INPUTS,
     grid_label_offsets,
     grid_threshold,
+    guard_range,
+    input_count,
     input_format,
-    input_limits,
 )
-from demur_export.fixed_point.rounding import ROUNDED_INPUTS
-from demur_export.fixed_point.trees import tree_nodes
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.operations.sliding import taps
 
 Signal = Any  # alkaid's FVariable: a number whose range and step are known
 Item = TypeVar("Item")
@@ -29,20 +31,27 @@ _SOLVER = {"hard_dc": 2, "search_all_decompose_dc": False}
 
 def traced_logic(graph: Graph) -> Any:
     """alkaid's `CombLogic` from `encoded` and `stray` to label, logits, scores and abstain."""
-    port, numeric = input_format(graph), len(graph.encoding.numeric)
-    ports = [FVariable(port.low, port.high, port.step, hwconf=_HARDWARE) for _ in range(numeric)]
-    flags = graph.encoding.width - numeric
-    ports += [FVariable(0.0, 1.0, 1.0, hwconf=_HARDWARE) for _ in range(flags + 1)]
-    alarms, inputs = [ports[-1]], []
-    for value, low, high in zip(ports[:-1], *input_limits(graph).tolist(), strict=True):
+    encoding, port, guard = graph.encoding, input_format(graph), guard_range(graph)
+    kept = value_ranges(graph)[ROUNDED_INPUTS]
+    ports, inputs, alarms = [], [], []
+    for place in range(input_count(graph)):
+        if (channel := place % encoding.width) < len(encoding.numeric):
+            step = 2.0 ** -int(guard.fraction[channel])
+            value = FVariable(port.low, port.high // step * step, step, hwconf=_HARDWARE)
+        else:
+            value = FVariable(0.0, 1.0, 1.0, hwconf=_HARDWARE)
+        low, high = float(guard.low[channel]), float(guard.high[channel])
+        ports.append(value)
         alarms += [(value - low).is_negative(), (high - value).is_negative()]
-        inputs.append(value.max_of(low).min_of(high))
+        inputs.append(value.max_of(float(kept.low[channel])).min_of(float(kept.high[channel])))
+    ports.append(FVariable(0.0, 1.0, 1.0, hwconf=_HARDWARE))
+    alarms.append(ports[-1])
 
-    values = {ROUNDED_INPUTS: inputs}
+    values = {ROUNDED_INPUTS: inputs}  # each in row-major order
     for node in graph.nodes_for(LOGITS, SCORES, DOUBT):
         if node.name != ROUNDED_INPUTS:
             sources = [values[source] for source in node.sources]
-            values[node.name] = [_signal(each) for each in _lowered(node, sources)]
+            values[node.name] = [_signal(each) for each in _lowered(graph, node, sources)]
 
     offsets = grid_label_offsets(graph).tolist()
     merits = [logit + offset for logit, offset in zip(values[LOGITS], offsets, strict=True)]
@@ -52,15 +61,43 @@ def traced_logic(graph: Graph) -> Any:
     return trace(ports, [label, *values[LOGITS], *values[SCORES], abstain], keep_dead_inputs=True)
 
 
-def _lowered(node: op.Operation, sources: list[list[Signal]]) -> list[Signal]:
+def _lowered(graph: Graph, node: op.Operation, sources: list[list[Signal]]) -> list[Signal]:
     joined = [signal for source in sources for signal in source]
+    shape, channels = graph.shapes[node.sources[0]], graph.shapes[node.name][-1]
     match node:
         case op.Dense():
             sums = _weighted_sums(joined, node.weights, node.bias)
             return [each.max_of(0.0) for each in sums] if node.relu else sums
+        case op.Conv():
+            weights, padded = node.weights.reshape(-1, channels), [*joined, _signal(0)]
+            return [
+                total
+                for window in _windows(node, shape)
+                for total in _weighted_sums([padded[i] for i in window.flat], weights, node.bias)
+            ]
+        case op.MaxPool():
+            windows = _windows(node, shape).swapaxes(1, 2).reshape(-1, np.prod(node.size))
+            return [_largest([joined[i] for i in window if i >= 0]) for window in windows]
+        case op.GlobalMaxPool():
+            return [_largest(joined[channel::channels]) for channel in range(channels)]
+        case op.GlobalSum():
+            totals = [_balanced(add, joined[channel::channels]) for channel in range(channels)]
+            return _weighted_sums(totals, np.eye(channels) * node.factor, np.zeros(channels))
+        case op.Add():
+            return list(map(add, *sources))
+        case op.Reshape():
+            return joined
+        case op.Concatenate():
+            sizes = [graph.shapes[source][-1] for source in node.sources]
+            return [
+                signal
+                for position in range(len(joined) // channels)
+                for source, size in zip(sources, sizes, strict=True)
+                for signal in source[position * size : (position + 1) * size]
+            ]
         case op.Round():
-            target = NumberFormat.spanning(node.low, node.high, node.fraction)
-            return [_rounded(each, target) for each in joined]
+            limits = (np.resize(x, len(joined)).tolist() for x in (node.low, node.high, node.fraction))
+            return list(map(_rounded, joined, map(NumberFormat.spanning, *limits)))
         case op.Lookup():
             return [_looked_up(each, node) for each in joined]
         case op.Trees():
@@ -68,20 +105,34 @@ def _lowered(node: op.Operation, sources: list[list[Signal]]) -> list[Signal]:
         case op.Margins():
             if len(joined) == 2:  # one subtraction serves all three
                 lead = joined[0] - joined[1]
-                gaps = [lead.min_of(0.0), (-lead).min_of(0.0), lead.min_of(-lead)]
+                margins = [lead.min_of(0.0), (-lead).min_of(0.0), lead.min_of(-lead)]
             else:
                 top, second = _balanced(_top_two, [(each, None) for each in joined])
-                gaps = [(each - top).min_of(0.0) for each in (*joined, second)]
-            return [gap.max_of(op.MARGIN_FLOOR) for gap in gaps]
+                margins = [(each - top).min_of(0.0) for each in (*joined, second)]
+            return [margin.max_of(op.MARGIN_FLOOR) for margin in margins]
         case op.Anchor():
-            offsets, (*gaps, runner_up) = sources
+            offsets, (*margins, runner_up) = sources
+            if len(margins) == 2:  # the lesser of two margins is the runner-up's
+                trailing = runner_up * node.slope
+                return [offset + trailing for offset in offsets] * (2 // len(offsets))
             return [
-                offsets[index % len(offsets)] + gap.min_of(runner_up) * node.slope
-                for index, gap in enumerate(gaps)
+                offsets[index % len(offsets)] + margin.min_of(runner_up) * node.slope
+                for index, margin in enumerate(margins)
             ]
         case op.Largest():
-            return [_balanced(lambda one, other: one.max_of(other), joined)]
+            return [_largest(joined)]
     raise unsupported(node)
+
+
+def _windows(node: op.Conv | op.MaxPool, shape: tuple[int, ...]) -> Integers:
+    """Positions × taps × channels: the places in the source that a kernel reads, or -1."""
+    places = np.arange(np.prod(shape), dtype=float).reshape(1, *shape)
+    read = np.stack(taps(places, node.size, node.stride, node.padding, fill=-1), axis=-2)
+    return read.reshape(-1, *read.shape[-2:]).astype(int)
+
+
+def _largest(signals: list[Signal]) -> Signal:
+    return _balanced(lambda one, other: one if one is other else one.max_of(other), signals)
 
 
 def _weighted_sums(signals: list[Signal], weights: Floats, bias: Floats) -> list[Signal]:
@@ -131,7 +182,7 @@ def _tree_sums(trees: op.Trees, inputs: list[Signal]) -> list[Signal]:
             reached[node] = [_chosen(below, *pair) for pair in pairs]
         for output, value in enumerate(reached[nodes[0]], start=first):
             terms[output].append(value)
-    return [_balanced(lambda one, other: one + other, each) for each in terms]
+    return [_balanced(add, each) for each in terms]
 
 
 def _first_larger(
@@ -146,7 +197,7 @@ def _top_two(one: tuple[Signal, Signal], other: tuple[Signal, Signal]) -> tuple[
     """Of two rankings, each a first and a second or None."""
     seconds = [each for each in (one[1], other[1]) if each is not None]
     seconds.append(one[0].min_of(other[0]))
-    return one[0].max_of(other[0]), _balanced(lambda a, b: a.max_of(b), seconds[::-1])
+    return one[0].max_of(other[0]), _largest(seconds[::-1])
 
 
 def _chosen(bit: Signal, if_set: Signal, if_clear: Signal) -> Signal:

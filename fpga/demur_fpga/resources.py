@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur_export.fixed_point.number_format import NumberFormat, value_formats
-from demur_export.fixed_point.ports import input_limits
-from demur_export.fixed_point.rounding import ROUNDED_INPUTS
-from demur_export.fixed_point.signed_digits import signed_digits
-from demur_runtime.arrays import Flags, Floats
+from demur_fpga.number_format import NumberFormat, Range, fractions_of, unsupported, value_ranges
+from demur_fpga.ports import ROUNDED_INPUTS, input_format
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, Graph
 from demur_runtime.graph import operations as op
 
@@ -23,6 +21,10 @@ _DEFAULT = NumberFormat(16, 10, signed=True)  # hls4ml's fixed<16,6>
 _ADDER_DELAY = 1.4  # nanoseconds
 _COMPARISON_DELAY = 1.9
 _REGISTER_TIME = 2.2  # flip-flops for a LUT, times the clock period
+_GUARD_LUTS, _CLAMP_LUTS = 0.5, 1.5  # for a bit of an input's port, and of its clamped value
+_ROUNDING_LUTS = 1.5  # to find that a value overflows
+
+_CHANNEL_BY_CHANNEL = (op.Round, op.Add, op.Concatenate, op.MaxPool, op.GlobalMaxPool, op.GlobalSum)
 
 
 class Cost(NamedTuple):
@@ -45,47 +47,60 @@ def resources(fixed: Graph, exact: Graph, clock_period: float) -> dict[str, Any]
 
 def design_cost(graph: Graph, *outputs: str) -> Cost:
     """Of the range guard, the label and all that the named values need."""
-    formats, needed = value_formats(graph), _needed_units(graph, outputs)
-    bits = {name: np.full(graph.shapes[name], float(each.bits)) for name, each in formats.items()}
-    spans = np.ptp(input_limits(graph), axis=0) / formats[ROUNDED_INPUTS].step
-    is_number = np.arange(len(spans)) < len(graph.encoding.numeric)
-    bits[ROUNDED_INPUTS] = np.where(is_number, np.ceil(np.log2(spans + 2)), 1)
-    luts = 2.0 * is_number.sum() * formats[ROUNDED_INPUTS].bits
-    luts += _largest(graph.classes, formats[LOGITS].bits).luts
+    ranges, needed = value_ranges(graph), _needed_channels(graph, outputs)
+    numbers = slice(len(graph.encoding.numeric))
+    clamps = (ranges[ROUNDED_INPUTS].bits * needed[ROUNDED_INPUTS])[numbers]
+    guard = _GUARD_LUTS * input_format(graph).bits * len(clamps) + _CLAMP_LUTS * clamps.sum()
+    luts = guard * math.prod(graph.encoding.spatial_shape)
+    luts += _largest(int(np.count_nonzero(ranges[LOGITS].bits)), ranges[LOGITS].format.bits).luts
     ready = {ROUNDED_INPUTS: 2 * _COMPARISON_DELAY}
     for node in graph.nodes_for(*outputs):
         if node.name != ROUNDED_INPUTS:
-            read = np.concatenate([bits[source] for source in node.sources])
-            cost = _cost(node, read, formats[node.name].bits, needed[node.name])
-            luts += cost.luts
+            read = np.concatenate([ranges[source].bits for source in node.sources])
+            positions = math.prod(graph.shapes[node.sources[0]][:-1])
+            cost = _cost(node, read, positions, ranges[node.name], needed[node.name])
+            luts += cost.luts * math.prod(graph.shapes[node.name][:-1])
             ready[node.name] = cost.delay + max(ready[source] for source in node.sources)
-    return Cost(luts, max(ready.values()))
+    return Cost(float(luts), max(ready.values()))
 
 
-def _needed_units(graph: Graph, outputs: tuple[str, ...]) -> dict[str, Flags]:
+def signed_digits(numbers: Integers) -> Integers:
+    """The fewest powers of two, added or subtracted, that give each number."""
+    size = np.abs(numbers)
+    return np.asarray(np.bitwise_count(3 * size ^ size), dtype=np.int64)
+
+
+def _needed_channels(graph: Graph, outputs: tuple[str, ...]) -> dict[str, Flags]:
     """A hidden unit that only the student reads is no part of the classifier."""
-    needed = {name: np.full(shape, name in outputs) for name, shape in graph.shapes.items()}
+    needed = {name: np.full(shape[-1], name in outputs) for name, shape in graph.shapes.items()}
     for node in reversed(graph.nodes_for(*outputs)):
-        wanted = needed[node.name]
-        if isinstance(node, op.Dense):
-            for source, weights in zip(node.sources, graph.weights_by_source(node), strict=True):
-                needed[source] |= weights[:, wanted].any(axis=1)
-        else:
-            for source in node.sources:
-                needed[source] |= wanted if isinstance(node, op.Round) else wanted.any()
+        wanted, sizes = needed[node.name], [len(needed[source]) for source in node.sources]
+        if isinstance(node, op.Layer):
+            wanted = node.weights[..., wanted].any(axis=-1).reshape(-1, sum(sizes)).any(axis=0)
+        elif not isinstance(node, _CHANNEL_BY_CHANNEL):
+            wanted = np.full(sum(sizes), wanted.any())
+        parts = np.split(np.resize(wanted, sum(sizes)), np.cumsum(sizes)[:-1])
+        for source, part in zip(node.sources, parts, strict=True):
+            needed[source] |= part
     return needed
 
 
-def _cost(node: op.Operation, read: Floats, bits: int, needed: Flags) -> Cost:
-    """`read` has the width of each input, and `bits` is that of the result."""
-    units, widest = int(needed.sum()), float(read.max())
+def _cost(node: op.Operation, read: Floats, positions: int, result: Range, needed: Flags) -> Cost:
+    """For one position of the result. `read` has the width of each channel of the sources."""
+    units, widest, bits = int(needed.sum()), float(read.max()), float(result.bits[needed].sum())
     match node:
-        case op.Dense():
-            return _adders(node.weights[:, needed], read)
+        case op.Dense() | op.Conv():
+            weights = node.weights.reshape(-1, len(needed))[:, needed]
+            return _adders(weights, np.resize(read, len(weights)))
+        case op.Add():
+            return Cost(bits, _ADDER_DELAY)
+        case op.GlobalSum():
+            adders = positions * (read[needed] + 2).sum() + 2 * bits
+            return Cost(adders, _ADDER_DELAY * (math.log2(positions) + 2))
         case op.Round():
-            return Cost(units * (bits + 2), 1.0)
+            return Cost(bits + _ROUNDING_LUTS * np.count_nonzero(result.bits[needed]), 1.0)
         case op.Lookup():
-            return Cost(units * bits * max(len(node.table) / 128, 1), 2.0)
+            return Cost(bits * max(len(node.table) / 128, 1), 2.0)
         case op.Trees():
             splits, leaves = (len(node.left) - len(node.roots)) / 2, node.values.shape[1]
             comparisons = len(np.unique(np.stack([node.feature, node.threshold]), axis=1).T)
@@ -93,24 +108,36 @@ def _cost(node: op.Operation, read: Floats, bits: int, needed: Flags) -> Cost:
             luts = comparisons * widest / 3 + leaves * (
                 splits * leaf_bits / 6 + len(node.roots) * (leaf_bits + 2)
             )
-            levels = math.log2(len(node.roots) * leaves / units + 1)
+            levels = math.log2(len(node.roots) * leaves / max(units, 1) + 1)
             return Cost(luts, _COMPARISON_DELAY + node.depth / 2 + levels * _ADDER_DELAY)
+        case op.Margins() if len(read) == 2:
+            return Cost(bits + widest, _COMPARISON_DELAY + 1)
         case op.Margins():
             top = _largest(len(read), widest)
-            return Cost(2.5 * top.luts + units * (widest + 2 * bits), top.delay + 4)
+            return Cost(2.5 * top.luts + units * widest + 2 * bits, top.delay + 4)
         case op.Anchor():
-            return Cost(units * 4 * widest, _COMPARISON_DELAY + 2 * _ADDER_DELAY)
-    return _largest(len(read), widest)
+            distinct = 1 if len(read) == 4 else 2 * units  # of two classes, both have one score
+            return Cost(distinct * 2 * widest, _COMPARISON_DELAY + 2 * _ADDER_DELAY)
+        case op.Largest():
+            return _largest(len(read), widest)
+        case op.MaxPool() | op.GlobalMaxPool():
+            count = math.prod(node.size) if isinstance(node, op.MaxPool) else positions
+            return _largest(count, bits)
+        case op.Reshape() | op.Concatenate():
+            return Cost(0, 0)
+    raise unsupported(node)
 
 
 def _largest(count: int, bits: float) -> Cost:
+    count = max(count, 1)
     return Cost((count - 1) * 2 * bits, math.ceil(math.log2(count)) * _COMPARISON_DELAY)
 
 
 def _adders(weights: Floats, input_bits: Floats) -> Cost:
+    weights, input_bits = weights[input_bits > 0], input_bits[input_bits > 0]
     if not weights.any():
         return Cost(0, 0)
-    digits = signed_digits((weights / NumberFormat.holding(weights).step).astype(np.int64))
+    digits = signed_digits(np.ldexp(weights, fractions_of(weights)).astype(np.int64))
     delay = _ADDER_DELAY * (math.log2(digits.sum(axis=0).max()) + 0.5)
     # Six one-bit inputs share a table and an adder, whatever their digits.
     is_flag = input_bits == 1
@@ -126,14 +153,14 @@ def _adders(weights: Floats, input_bits: Floats) -> Cost:
 
 
 def _default_luts(graph: Graph) -> float:
-    """The classifier's dense layers, unpruned, with weights and values of 16 bits."""
+    """The classifier's layers, unpruned, with weights and values of 16 bits."""
     luts = 0.0
     for node in graph.nodes_for(PROBABILITY):
-        if isinstance(node, op.Dense):
+        if isinstance(node, op.Layer):
             steps = np.floor(node.weights.astype(np.float64) / _DEFAULT.step)
             has_sign = node.sources == (INPUTS,)  # which a ReLU's result lacks
-            bits = np.full(steps.shape[-2], _DEFAULT.bits - 1.0 + has_sign)
-            for weights in steps.reshape(-1, *steps.shape[-2:]):
-                luts += _adders(weights, bits).luts
-            luts += node.relu * node.bias.size * (_DEFAULT.bits - 1)
+            each = node.relu * node.bias.size * (_DEFAULT.bits - 1.0)
+            for weights in steps.reshape(node.members or 1, -1, steps.shape[-1]):
+                each += _adders(weights, np.full(len(weights), _DEFAULT.bits - 1.0 + has_sign)).luts
+            luts += each * math.prod(graph.shapes[node.name][:-1])
     return luts

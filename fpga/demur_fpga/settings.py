@@ -8,6 +8,11 @@ from demur_export.settings import ExportSettings
 
 
 class FpgaSettings(ExportSettings):
+    max_luts: int | None = Field(
+        default=None,
+        ge=1,
+        description="Train the most accurate FPGA design that fits this many LUTs, by estimate.",
+    )
     hls_backend: Literal["vitis", "vivado", "quartus", "catapult"] = Field(
         default="vitis", description="The HLS tool that the hls4ml project is written for."
     )

@@ -15,8 +15,8 @@ import pytest
 
 import made_up
 from demur.exporting import export_folder
-from demur_export.fixed_point.ports import input_ports
-from demur_export.fixed_point.widths import quantise
+from demur_fpga.ports import input_ports
+from demur_fpga.search import search
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
 from demur_fpga.design import Design
@@ -109,9 +109,9 @@ def test_hls4ml_loads_and_compiles_the_project_of_a_run_from_elsewhere(monkeypat
     linked = hls4ml.converters.link_existing_project(out / "fpga/hls4ml")
     linked.compile()
     design = Design.read(out / "fpga/hls4ml")
-    ports = input_ports(design.graph, design.made_up_rows)
+    ports = input_ports(design.graph, design.synthetic_rows)
     logits = linked.predict([np.array(each, float, order="C") for each in ports])[1]
-    np.testing.assert_array_equal(logits, *design.graph.values(design.made_up_rows, "logits"))
+    np.testing.assert_array_equal(logits, *design.graph.values(design.synthetic_rows, "logits"))
 
 
 @pytest.mark.usefixtures("no_compiler")
@@ -181,7 +181,7 @@ def test_load_simulates_the_stored_graph_and_needs_none_of_the_code(job, exporte
         shutil.copy(exported[0] / name, tmp_path)
     simulate = hls4ml_project.load(tmp_path)
     rows = np.concatenate([job.held_out, edge_rows(job.graph.encoding)])
-    for got, expected in zip(simulate(rows)[:3], quantise(job).run(rows)[:3], strict=True):
+    for got, expected in zip(simulate(rows), search(job).graph.run(rows), strict=True):
         np.testing.assert_array_equal(got, expected)
     assert simulate(rows[:0]).probability.shape == (0, 3)
     with pytest.raises(DemurError, match="6 columns"):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_export.fixed_point.widths import quantise
+from demur_fpga.search import search
 from demur_export.reference_rows import edge_rows
 from demur_fpga.verilog import files as rtl_files
 from demur_fpga.verilog import project as verilog_project
@@ -60,7 +60,7 @@ def test_load_simulates_the_stored_graph_and_needs_none_of_the_code(tmp_path):
     shutil.rmtree(tmp_path / "project/src")
     simulate = verilog_project.load(tmp_path / "project")
     rows = np.concatenate([job.held_out[:50], edge_rows(job.graph.encoding)])
-    for got, expected in zip(simulate(rows)[:3], quantise(job).run(rows)[:3], strict=True):
+    for got, expected in zip(simulate(rows), search(job).graph.run(rows), strict=True):
         np.testing.assert_array_equal(got, expected)
     assert simulate(rows[:0]).probability.shape == (0, 2)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.fixed_point.ports import Decisions
 from demur_fpga.design import Design, decisions_in
 from demur_fpga.hls4ml.backends import HLS_BACKENDS
+from demur_fpga.ports import Decisions
 from demur_fpga.tools import run_tool, scratch_folder
 from demur_runtime.arrays import Floats
 from demur_runtime.c.compiler import named_or_usual

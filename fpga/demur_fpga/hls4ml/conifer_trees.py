@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur_export.fixed_point.number_format import NumberFormat
-from demur_export.fixed_point.trees import tree_nodes
+from demur_fpga.number_format import NumberFormat, tree_nodes
 from demur_runtime.arrays import Integers
 from demur_runtime.graph.operations import Trees
 

@@ -22,6 +22,7 @@ from demur_fpga.hls4ml.layers import KERNEL, Network
 
 _KERNELS = Path(__file__).parents[1] / "templates" / "hls" / "demur_kernels.h"
 _TREES, _STREAMS, _PACKETS = "demur_trees.h", "demur_streams.h", "demur_packets.h"
+_OVER_POSITIONS = ("reshape", "global_max", "global_sum")
 _CONFIG = "hls4ml_config.yml"
 _WIDEST_PACKET = 4096  # bits; Vitis HLS refuses a wider stream
 
@@ -31,7 +32,7 @@ class DemurKernel(Layer):  # type: ignore[misc]
 
     def initialize(self) -> None:
         sources = [self.get_input_variable(name) for name in self.inputs]
-        shape = [self.get_attr("n_out") or sources[0].size()]
+        shape = list(self.get_attr("result_shape") or sources[0].shape)
         for place, name in enumerate(self.outputs):
             self.add_output_variable(shape, name, self.get_attr("variable") + "_too" * place)
         for name, values in self.get_attr("constants").items():
@@ -113,7 +114,7 @@ def _split_wide_packets(model: Any) -> None:
         for variable in variables:
             variable.type.n_elem = packet
             if variable.pragma[0] == "stream":  # a queue must hold a whole row
-                variable.pragma = ("stream", variable.size() // packet)
+                variable.pragma = ("stream", int(variable.size() // packet))
 
 
 def _config(design: Design, network: Network, top: str, folder: Path) -> dict[str, Any]:
@@ -153,13 +154,28 @@ def _call_kernels(model: Any, headers: list[str], streams: bool) -> list[tuple[s
             sources = [layer.get_input_variable(name) for name in layer.inputs]
             results = [layer.get_output_variable(name) for name in layer.outputs]
             constants = list(layer.get_weights())
-            widths = ", ".join(str(each.size()) for each in (*sources, *results[:streams]))
-            arguments = ", ".join(each.name for each in (*sources, *constants, *results))
-            space = "demur_streams" if streams else "demur"
-            layer.set_attr("function_cpp", f"{space}::{function}<{widths}>({arguments});")
+            layer.set_attr("function_cpp", _call(function, sources, constants, results, streams))
             layer.set_attr("include_header", [_STREAMS] if streams else headers)
-            kernels.add((function, len(sources), len(constants), len(results)))
+            if function not in _OVER_POSITIONS:
+                kernels.add((function, len(sources), len(constants), len(results)))
     return sorted(kernels)
+
+
+def _call(
+    function: str, sources: list[Any], constants: list[Any], results: list[Any], streams: bool
+) -> str:
+    """A kernel reads the channels of one position, unless it is one that works over positions."""
+    channels = [each.shape[-1] for each in sources]
+    positions, moves = sources[0].size() // channels[0], ""
+    if streams or function in _OVER_POSITIONS:
+        channels = [positions, *channels, results[0].shape[-1]]
+    elif positions > 1:
+        moves = " + p * {}"
+    before, after = ([x.name + moves.format(x.shape[-1]) for x in v] for v in (sources, results))
+    arguments = ", ".join([*before, *(each.name for each in constants), *after])
+    space = "demur_streams" if streams else "demur"
+    call = f"{space}::{function}<{', '.join(map(str, channels))}>({arguments});"
+    return f"DEMUR_UNROLL for (int p = 0; p < {positions}; p++) {call}" if moves else call
 
 
 def _write_config(model: Any) -> None:

@@ -5,19 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from demur_export.fixed_point.number_format import NumberFormat, unsupported, value_formats
-from demur_export.fixed_point.ports import grid_label_offsets, grid_threshold, input_limits
-from demur_export.fixed_point.rounding import ROUNDED_INPUTS
 from demur_fpga.design import BIT, Design
 from demur_fpga.hls4ml.conifer_trees import Forest, forest
 from demur_fpga.hls4ml.reuse import plan_reuse
-from demur_runtime.arrays import Floats
+from demur_fpga.number_format import NumberFormat, unsupported, value_formats, value_ranges
+from demur_fpga.ports import ROUNDED_INPUTS, grid_label_offsets, grid_threshold, guard_range
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, SCORES
 from demur_runtime.graph import operations as op
 
 Layer = dict[str, Any]
 
 KERNEL = "DemurKernel"  # the class of the layers that call a function of demur_kernels.h
+
+_ALARM = "out_of_range"
+_SLIDING = (
+    *("in_height", "in_width", "n_chan", "out_height", "out_width", "n_filt"),
+    *("stride_height", "stride_width", "pad_top", "pad_bottom", "pad_left", "pad_right"),
+)
 
 
 class Network:
@@ -30,6 +35,7 @@ class Network:
         self.outputs: list[str] = []
         self.forests: list[Forest] = []
         self._graph = graph = design.graph
+        self._streams = design.settings.io_type == "stream"
         self._formats = value_formats(graph)
         self._ports = {port: number for port, (number, _) in design.ports.items()}
 
@@ -40,80 +46,112 @@ class Network:
         fused = {
             node.sources[0]: node
             for node in nodes
-            if isinstance(node, op.Round) and readers[node.sources[0]] == 1
+            if _is_a_type(node) and readers[node.sources[0]] == 1 and node.name != ROUNDED_INPUTS
         }
         for node in nodes:
             if node.name != ROUNDED_INPUTS and node not in fused.values():
                 last = fused.get(node.name, node)
-                result = str(self._formats[last.name])
-                rounding = ",RND,SAT>" if isinstance(last, op.Round) else ">"
-                self._add_node(node, last.name, result.replace(">", rounding))
+                self._add_node(node, last.name, self._result_type(last))
         self._add_outputs()
-        dense = (layer for layer in self.layers if layer["class_name"] == "Dense")
-        shapes = {layer["name"]: layer["weight_data"].shape for layer in dense}
+        weights = {each["name"]: each["weight_data"] for each in self.layers if "weight_data" in each}
+        shapes = {name: (each[..., 0].size, each.shape[-1]) for name, each in weights.items()}
         self.reuse = plan_reuse(shapes, design.settings)
-        if design.settings.io_type == "stream" or self.reuse.strategy == "resource":
+        is_convolutional = any(each.ndim > 2 for each in weights.values())
+        if self._streams or self.reuse.strategy == "resource" or is_convolutional:
             self._give_each_value_one_reader()
 
+    def _result_type(self, node: op.Operation) -> str:
+        if isinstance(node, op.Round) and _is_a_type(node):
+            target = NumberFormat.spanning(float(node.low), float(node.high), int(node.fraction))
+            self._formats[node.name] = target
+            return str(target).replace(">", ",RND,SAT>")
+        return str(self._formats[node.name])
+
     def _add_guarded_inputs(self) -> None:
-        width = self._graph.encoding.width
-        for name, size in (("encoded", width), ("stray", 1)):
-            self._add("InputLayer", name, [], {"result": self._ports[name]}, input_shape=[size])
+        shape = self._graph.encoding.input_shape
+        for name, size in (("encoded", shape), ("stray", (1,))):
+            self._add("InputLayer", name, [], {"result": self._ports[name]}, input_shape=[*size])
             self.inputs.append(name)
-        low, high = input_limits(self._graph)
+        guard, kept = guard_range(self._graph), value_ranges(self._graph)[ROUNDED_INPUTS]
+        constants = _rounding(guard.fraction, kept.low, kept.high) | {"half": 0 * kept.low}
         result = self._formats[ROUNDED_INPUTS]
-        constants = {"low": low, "high": high}
-        self._add_kernel("clamp", ROUNDED_INPUTS, ["encoded"], result, width, constants)
-        self._add_kernel("differs", "out_of_range", ["encoded", ROUNDED_INPUTS], BIT, 1)
+        self._add_kernel("round", ROUNDED_INPUTS, ["encoded"], result, shape, constants)
+        limits, alarms = {"low": guard.low, "high": guard.high}, "alarms" if shape[1:] else _ALARM
+        self._add_kernel("outside", alarms, ["encoded"], BIT, (*shape[:-1], 1), limits)
+        if shape[1:]:
+            self._add_kernel("global_max", _ALARM, [alarms], BIT, (1,))
 
     def _add_node(self, node: op.Operation, name: str, result: str) -> None:
-        sources, width = list(node.sources), self._graph.shapes[node.name][-1]
+        sources, shape = list(node.sources), self._graph.shapes[node.name]
         match node:
-            case op.Dense():
-                self._add_dense(node, name, result)
+            case op.Dense() | op.Conv():
+                self._add_layer(node, name, result)
+            case op.MaxPool():
+                types = {"result": result, "accum": self._formats[node.name]}
+                sizes = {"pool_height": node.size[0], "pool_width": node.size[1]}
+                self._add("MaxPooling2D", name, sources, {**types}, **sizes, **self._sliding(node))
+            case op.GlobalMaxPool():
+                self._add_kernel("global_max", name, sources, result, shape)
+            case op.GlobalSum():
+                # The sum is made in the result's type, which no rounding may be fused with.
+                factor, exact = {"factor": np.array([node.factor])}, self._formats[node.name]
+                self._add_kernel("global_sum", f"{name}_exact", sources, exact, shape, factor)
+                self._add_kernel("copy", name, [f"{name}_exact"], result, shape)
+            case op.Add():
+                self._add_kernel("add", name, sources, result, shape)
+            case op.Concatenate():
+                self._add_kernel("copy", name, [self._join(node)], result, shape)
+            case op.Reshape():
+                self._add_kernel("reshape", name, sources, result, shape)
             case op.Margins():
                 floor = {"floor": np.array([op.MARGIN_FLOOR])}
-                self._add_kernel("gaps", name, sources, result, width, floor)
+                self._add_kernel("margins", name, sources, result, shape, floor)
             case op.Anchor():
                 slope = {"slope": np.array([node.slope])}
-                self._add_kernel("anchor", name, sources, result, width, slope)
+                self._add_kernel("anchor", name, sources, result, shape, slope)
             case op.Largest():
-                self._add_kernel("largest", name, sources, result, width)
+                self._add_kernel("largest", name, sources, result, shape)
+            case op.Round() if _is_a_type(node):
+                self._add_kernel("copy", name, sources, result, shape)
             case op.Round():
-                self._add_kernel("copy", name, sources, result, width)
+                each = (np.resize(x, shape[-1]) for x in (node.fraction, node.low, node.high))
+                self._add_kernel("round", name, sources, result, shape, _rounding(*each))
             case op.Lookup():
                 constants = {"low": np.array([node.low]), "scale": np.array([2.0**node.fraction])}
                 constants["entries"] = node.table
-                self._add_kernel("lookup", name, sources, result, width, constants)
+                self._add_kernel("lookup", name, sources, result, shape, constants)
             case op.Trees():
                 read, total = self._covering(node), self._formats[node.name]
                 self.forests.append(forest(node, read, total))
                 constants = {"scale": np.array([1 / read.step]), "step": np.array([total.step])}
                 function = f"{node.name}_trees"
-                self._add_kernel(function, name, [self._join(node)], result, width, constants)
+                self._add_kernel(function, name, [self._join(node)], result, shape, constants)
             case _:
                 raise unsupported(node)
 
-    def _add_dense(self, node: op.Dense, name: str, result: str) -> None:
+    def _add_layer(self, node: op.Dense | op.Conv, name: str, result: str) -> None:
         total = self._formats[node.name]
         sums = f"{node.name}_linear" if node.relu else name
-        self._add(
-            "Dense",
-            sums,
-            [self._join(node)],
-            {
-                "result": total if node.relu else result,
-                "accum": total,
-                "weight": NumberFormat.holding(node.weights),
-                "bias": NumberFormat.holding(node.bias),
-            },
-            n_in=node.weights.shape[0],
-            n_out=node.weights.shape[1],
-            weight_data=node.weights,
-            bias_data=node.bias,
-        )
+        types: dict[str, NumberFormat | str] = {
+            "result": total if node.relu else result,
+            "accum": total,
+            "weight": NumberFormat.holding(node.weights),
+            "bias": NumberFormat.holding(node.bias),
+        }
+        if isinstance(node, op.Conv):
+            kind, sizes = "Conv2D", self._sliding(node)
+            sizes |= {"filt_height": node.size[0], "filt_width": node.size[1]}
+        else:
+            kind, sizes = "Dense", {"n_in": len(node.weights), "n_out": len(node.bias)}
+        arrays = {"weight_data": node.weights, "bias_data": node.bias}
+        self._add(kind, sums, [self._join(node)], types, **arrays, **sizes)
         if node.relu:
             self._add("Activation", name, [sums], {"result": result}, activation="relu")
+
+    def _sliding(self, node: op.Conv | op.MaxPool) -> dict[str, Any]:
+        read, given = self._graph.shapes[node.sources[0]], self._graph.shapes[node.name]
+        numbers = (*read, *given, *node.stride, *node.padding[0], *node.padding[1])
+        return {"data_format": "channels_last", **dict(zip(_SLIDING, numbers, strict=True))}
 
     def _covering(self, node: op.Operation) -> NumberFormat:
         return NumberFormat.covering(*(self._formats[source] for source in node.sources))
@@ -124,10 +162,10 @@ class Network:
         hls4ml's own concatenation of streams mixes them up in its Catapult backend.
         """
         joined, *others = node.sources
-        width = self._graph.shapes[joined][-1]
+        *positions, width = self._graph.shapes[joined]
         for source in others:
             name, width = f"{node.name}_with_{source}", width + self._graph.shapes[source][-1]
-            self._add_kernel("join", name, [joined, source], self._covering(node), width)
+            self._add_kernel("join", name, [joined, source], self._covering(node), (*positions, width))
             joined = name
         return joined
 
@@ -139,10 +177,10 @@ class Network:
             ("label", "first_largest", [LOGITS], 1, {"offsets": grid_label_offsets(self._graph)}),
             ("logits", "copy", [LOGITS], classes, None),
             ("scores", "copy", [SCORES], classes, None),
-            ("abstain", "abstains", [DOUBT, "out_of_range", "stray"], 1, threshold),
+            ("abstain", "abstains", [DOUBT, _ALARM, "stray"], 1, threshold),
         ):
             name = f"{port}_port"
-            self._add_kernel(function, name, sources, self._ports[port], width, constants, port)
+            self._add_kernel(function, name, sources, self._ports[port], (width,), constants, port)
             self.outputs.append(name)
 
     def _give_each_value_one_reader(self) -> None:
@@ -157,7 +195,7 @@ class Network:
                 inputs, place = among[0]
                 inputs[place] = value
             elif among:
-                self._add_kernel("branch", f"{value}_branch", [value], result, width=None)
+                self._add_kernel("branch", f"{value}_branch", [value], result, shape=None)
                 self.layers[-1]["outputs"] = [f"{value}_0", f"{value}_1"]
                 share(f"{value}_0", result, among[: len(among) // 2])
                 share(f"{value}_1", result, among[len(among) // 2 :])
@@ -174,7 +212,7 @@ class Network:
         name: str,
         sources: list[str],
         result: NumberFormat | str,
-        width: int | None,  # None for that of the source
+        shape: tuple[int, ...] | None,  # None for that of the source
         constants: dict[str, Floats] | None = None,
         variable: str = "layer{index}_out",
     ) -> None:
@@ -186,7 +224,7 @@ class Network:
             sources,
             {"result": result, **types},
             function=function,
-            n_out=width,
+            result_shape=shape,
             constants=constants,
             variable=variable,
         )
@@ -201,3 +239,14 @@ class Network:
     ) -> None:
         self.layers.append({"class_name": kind, "name": name, "inputs": sources, **attributes})
         self.precisions[name] = {key: str(each) for key, each in types.items()}
+
+
+def _is_a_type(node: op.Operation) -> bool:
+    """Whether it is a rounding with one format for all channels."""
+    return isinstance(node, op.Round) and not np.ndim(node.high)
+
+
+def _rounding(fraction: Integers, low: Floats, high: Floats) -> dict[str, Floats]:
+    """The constants of the kernel `round`. In two's complement, -step has all higher bits set."""
+    step = np.ldexp(1.0, -fraction)
+    return {"low": low, "high": high, "half": step / 2, "mask": -step}

@@ -4,16 +4,19 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from demur_export.fixed_point.ports import reference_decisions, require_decisions_on_logits
 from demur_export.job import Check, ExportJob, Outline
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import vendor_synthesis
 from demur_fpga.hls4ml.c_simulation import Simulation, write_test_data
 from demur_fpga.hls4ml.firmware import record_location, write_firmware
+from demur_fpga.number_format import unsupported
+from demur_fpga.ports import reference_decisions
+from demur_fpga.search import require_fixed_point_form
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Outputs
+from demur_runtime.graph import operations as op
 
 __all__ = ["export", "load", "record_location", "require"]
 
@@ -22,7 +25,10 @@ _MACS_TO_SIMULATE = 50_000_000  # a wide network is checked on fewer held-out ro
 
 
 def require(outline: Outline, settings: FpgaSettings) -> None:
-    require_decisions_on_logits(outline)
+    require_fixed_point_form(outline)
+    for node in outline.nodes:
+        if isinstance(node, op.MaxPool) and (node.size, node.padding) != (node.stride, op.NO_PADDING):
+            raise unsupported(node, "with padding or with a stride other than its size")
     if outline.has_trees and settings.hls_backend not in ("vitis", "vivado"):
         raise DemurError(
             "trees go through conifer, which writes HLS for AMD's tools alone; pass "
@@ -40,8 +46,8 @@ def export(job: ExportJob, path: Path) -> Check:
     top = f"{job.settings.name}_hls"
     network = write_firmware(design, top, path)
     design.write(path, top)
-    made_up = design.made_up_rows
-    write_test_data(path, made_up, reference_decisions(design.graph, made_up))
+    synthetic = design.synthetic_rows
+    write_test_data(path, synthetic, reference_decisions(design.graph, synthetic))
 
     details = design.details(job)
     details |= {

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from alkaid.codegen import RTLModel
 
-from demur_export.fixed_point.number_format import NumberFormat
 from demur_fpga.design import Design
 from demur_fpga.logic import traced_logic
+from demur_fpga.number_format import NumberFormat
 from demur_fpga.verilog.simulation import SUFFIXES, word_bits, write_test_words
 
 _DEFAULT_PART = "xcvu13p-flga2577-2-e"
@@ -78,7 +78,7 @@ def write_rtl(design: Design, top: str, folder: Path) -> Pipeline:
     design.render(f"rtl/test_bench{suffix}.jinja", folder / f"{top}_test{suffix}", **context)
     design.render("rtl/vivado.tcl.jinja", folder / "vivado.tcl", **context)
     design.render("rtl/README.md.jinja", folder / "README.md", **context)
-    write_test_words(design, folder, design.made_up_rows, with_expected=True)
+    write_test_words(design, folder, design.synthetic_rows, with_expected=True)
     return pipeline
 
 

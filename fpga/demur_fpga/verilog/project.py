@@ -5,9 +5,9 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from demur_export.fixed_point.ports import require_decisions_on_logits
 from demur_export.job import Check, ExportJob, Outline, UnsuitedError
 from demur_fpga.design import Design
+from demur_fpga.search import require_fixed_point_form
 from demur_fpga.settings import FpgaSettings
 from demur_fpga.verilog import open_synthesis
 from demur_fpga.verilog.simulation import SIMULATORS, Simulation
@@ -20,7 +20,7 @@ _MOST_LUTS = 2_000_000  # about what the largest FPGAs hold
 
 
 def require(outline: Outline, settings: FpgaSettings) -> None:
-    require_decisions_on_logits(outline)
+    require_fixed_point_form(outline)
     _require_alkaid()
     if settings.synthesize:
         open_synthesis.require_tools(settings)

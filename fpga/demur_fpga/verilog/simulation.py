@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.fixed_point.number_format import NumberFormat
-from demur_export.fixed_point.ports import Decisions, input_ports, reference_decisions
 from demur_fpga.design import Design, decisions_in
+from demur_fpga.number_format import NumberFormat
+from demur_fpga.ports import Decisions, input_ports, reference_decisions
 from demur_fpga.tools import find_tool, run_tool, scratch_folder, tool_error
 from demur_runtime.arrays import Floats
 
@@ -86,7 +86,7 @@ def write_test_words(
 
 def _fields(design: Design) -> tuple[list[NumberFormat], list[NumberFormat]]:
     formats = [number for number, count in design.ports.values() for _ in range(count)]
-    inputs = design.graph.encoding.width + 1
+    inputs = design.ports["encoded"][1] + 1
     return formats[:inputs], formats[inputs:]
 
 

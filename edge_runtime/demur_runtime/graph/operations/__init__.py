@@ -20,7 +20,7 @@ from demur_runtime.graph.operations.decision import (
     softmax,
 )
 from demur_runtime.graph.operations.elementwise import ACTIVATIONS, Activation, Add, Multiply
-from demur_runtime.graph.operations.fixed_point import Lookup, Round, round_to_grid
+from demur_runtime.graph.operations.fixed_point import GlobalSum, Lookup, Round, round_to_grid
 from demur_runtime.graph.operations.layers import Affine, Conv, Dense
 from demur_runtime.graph.operations.layout import Concatenate, Pad, Reshape
 from demur_runtime.graph.operations.pooling import (
@@ -48,6 +48,7 @@ __all__ = [
     "Dense",
     "GlobalAveragePool",
     "GlobalMaxPool",
+    "GlobalSum",
     "HalfClamp",
     "HalfSigmoid",
     "Largest",

@@ -1,4 +1,5 @@
-// The layers that hls4ml lacks. Template numbers are the widths of the sources.
+// The layers that hls4ml lacks. Template numbers are the channels of the sources.
+// A kernel is called for each position of a window or an image.
 // Arithmetic on fixed-point types is exact: only the assignment to a result rounds or saturates.
 #ifndef DEMUR_KERNELS_H_
 #define DEMUR_KERNELS_H_
@@ -57,8 +58,10 @@ void lookup(const value_T values[N], const low_T low[1], const scale_T scale[1],
     }
 }
 
-template <int N, class value_T, class low_T, class high_T, class result_T>
-void clamp(const value_T values[N], const low_T low[N], const high_T high[N], result_T result[N]) {
+// Saturates each value at its own limits, and rounds it to its own step, with ties upwards.
+template <int N, class value_T, class low_T, class high_T, class half_T, class mask_T, class result_T>
+void round(const value_T values[N], const low_T low[N], const high_T high[N], const half_T half[N],
+           const mask_T mask[N], result_T result[N]) {
     #pragma HLS PIPELINE
     DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
@@ -67,20 +70,54 @@ void clamp(const value_T values[N], const low_T low[N], const high_T high[N], re
         } else if (values[i] > high[i]) {
             result[i] = high[i];
         } else {
-            result[i] = values[i];
+            result[i] = (values[i] + half[i]) & mask[i];
         }
     }
 }
 
-template <int N, int M, class left_T, class right_T, class result_T>
-void differs(const left_T left[N], const right_T right[M], result_T result[1]) {
+template <int N, class value_T, class low_T, class high_T, class result_T>
+void outside(const value_T values[N], const low_T low[N], const high_T high[N], result_T result[1]) {
     #pragma HLS PIPELINE
     bool any = false;
     DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
-        any |= left[i] != right[i];
+        any |= values[i] < low[i] || values[i] > high[i];
     }
     result[0] = any;
+}
+
+template <int N, int, class left_T, class right_T, class result_T>
+void add(const left_T left[N], const right_T right[N], result_T result[N]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < N; i++) {
+        result[i] = left[i] + right[i];
+    }
+}
+
+// These three read P positions of N channels, and give M channels.
+template <int P, int N, int M, class value_T, class result_T>
+void reshape(const value_T values[P * N], result_T result[P * N]) {
+    copy<P * N>(values, result);
+}
+
+template <int P, int N, int M, class value_T, class result_T>
+void global_max(const value_T values[P * N], result_T result[N]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < P * N; i++) {
+        if (i < N || values[i] > result[i % N]) result[i % N] = values[i];
+    }
+}
+
+template <int P, int N, int M, class value_T, class factor_T, class result_T>
+void global_sum(const value_T values[P * N], const factor_T factor[1], result_T result[N]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < P * N; i++) {
+        if (i < N) result[i] = 0;
+        result[i % N] += values[i] * factor[0];
+    }
 }
 
 // The two largest of N values and the first index of the largest, by a balanced tree.
@@ -132,40 +169,40 @@ void first_largest(const value_T values[N], const offset_T offsets[N], result_T 
     result[0] = tournament<0, N, merit_T>::of(merits).index;
 }
 
-// Each logit minus the top one, then the runner-up's gap, none below the floor.
+// Each logit minus the top one, then the runner-up's margin, none below the floor.
 template <int N, class logit_T, class floor_T, class result_T>
-void gaps(const logit_T logits[N], const floor_T floor[1], result_T result[N + 1]) {
+void margins(const logit_T logits[N], const floor_T floor[1], result_T result[N + 1]) {
     #pragma HLS PIPELINE
     const ranking<logit_T> top = tournament<0, N, logit_T>::of(logits);
     DEMUR_UNROLL
     for (int i = 0; i <= N; i++) {
         const logit_T logit = i < N ? logits[i] : top.second;
-        const auto gap = logit - top.first;
-        if (gap < floor[0]) {
+        const auto margin = logit - top.first;
+        if (margin < floor[0]) {
             result[i] = floor[0];
         } else {
-            result[i] = gap;
+            result[i] = margin;
         }
     }
 }
 
-// offset + slope * min(gap, runner-up's gap) for each class. One offset may serve them all.
-template <int OFFSETS, int GAPS, class offset_T, class gap_T, class slope_T, class result_T>
-void anchor(const offset_T offsets[OFFSETS], const gap_T gaps[GAPS], const slope_T slope[1],
-            result_T result[GAPS - 1]) {
+// offset + slope * min(margin, runner-up's margin) for each class. One offset may serve them all.
+template <int OFFSETS, int MARGINS, class offset_T, class margin_T, class slope_T, class result_T>
+void anchor(const offset_T offsets[OFFSETS], const margin_T margins[MARGINS], const slope_T slope[1],
+            result_T result[MARGINS - 1]) {
     #pragma HLS PIPELINE
     DEMUR_UNROLL
-    for (int i = 0; i < GAPS - 1; i++) {
-        const gap_T gap = gaps[i] < gaps[GAPS - 1] ? gaps[i] : gaps[GAPS - 1];
-        result[i] = offsets[OFFSETS == 1 ? 0 : i] + slope[0] * gap;
+    for (int i = 0; i < MARGINS - 1; i++) {
+        const margin_T margin = margins[i] < margins[MARGINS - 1] ? margins[i] : margins[MARGINS - 1];
+        result[i] = offsets[OFFSETS == 1 ? 0 : i] + slope[0] * margin;
     }
 }
 
-template <int, int, int, class doubt_T, class flag_T, class threshold_T, class result_T>
-void abstains(const doubt_T doubt[1], const flag_T out_of_range[1], const flag_T stray[1],
+template <int, int, int, class score_T, class flag_T, class threshold_T, class result_T>
+void abstains(const score_T score[1], const flag_T out_of_range[1], const flag_T stray[1],
               const threshold_T threshold[1], result_T result[1]) {
     #pragma HLS PIPELINE
-    result[0] = doubt[0] > threshold[0] || out_of_range[0] != 0 || stray[0] != 0;
+    result[0] = score[0] > threshold[0] || out_of_range[0] != 0 || stray[0] != 0;
 }
 
 } // namespace demur

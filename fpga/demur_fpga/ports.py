@@ -1,0 +1,82 @@
+"""The edges of a fixed-point graph: the numbers that go in, and those that come out."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_fpga.number_format import NumberFormat, Range, input_range, value_formats
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph.decisions import last_step
+from demur_runtime.graph.operations import Round, round_to_grid, softmax
+
+ROUNDED_INPUTS = "rounded_inputs"
+LARGEST_INPUT = 2.0**20  # one wild column must not widen every port without end
+
+
+class Decisions(NamedTuple):
+    """What a fixed-point format gives: it stops before the softmax and the sigmoid."""
+
+    label: Integers  # rows; the first largest of the logits plus `grid_label_offsets`
+    logits: Floats  # rows × classes
+    scores: Floats  # rows × classes
+    abstain: Flags  # rows
+
+    def outputs(self, graph: Graph) -> Outputs:
+        """The answer, after the steps that `graph` leaves to whoever reads the ports."""
+        probability, uncertainty = softmax(self.logits), last_step(graph).apply(self.scores)
+        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+
+
+def grid_label_offsets(graph: Graph) -> Floats:
+    """What the costs of mistakes add to the logits before the largest is chosen."""
+    return round_to_grid(graph.label_offsets(), value_formats(graph)[LOGITS].fraction)
+
+
+def reference_decisions(graph: Graph, features: Floats) -> Decisions:
+    logits, scores = graph.values(features, LOGITS, SCORES)
+    label = (logits + grid_label_offsets(graph)).argmax(axis=1)
+    return Decisions(label, logits, scores, graph.run(features).abstain)
+
+
+def guard_range(graph: Graph) -> Range:
+    """For each input or channel, its step, and the range guard's limits rounded to that."""
+    (rounding,) = (n for n in graph.nodes if isinstance(n, Round) and n.name == ROUNDED_INPUTS)
+    low, high, finest = input_range(graph)
+    fraction = np.minimum(finest, rounding.fraction)
+    limits = np.clip([low, high], -2 * LARGEST_INPUT, 2 * LARGEST_INPUT)
+    return Range(*round_to_grid(limits, fraction), fraction)
+
+
+def input_format(graph: Graph) -> NumberFormat:
+    """The format of the input ports, which reaches one step past each of the guard's limits."""
+    low, high, fraction = guard_range(graph)
+    step = np.ldexp(1.0, -fraction)
+    return Range(low - step, high + step, fraction).format
+
+
+def input_count(graph: Graph) -> int:
+    return math.prod(graph.encoding.input_shape)
+
+
+def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
+    """The ports `encoded` and `stray`. A number past a limit goes one step past it."""
+    encoding, (low, high, fraction) = graph.encoding, guard_range(graph)
+    encoded = round_to_grid(encoding.inputs(features), fraction).clip(low, high)
+    shaped = features.reshape(len(features), *encoding.feature_shape)
+    beyond = (shaped > encoding.high).astype(int) - (shaped < encoding.low)
+    beyond[np.isin(shaped, np.array(encoding.marks, np.float32))] = 0  # missing, not out of range
+    beyond *= encoding.categories == 0
+    numbers = slice(len(encoding.numeric))
+    encoded[..., numbers] += np.ldexp(beyond[..., encoding.numeric], -fraction[numbers])
+    strays = encoding.stray_values(features) & (beyond == 0)
+    stray = strays.reshape(len(features), encoding.size).any(axis=1)
+    return encoded.reshape(len(features), input_count(graph)), np.asarray(stray)
+
+
+def grid_threshold(graph: Graph) -> float:
+    """A short number on the abstention score's grid that splits all scores as the threshold does."""
+    score = value_formats(graph)[DOUBT]
+    bounded = min(max(float(graph.threshold), score.low - score.step), score.high)
+    return bounded // score.step * score.step

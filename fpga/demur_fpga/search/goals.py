@@ -1,0 +1,194 @@
+"""What the search is after: how a design is judged, and how the loss is steered toward the goal."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from demur_export.job import ExportJob
+from demur_export.quantization.rows import FEWEST_ROWS, afforded, spaced_rows
+from demur_export.quantization.tolerances import LEAST_SPREAD, TOLERANCE
+from demur_fpga.resources import design_cost
+from demur_runtime.arrays import Flags, Floats
+from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+
+OUTPUTS = (PROBABILITY, UNCERTAINTY, DOUBT)
+LEAST_FIDELITY = 0.9
+
+_JUDGED_ROWS = 4096
+_CLOSE_CALLS = 0.1  # the share of rows from which changes of class are forecast
+_USUAL_RATE = 0.05  # stands in where the model abstains on no row, or on all
+_TEACHER_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
+_TINY = 1e-12
+import os  # TUNE
+
+E_ = lambda k, d: float(os.environ.get(k, d))  # TUNE
+
+
+class Trial(NamedTuple):
+    graph: Graph
+    luts: float
+    # For each output, its squared error as a share of what the goal allows. 1 is the limit.
+    ratios: dict[str, float]
+    accuracy: float = math.nan
+    fidelity: float = math.nan
+
+
+class Goal(ABC):
+    """Judges designs on held-out rows, and on synthetic rows that are shifted from the data."""
+
+    missed_share: float  # of shifted rows that the float model declines and the design may not
+
+    def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
+        count = max(afforded(graph, _JUDGED_ROWS), FEWEST_ROWS // 4)
+        self._real = spaced_rows(np.arange(len(job.held_out)), count).astype(int)
+        lacking = max(min(count, FEWEST_ROWS) - len(self._real), 0)
+        self._rows = np.concatenate([job.held_out[self._real], synthetic[~shifted][:lacking]])
+        self._shifted = synthetic[shifted][: count // 4]
+        self._graph = graph
+        self.exact = dict(zip(OUTPUTS, graph.values(self._rows, *OUTPUTS), strict=True))
+        scores = self.exact[DOUBT]
+        rate = float(np.mean(scores > graph.threshold))
+        self._rate = rate if 0 < rate < 1 else _USUAL_RATE
+        self.threshold = float(np.quantile(scores, 1 - self._rate))
+        # Decisions are softened over the scores of about half as many rows as abstain.
+        near = np.quantile(scores, 1 - np.clip(self._rate * np.array([1.5, 0.75]), 0.01, 0.99))
+        self.score_scale = max(float(near[1] - near[0]), 0.02 * float(scores.std()), 1e-6)
+        self._declined = self._shifted_rate(graph, scores)
+        self.weights = dict.fromkeys(OUTPUTS, 1.0)
+        self.allowances: dict[str, float] = {}  # the mean loss of each output at a ratio of 1
+
+    def judged(self, graph: Graph) -> Trial:
+        values = dict(zip(OUTPUTS, graph.values(self._rows, *OUTPUTS), strict=True))
+        missed = self._declined - self._shifted_rate(graph, values[DOUBT])
+        luts = design_cost(graph, LOGITS, SCORES, DOUBT).luts
+        return self._trial(graph, luts, values, (max(missed, 0) / self.missed_share) ** 2)
+
+    @abstractmethod
+    def _trial(
+        self, graph: Graph, luts: float, values: dict[str, Floats], missed: float
+    ) -> Trial: ...
+
+    @abstractmethod
+    def steer(self, trial: Trial, done: float) -> float:
+        """Adapt the weights after this share of the run, and give a factor for the price."""
+
+    def _shifted_rate(self, graph: Graph, scores: Floats) -> float:
+        """The share of shifted rows that abstain, at the float model's rate on ordinary rows."""
+        (shifted,) = graph.values(self._shifted, DOUBT)
+        threshold = np.quantile(scores, 1 - self._rate)
+        return float(np.mean(shifted > threshold) + np.mean(shifted == threshold) / 2)
+
+    def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
+        factor = float(np.clip(ratio**0.4, 0.75, 1.4))
+        self.weights[name] = float(np.clip(self.weights[name] * factor, least, most))
+
+
+class CloseToFloat(Goal):
+    """The fewest LUTs within tolerances that are tighter than the promises, so those hold anew."""
+
+    missed_share = 0.02
+    _OTHER_CLASS = TOLERANCE.other_class / 2
+    _LOST_R2 = TOLERANCE.lost_r2 * 0.8
+    _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
+    _OTHER_DECISION = 0.02  # the share of rows
+
+    def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
+        super().__init__(job, graph, synthetic, shifted)
+        probability = self.exact[PROBABILITY]
+        leads = np.diff(np.log(np.sort(probability, axis=1)[:, -2:] + _TINY))[:, 0]
+        self._widest = max(float(np.quantile(leads, _CLOSE_CALLS)), 1e-6)
+        self._close = leads <= self._widest
+        # Normal noise of this size on the top logit's lead changes the allowed share of classes.
+        noise = min(self._OTHER_CLASS * self._widest / (0.4 * self._close.mean()), 0.15)
+        undecided = float(np.mean(1 - np.square(probability).sum(axis=1))) / 2
+        variance = max(float(self.exact[UNCERTAINTY].var()), LEAST_SPREAD**2)
+        self.allowances = {
+            PROBABILITY: max(noise**2 * max(undecided, 1e-3), _TINY),
+            UNCERTAINTY: self._LOST_R2 * variance * graph.classes,
+            DOUBT: self._OTHER_DECISION / 4,
+        }
+        self.limits = dict.fromkeys(OUTPUTS, 1.0)
+
+    def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
+        got, exact = values[PROBABILITY], self.exact[PROBABILITY]
+        # Too few rows change class to count them, so the close calls' shifts forecast the share.
+        pair = np.argsort(exact[self._close], axis=1)[:, -2:]
+        ratios = (got[self._close] + _TINY) / (exact[self._close] + _TINY)
+        shifts = np.abs(np.diff(np.log(np.take_along_axis(ratios, pair, axis=1))))
+        forecast = float(np.minimum(shifts / (2 * self._widest), 1).sum()) / len(got)
+        counted = np.mean(self._graph.choose(got) != self._graph.choose(exact))
+        classes = max(forecast / self._OTHER_CLASS, counted / TOLERANCE.other_class) ** 2
+        furthest = np.square(got - exact).max(axis=1).mean() / self._PROBABILITY_ERROR**2
+        uncertainty = np.square(values[UNCERTAINTY] - self.exact[UNCERTAINTY]).sum(axis=1).mean()
+        threshold = np.quantile(values[DOUBT], 1 - self._rate)
+        decisions = np.mean((values[DOUBT] > threshold) != (self.exact[DOUBT] > self.threshold))
+        found = {
+            PROBABILITY: max(classes, furthest),
+            UNCERTAINTY: uncertainty / self.allowances[UNCERTAINTY],
+            DOUBT: max(missed, (decisions / self._OTHER_DECISION) ** 2),
+        }
+        return Trial(graph, luts, {name: float(found[name] / self.limits[name]) for name in found})
+
+    def steer(self, trial: Trial, done: float) -> float:
+        worst = max(*trial.ratios.values(), 1e-3)
+        for name, ratio in trial.ratios.items():
+            self._lean(name, ratio / worst, 0.05, 1)
+        top = max(self.weights.values())
+        self.weights = {name: weight / top for name, weight in self.weights.items()}
+        # Large steps add an error of their own, which goes as the learning rate falls.
+        aim = np.interp(done, (0.45, 0.8, 1), (E_("AIM", 2.0), 0.95, 0.9))
+        return float(np.clip((aim / worst) ** 0.6, 0.6, 2 if done < 0.6 else 1.15))
+
+
+class WithinBudget(Goal):
+    """The most accurate design within so many LUTs that still follows the teacher's uncertainty."""
+
+    missed_share = 0.04
+    _FIDELITY_AIM = 0.88  # of the allowed error, so that the promise holds on new rows
+    _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
+    _ARRIVAL = 0.5  # the share of the run after which the design should fit
+
+    def __init__(
+        self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags, budget: int
+    ) -> None:
+        super().__init__(job, graph, synthetic, shifted)
+        self.budget, self._first_luts = budget, 0.0
+        mean, self._spread = job.teacher(self._rows, _TEACHER_MEMBERS, 0)
+        self._labels = graph.choose(mean)
+        if job.held_out_labels is not None:
+            self._labels[: len(self._real)] = job.held_out_labels[self._real]
+        self._found = self._right_by_class(self.exact[PROBABILITY])
+        self._variance = max(float(self._spread.var()), LEAST_SPREAD**2)
+        unexplained = (1 - LEAST_FIDELITY) * self._variance * graph.classes
+        # With equal weights, a point of accuracy is worth about as much as the fidelity's room.
+        self.allowances = {PROBABILITY: E_("PA", 0.03), UNCERTAINTY: unexplained, DOUBT: 0.1}
+
+    def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
+        found = self._right_by_class(values[PROBABILITY])
+        given_up = (found < self._KEPT_RECALL * self._found) & (self._found >= self._FEWEST_CASES)
+        unexplained = float(np.square(values[UNCERTAINTY] - self._spread).mean()) / self._variance
+        ratios = {
+            PROBABILITY: 2.0 * given_up.any(),
+            UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY),
+            DOUBT: missed,
+        }
+        right = graph.choose(values[PROBABILITY]) == self._labels
+        return Trial(graph, luts, ratios, float(right[: len(self._real)].mean()), 1 - unexplained)
+
+    def steer(self, trial: Trial, done: float) -> float:
+        self._first_luts = self._first_luts or trial.luts
+        aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.85), (E_("FA", 1.3), 1))
+        self._lean(UNCERTAINTY, trial.ratios[UNCERTAINTY] / aim, 0.3, 10)
+        self._lean(DOUBT, trial.ratios[DOUBT] / 0.5, 0.1, 10)
+        if trial.ratios[PROBABILITY]:
+            self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
+        # Logic falls geometrically to just under the budget, and stays there.
+        left = max(1 - done / self._ARRIVAL, 0) ** 1.5
+        wanted = 0.985 * self.budget * max(self._first_luts / self.budget, 1) ** left
+        return float(np.clip((trial.luts / wanted) ** 1.2, 0.7, 1.6))
+
+    def _right_by_class(self, probability: Floats) -> Floats:
+        right = self._graph.choose(probability) == self._labels
+        return np.bincount(self._labels, right, self._graph.classes)

@@ -1,0 +1,157 @@
+"""Softmax, and the mean and spread of members, as the tables and sums that logic can hold."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from demur_fpga.number_format import NumberFormat
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import operations as op
+
+_ADDRESS_BITS = 12  # of the largest table
+_REACH = 8.0  # a class whose logit is this far behind has a probability of 0
+_ROOT_RANGES = 3  # tables that share a square root, each for variances 16 times smaller
+
+
+def with_tables(graph: Graph) -> Graph:
+    """The graph without members, and with tables wherever a softmax is rounded."""
+    built = _Builder(graph.classes)
+    for node in _members_apart(graph) if graph.members else graph.nodes:
+        source = next((each for each in built.nodes if each.name == node.sources[0]), None)
+        if isinstance(node, op.Round) and isinstance(source, op.Softmax):
+            built.softmax(node.name, source.sources[0], int(node.fraction))
+        else:
+            built.nodes.append(node)
+    return replace(graph, nodes=tuple(built.nodes))
+
+
+def _members_apart(graph: Graph) -> list[op.Operation]:
+    """A copy of the network for each member, and then what joins their probabilities."""
+    spread = next(node for node in graph.nodes if isinstance(node, op.Spread))
+    network = graph.nodes_for(*spread.sources)
+    shared = [node for node in network if node.name not in graph.members]
+    own = {node.name for node in network if node not in shared}
+    nodes, probabilities = list(shared), []
+    for member in range(graph.members[spread.sources[0]]):
+        names = {name: f"member{member + 1}_{name}" for name in own}
+        for node in network:
+            if node.name in own:
+                if isinstance(node, op.Layer):
+                    node = node.member(member)
+                sources = tuple(names.get(source, source) for source in node.sources)
+                nodes.append(replace(node, name=names[node.name], sources=sources))
+        probabilities.append(nodes[-1].name)
+    rounded = network[-1]
+    assert isinstance(rounded, op.Round)
+    joining = _Builder(graph.classes)
+    on_chip = {PROBABILITY: joining.mean_and_spread(probabilities, int(rounded.fraction))}
+    on_chip[UNCERTAINTY] = SCORES
+    nodes += joining.nodes
+    nodes += [op.Softmax(PROBABILITY, (LOGITS,)), op.HalfClamp(UNCERTAINTY, (SCORES,))]
+    for node in graph.nodes:
+        if node not in network and node.name not in (PROBABILITY, UNCERTAINTY):
+            sources = tuple(on_chip.get(each, each) for each in node.sources)
+            nodes.append(replace(node, sources=sources))
+    return nodes
+
+
+class _Builder:
+    def __init__(self, classes: int) -> None:
+        self.nodes: list[op.Operation] = []
+        self.classes = classes
+        self._same = np.eye(classes)
+
+    def softmax(self, name: str, logits: str, fraction: int) -> None:
+        """Probabilities with `fraction` bits. No division: the sum's logarithm is subtracted."""
+        if self.classes == 2:
+            lead = self._mix(f"{name}_lead", {logits: 2 * self._same - 1})
+            address = _address(-_REACH, _REACH, fraction - 1)
+            self._table(name, lead, address, lambda x: 2 * op.half_sigmoid(x), fraction)
+            return
+
+        def power(behind: Floats) -> Floats:
+            return np.where(behind < behind.max(), np.exp(-behind), 0)
+
+        self.nodes.append(op.Margins(margins := f"{name}_margins", (logits,)))
+        negated = -np.eye(self.classes + 1, self.classes)
+        behind = self._mix(f"{name}_behind", {margins: negated})
+        address = _address(0, _REACH, fraction)
+        powers = self._table(f"{name}_powers", behind, address, power, fraction + 1)
+        excess = self._mix(f"{name}_excess", {powers: np.ones((self.classes, 1))}, bias=-1)
+        sums = _address(0, self.classes - 1, fraction)
+        log = self._table(f"{name}_log", excess, sums, np.log1p, address.fraction + 1)
+        surprise = self._mix(
+            f"{name}_surprise", {behind: self._same, log: np.ones((1, self.classes))}
+        )
+        self._table(name, surprise, address, power, fraction)
+
+    def mean_and_spread(self, members: list[str], fraction: int) -> str:
+        """Logits as the mean probability's logarithm, scores as the spread. Returns the mean."""
+        count = len(members)
+        share = op.round_to_grid(self._same / count, 13 + count.bit_length())
+        exact_mean = self._mix("mean_sum", {self._total("probabilities", members): share})
+        unit = _address(0, 1, fraction + 1)
+        self._table(LOGITS, exact_mean, unit, lambda x: np.log(x.clip(unit.step / 4)), fraction)
+        mean, deviations = self.nodes[-2].name, _address(-1, 1, fraction)
+        squares = [
+            self._table(
+                f"{member}_square",
+                self._mix(f"{member}_deviation", {member: self._same, mean: -self._same}),
+                deviations,
+                np.square,
+                min(2 * fraction, 15),
+            )
+            for member in members
+        ]
+        total = self._total("squares", squares)
+        # One table for the root would be huge or coarse. Each of these adds its range's rise.
+        roots, start = [], 0.0
+        for index in range(_ROOT_RANGES):
+            address = _address(0, count / 4 / 16 ** (_ROOT_RANGES - 1 - index), 24, fraction)
+
+            def rise(sums: Floats, start: float = start) -> Floats:
+                return np.asarray(np.sqrt(sums.clip(start) / count) - math.sqrt(start / count))
+
+            roots.append(self._table(f"root{index + 1}", total, address, rise, fraction + 2))
+            start = address.high
+        self._mix(SCORES, dict.fromkeys(roots, self._same))
+        return mean
+
+    def _total(self, name: str, terms: list[str]) -> str:
+        """A balanced tree of sums."""
+        if len(terms) == 1:
+            return terms[0]
+        half = len(terms) // 2
+        parts = self._total(f"{name}_a", terms[:half]), self._total(f"{name}_b", terms[half:])
+        return self._mix(name, dict.fromkeys(parts, self._same))
+
+    def _mix(self, name: str, terms: dict[str, Floats], bias: float = 0) -> str:
+        weights = np.concatenate(list(terms.values()))
+        biases = np.full(weights.shape[1], float(bias))
+        self.nodes.append(op.Dense(name, tuple(terms), weights, biases, relu=False))
+        return name
+
+    def _table(
+        self,
+        name: str,
+        source: str,
+        address: NumberFormat,
+        function: Callable[[Floats], Floats],
+        fraction: int,
+    ) -> str:
+        rounding = address.rounding(f"{name}_address", source)
+        arguments = address.low + address.step * np.arange(2**address.bits)
+        table = op.round_to_grid(function(arguments), fraction)
+        lookup = op.Lookup(name, (rounding.name,), address.fraction, address.low, table)
+        self.nodes += [rounding, lookup]
+        return name
+
+
+def _address(low: float, high: float, fraction: int, bits: int = _ADDRESS_BITS) -> NumberFormat:
+    """A format from `low` to within a step of `high`, as fine as asked if the table stays small."""
+    whole = math.ceil(math.log2(high)) + (low < 0)
+    fraction = min(fraction, min(bits, _ADDRESS_BITS) - whole)
+    return NumberFormat(whole + fraction, fraction, signed=low < 0)
