@@ -5,12 +5,47 @@ from dataclasses import replace
 import numpy as np
 
 import made_up
+import random_graphs
+from demur_runtime.graph import Graph
+from demur_runtime.graph import operations as op
 from demur_fpga.settings import FpgaSettings
 
 
+def convolutional_graph(kind):
+    """Between them, a `window` and an `image` hold each operation that the FPGA formats have."""
+    random = np.random.default_rng(1)
+    shape = (9,) if kind == "window" else (5, 4)
+    encoding = replace(made_up.encoding((0, 0), (False, False)), spatial_shape=shape, marks=(-9.0,))
+    net = random_graphs.Network(encoding, random)
+    if kind == "window":
+        x = net.add(op.Reshape, ("inputs",), (1, 9, 2))
+        x = net.layer(op.Conv, (x,), (1, 3, 2, 2), True, stride=(1, 2), padding=((0, 0), (1, 1)))
+        branch = net.layer(op.Conv, (x,), (1, 2, 1, 2), False, groups=2, dilation=(1, 2))
+        branch = net.add(op.Pad, (branch,), ((0, 0), (1, 1), (0, 0)))
+        x = net.add(op.Add, (x, branch), True)
+        stages = [net.add(op.GlobalMaxPool, (x,)), net.add(op.GlobalAveragePool, ("inputs",))]
+        x = net.add(op.GlobalAveragePool, (x,))
+    else:
+        x = net.layer(op.Conv, ("inputs",), (2, 2, 2, 2), False, padding=((0, 0), (0, 1)))
+        x = net.add(op.Activation, (x,), "relu6")
+        pools = [net.add(pool, (x,), (2, 2), (2, 2)) for pool in (op.MaxPool, op.AveragePool)]
+        x = net.add(op.Reshape, (net.add(op.Concatenate, tuple(pools)),), (16,))
+        stages = []
+    net.dense(x, outputs=2, relu=False, name="logits", spread=2.0)
+    net.add(op.Margins, ("logits",), name="gaps")
+    net.dense(*stages, "gaps", outputs=1, relu=False, name="offsets", spread=0.5)
+    outputs = made_up.head_graph(classes=2).nodes[-4:]
+    return made_up.with_rate(Graph(encoding, (*net.nodes, *outputs)))
+
+
 def small_job(kind, **settings):
-    shape = {"coding": made_up.encoding((0, 2, 0)), "hidden": (4,)}
-    if kind == "members":
+    coding = made_up.encoding((0, 2, 0), optional=(False, True, kind == "head"))
+    coding.low[0], coding.high[0], coding.center[0], coding.gain[0] = 0, 9, 3, 0.5
+    coding = replace(coding, code_columns=(0,), marks=(-999.0, 9.0))
+    shape = {"coding": coding, "hidden": (4,)}
+    if kind in ("window", "image"):
+        graph = convolutional_graph(kind)
+    elif kind == "members":
         graph = made_up.members_graph(**shape, members=2)
     elif kind == "trees":
         graph = made_up.paper_graph(**shape, count=4, depth=3, leaf_width=2)

@@ -133,8 +133,7 @@ class Design:
             if differs.any():
                 raise DemurError(
                     f'the {runtime} differs from the fixed-point reference in "{port}", on '
-                    f"{differs.sum()} of {len(rows)} rows; if CXX has options such as "
-                    "-ffast-math, remove them; otherwise report this as a bug, and export "
+                    f"{differs.sum()} of {len(rows)} rows; report this as a bug, and export "
                     "other formats"
                 )
         return Check(runtime, rows=len(rows), largest_error=0.0, details=details)

@@ -63,7 +63,7 @@ def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported
     details = json.loads(json.dumps(check.details, allow_nan=False))
     assert details["same_class"] >= 0.99
     assert details["uncertainty_r2"] >= 0.99
-    assert details["number_formats"]["hidden1"]["result"].endswith("RND,SAT>")
+    assert details["number_formats"]["logits"]["result"].endswith("RND,SAT>")
     assert 0 < details["fpga"]["classifier_luts"] < details["fpga"]["luts"]
 
 
@@ -73,6 +73,8 @@ def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported
     [
         ("trees", {"io_type": "stream"}),
         ("members", {"hls_backend": "vivado", "reuse_factor": 3}),
+        ("window", {"io_type": "stream"}),
+        ("image", {}),
         ("mlp", {"hls_backend": "quartus"}),
         ("ruled", {"hls_backend": "catapult", "io_type": "stream"}),
     ],
@@ -84,8 +86,8 @@ def test_each_kind_of_model_and_each_backend_simulates_exactly(tmp_path, kind, s
 
 
 @made_up.needs("clang++-19")
-def test_the_project_compiles_with_the_standard_library_of_a_mac(tmp_path, monkeypatch):
-    monkeypatch.setenv("CXX", "clang++-19 -stdlib=libc++")
+def test_the_project_compiles_with_the_standard_library_of_a_mac_and_fast_math(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "clang++-19 -stdlib=libc++ -ffast-math")
     check = hls4ml_project.export(small_job("head"), tmp_path / "project")
     assert (check.not_run, check.largest_error) == (None, 0)
 

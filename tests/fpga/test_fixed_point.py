@@ -5,16 +5,20 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_export.fixed_point.distance import distance
-from demur_export.fixed_point.number_format import NumberFormat, value_formats
-from demur_export.fixed_point.ports import grid_threshold, reference_decisions
-from demur_export.fixed_point.trial_rows import trial_rows
-from demur_export.fixed_point.units import with_nodes
-from demur_export.fixed_point.widths import quantise
+from demur_export.quantization.equalizing import with_nodes
+from demur_export.quantization.rows import trial_rows
+from demur_export.quantization.tolerances import distance
+from demur_fpga.number_format import NumberFormat, fractions_of, value_formats, value_ranges
+from demur_fpga.ports import grid_threshold, reference_decisions
+from demur_fpga.search import search
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER, Outputs
 from demur_runtime.graph import operations as op
+
+
+def quantise(job):
+    return search(job).graph
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +51,16 @@ def test_constants_get_the_narrowest_exact_format(constants, expected):
     assert str(NumberFormat.holding(np.array(constants, dtype=float))) == expected
 
 
-def test_every_value_fits_its_format_on_extreme_rows(job, fixed):
-    formats = value_formats(fixed)
-    values = fixed.values(trial_rows(job, 300), *formats)
-    for number, value in zip(formats.values(), values, strict=True):
-        assert number.low <= value.min() <= value.max() <= number.high
-        assert (value % number.step == 0).all()
+def test_the_fraction_of_a_number_is_that_of_its_lowest_bit():
+    assert fractions_of(np.array([0.75, -0.625, 1, 12, 2.0**-40])).tolist() == [2, 3, 0, -2, 40]
+
+
+def test_every_channel_fits_its_range_on_extreme_rows(job, fixed):
+    ranges = value_ranges(fixed)
+    values = fixed.values(trial_rows(job, 300), *ranges)
+    for (low, high, fraction), value in zip(ranges.values(), values, strict=True):
+        assert ((low <= value) & (value <= high)).all()
+        assert (np.ldexp(value, fraction) % 1 == 0).all()
 
 
 def test_the_float64_reference_equals_rational_arithmetic(job, fixed):
@@ -60,7 +68,7 @@ def test_the_float64_reference_equals_rational_arithmetic(job, fixed):
     node = next(node for node in fixed.nodes if node.name == "head1_sum")
     total, *sources = fixed.values(job.held_out[:20], node.name, *node.sources)
     expected = rational(np.hstack(sources)) @ rational(node.weights) + rational(node.bias)
-    assert (rational(total) == np.maximum(expected, 0)).all()
+    assert (rational(total) == expected).all()
 
 
 @pytest.mark.parametrize("classes", [2, 10])

@@ -1,0 +1,130 @@
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+
+import made_up
+import random_graphs
+from demur_export.job import Outline, UnsuitedError
+from demur_export.quantization.equalizing import with_nodes
+from demur_export.quantization.tolerances import distance
+from demur_export.quantization.trees import with_grid_thresholds
+from demur_export.reference_rows import ordinary_rows
+from demur_fpga.number_format import fractions_of
+from demur_fpga.resources import design_cost, signed_digits
+from demur_fpga.search import require_fixed_point_form, search
+from demur_fpga.search.finishing import without_idle_units
+from demur_fpga.search.lowering import lowered
+from demur_fpga.search.trees import with_grid_leaves
+from demur_fpga.settings import FpgaSettings
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import operations as op
+from small_designs import convolutional_graph
+
+
+def luts(graph):
+    return design_cost(graph, "logits", "scores", "doubt").luts
+
+
+def test_signed_digits_are_the_fewest_powers_of_two():
+    fewest = {}
+    for count in range(5):
+        for powers, signs in product(combinations(range(8), count), product((1, -1), repeat=count)):
+            fewest.setdefault(sum(s * 2**p for s, p in zip(signs, powers, strict=True)), count)
+    numbers = np.arange(-100, 101)
+    assert signed_digits(numbers).tolist() == [fewest[number] for number in numbers]
+
+
+def test_a_weight_gets_digits_until_it_is_within_its_tolerance():
+    from demur_train.quantization_aware.quantizers import few_digits
+
+    weights = np.array([0.05, 0.3, 0.43, -0.43, 0.7], np.float32)
+    rounded, count = map(np.asarray, few_digits(weights, np.float32(np.log2(0.06))))
+    assert rounded.tolist() == [0, 0.25, 0.5 - 0.0625, 0.0625 - 0.5, 0.5 + 0.25]
+    assert count.tolist() == [0, 1, 2, 2, 2]
+    whole = np.ldexp(rounded, fractions_of(rounded)).astype(int)
+    assert signed_digits(whole).tolist() == count.tolist()
+
+
+@pytest.mark.parametrize(
+    ("graph", "share"),
+    [
+        (made_up.head_graph(), 0.75),
+        (made_up.members_graph(members=2, classes=2), 0.9),
+        (made_up.paper_graph("trees", classes=2), 0.9),
+    ],
+)
+def test_training_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share):
+    plain, tuned = (search(made_up.export_job(graph, tuned=each)).graph for each in (False, True))
+    assert luts(tuned) < share * luts(plain)
+    rows = ordinary_rows(graph.encoding, 4000, seed=77)
+    found = distance(tuned.run(rows), graph.run(rows))
+    assert found.same_class >= 0.99
+    assert found.uncertainty_r2 >= (0.97 if Outline.of(graph).has_trees else 0.99)
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """A short search, for a model whose teacher is the float graph itself."""
+    import demur_fpga.search as module
+
+    monkeypatch.setattr(module, "_THOROUGH", module._THOROUGH._replace(epochs=30, most_steps=40_000))
+    graph = made_up.head_graph(made_up.encoding((0, 0, 3)), (12, 7), 2, (6,))
+    return lambda budget: made_up.export_job(graph, None, FpgaSettings(max_luts=budget), True)
+
+
+def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
+    job = brief(700)
+    found, rows = search(job), ordinary_rows(job.graph.encoding, 4000, seed=77)
+    assert luts(found.graph) <= 700 < luts(search(made_up.export_job(job.graph)).graph) / 4
+    reached = distance(found.graph.run(rows), job.graph.run(rows))
+    assert reached.uncertainty_r2 >= 0.9 and reached.same_class > 0.93
+    assert reached.abstain_rate == pytest.approx(reached.float_abstain_rate, abs=0.04)
+    assert found.curve[0]["luts"] <= 700 < found.curve[-1]["luts"]
+
+
+def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(brief):
+    with pytest.raises(DemurError, match=r"within 20 LUTs .* pass --max-luts \d{3} or more"):
+        search(brief(20))
+
+
+@pytest.mark.parametrize("kind", ["window", "image"])
+def test_lowering_changes_no_answer(kind):
+    graph = convolutional_graph(kind)
+    plain, rows = lowered(graph), ordinary_rows(graph.encoding, 50)
+    assert not any(isinstance(n, op.Activation | op.Affine | op.AveragePool) for n in plain.nodes)
+    np.testing.assert_allclose(plain.run(rows)[:2], graph.run(rows)[:2], atol=1e-5)
+
+
+def test_an_operation_that_logic_lacks_is_refused_by_name():
+    with pytest.raises(UnsuitedError, match="is a Multiply"):
+        require_fixed_point_form(Outline.of(random_graphs.random_graph("image", 0)))
+
+
+def test_removing_idle_units_changes_no_bit():
+    fixed = search(made_up.export_job(made_up.head_graph())).graph
+    first = next(node for node in fixed.nodes if node.name == "hidden1_sum")
+    fixed = with_nodes(fixed, replace(first, weights=first.weights * (np.arange(12) < 6)))
+    rows, changed = ordinary_rows(fixed.encoding, 200), without_idle_units(fixed)
+    assert changed.shapes["hidden1"] == (8,)
+    np.testing.assert_array_equal(changed.run(rows)[:2], fixed.run(rows)[:2])
+
+
+@pytest.mark.parametrize("nudge", [0, 1e-4])
+def test_a_threshold_at_a_value_of_the_data_still_splits_it_as_before(nudge):
+    levels = np.array([[-0.7], [-0.22], [0.3], [0.83]], np.float32)
+    trees = made_up.random_trees(np.random.default_rng(0), ["inputs"], 1, 1, count=8, depth=3)
+    trees = replace(trees, threshold=np.resize(levels + np.float32(nudge), len(trees.left)))
+    on_grid = with_grid_thresholds(trees, levels, np.array([0.125]))
+    assert (on_grid.threshold % 0.125 == 0).all()
+    np.testing.assert_array_equal(on_grid.leaves(op.round_to_grid(levels, 3)), trees.leaves(levels))
+
+
+def test_splits_between_equal_leaves_go_and_the_sums_stay():
+    random = np.random.default_rng(0)
+    trees = made_up.random_trees(random, ["inputs"], 3, 2, count=8, depth=4)
+    rounded = replace(trees, values=op.round_to_grid(trees.values, 2), bias=np.full(2, 0.25))
+    merged, inputs = with_grid_leaves(trees, 2), random.uniform(-1, 1, (500, 3))
+    assert len(merged.left) < len(trees.left)
+    np.testing.assert_array_equal(merged.apply(inputs), rounded.apply(inputs))
