@@ -134,7 +134,8 @@ def distill(
         raise DemurError(f"X has {len(features)} rows and y {len(rows)}; give a label a row")
     plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
     rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
-    parts, reserved = plan.parts, np.arange(0)
+    parts = plan.parts
+    reserved: Integers = np.arange(0)
     if step.has_guarantee:
         reserved = never_seen(rows, teacher.seen_, seed)
         rest = np.delete(np.arange(len(rows)), reserved)

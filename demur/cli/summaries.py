@@ -188,6 +188,15 @@ def show_fpga(figures: Figures) -> None:
         f"classifier alone), {figures['flip_flops']:,} flip-flops and "
         f"{figures['latency_cycles']} cycles, by estimate"
     }
+    if tested := figures.get("evaluation"):
+        fidelity = NOT_GIVEN if tested["fidelity"] is None else f"{tested['fidelity']:.3f}"
+        lines["Budget"] = (
+            f"trained for {figures['max_luts']:,} LUTs; on test rows its accuracy is "
+            f"{tested['model']['accuracy']:.1%} and its fidelity {fidelity}, and it abstains on "
+            f"{tested['model']['abstain_rate']:.1%}"
+        )
+    elif "max_luts" not in figures:
+        lines["FPGA"] += "; for far less logic at a little accuracy, pass --max-luts"
     if report := figures.get("synthesis"):
         counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]
         lines["Synthesis"] = f"{', '.join(counts) or 'in metrics.json'}, by {report['tool']}"

@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from demur.report import quality_plots, uncertainty_plots
+from demur.report.fpga_plot import against_luts
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
 from demur.run.files import RunFiles
@@ -30,6 +31,8 @@ def figures_of(view: RunView) -> dict[str, Figure]:
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
     if "evaluation" in view.metrics:
         figures |= _evaluated(view)
+    if "curve" in view.metrics.get("fpga", {}):
+        figures["luts"] = against_luts(view.metrics["fpga"])
     return figures | _explained(view)
 
 

@@ -1,6 +1,7 @@
 """The steps of a build. Each adds to a draft of the run, and writes into a staging folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,11 +106,25 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
     metrics.pop("devices", None)  # measured on the earlier exports
     # Each project keeps its own figures. Verilog comes last, since its counts are the closest.
     projects = [exports.get(name, {}).get("details", {}).get("fpga", {}) for name in FORMATS]
-    if any(projects):
-        metrics["fpga"] = {key: value for each in projects for key, value in each.items()}
+    if new := [name for name in exported if FORMATS[name].is_fpga]:
+        budget = settings.max_luts or None
+        if budget:
+            figures = _evaluate_design(draft, staging / FORMATS[new[0]].path, progress)
+            for name in new:
+                exported[name]["details"]["fpga"]["evaluation"] = figures
+        alike = (each for each in projects if each.get("max_luts") == budget)
+        metrics["fpga"] = {key: value for each in alike for key, value in each.items()}
     # Synthesis takes minutes, so a later export does it only when asked.
     draft.settings = settings.model_copy(update={"to": tuple(exports), "synthesize": False})
     require_success(failures, others_kept=True)
+
+
+def _evaluate_design(draft: RunFiles, project: Path, progress: Progress) -> dict[str, Any]:
+    """A design that was trained for a budget is a model of its own."""
+    from demur_fpga.design import Design
+
+    model = replace(draft.model, graph=Design.read(project).graph)
+    return evaluate_model(draft.teacher, model, draft.split.test, progress)
 
 
 def export_members(

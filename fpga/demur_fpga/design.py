@@ -29,7 +29,7 @@ from demur_fpga.search import search
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, UnavailableError
-from demur_runtime.graph import LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph import LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import scores_are_uncertainty
 from demur_runtime.records import damaged, read_record, write_record
 from demur_runtime.schema import Label, Schema
@@ -70,7 +70,7 @@ class Design:
 
     @cached_property
     def ports(self) -> dict[str, tuple[NumberFormat, int]]:
-        """The format and count of each, in order: two inputs, then four outputs."""
+        """The format and count of each, in order: two inputs, then the outputs."""
         formats, classes = value_formats(self.graph), self.graph.classes
         return {
             "encoded": (input_format(self.graph), input_count(self.graph)),
@@ -79,6 +79,7 @@ class Design:
             "logits": (formats[LOGITS], classes),
             "scores": (formats[SCORES], classes),
             "abstain": (BIT, 1),
+            **({"novelty": (formats[NOVELTY], 1)} if self.graph.has_novelty else {}),
         }
 
     @cached_property
@@ -108,7 +109,7 @@ class Design:
         rows = spaced_rows(job.held_out, max(afforded(self.graph, 50_000), 2000))
         reached = distance(self.graph.run(rows), job.graph.run(rows), job.graph)
         figures = resources(self.graph, job.graph, self.settings.clock_period)
-        if self.settings.max_luts is not None:
+        if self.settings.max_luts:
             figures |= {"max_luts": self.settings.max_luts, "curve": search(job).curve}
         return asdict(reached) | {"fpga": figures}
 
@@ -129,7 +130,7 @@ class Design:
         rows = np.concatenate([trial_rows(job, count), self.synthetic_rows])
         expected = reference_decisions(self.graph, rows)
         for port, got, wanted in zip(Decisions._fields, simulate(rows), expected, strict=True):
-            differs = np.not_equal(got, wanted).reshape(len(rows), -1).any(axis=1)
+            differs = np.column_stack([np.not_equal(got, wanted)]).any(axis=1)
             if differs.any():
                 raise DemurError(
                     f'the {runtime} differs from the fixed-point reference in "{port}", on '
@@ -151,10 +152,10 @@ class Design:
         return answer
 
 
-def decisions_in(table: Floats) -> Decisions:
+def decisions_in(table: Floats, classes: int) -> Decisions:
     """From a row of numbers for each row of features, in the order of the output ports."""
-    logits, scores = np.hsplit(table[:, 1:-1], 2)
-    return Decisions(table[:, 0].astype(int), logits, scores, table[:, -1] != 0)
+    label, logits, scores, abstain, novelty = np.hsplit(table, np.cumsum([1, classes, classes, 1]))
+    return Decisions(label[:, 0].astype(int), logits, scores, abstain[:, 0] != 0, novelty)
 
 
 def _cell(name: Label) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from alkaid.trace import FVariable, FVArray, HWConfig, trace
 
-from demur_fpga.number_format import NumberFormat, tree_nodes, unsupported, value_ranges
+from demur_fpga.number_format import chip_values, NumberFormat, tree_nodes, unsupported, value_ranges
 from demur_fpga.ports import (
     ROUNDED_INPUTS,
     grid_label_offsets,
@@ -17,7 +17,7 @@ from demur_fpga.ports import (
     input_format,
 )
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph
+from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.operations.sliding import taps
 
@@ -30,7 +30,7 @@ _SOLVER = {"hard_dc": 2, "search_all_decompose_dc": False}
 
 
 def traced_logic(graph: Graph) -> Any:
-    """alkaid's `CombLogic` from `encoded` and `stray` to label, logits, scores and abstain."""
+    """alkaid's `CombLogic` from `encoded` and `stray` to the output ports."""
     encoding, port, guard = graph.encoding, input_format(graph), guard_range(graph)
     kept = value_ranges(graph)[ROUNDED_INPUTS]
     ports, inputs, alarms = [], [], []
@@ -48,7 +48,7 @@ def traced_logic(graph: Graph) -> Any:
     alarms.append(ports[-1])
 
     values = {ROUNDED_INPUTS: inputs}  # each in row-major order
-    for node in graph.nodes_for(LOGITS, SCORES, DOUBT):
+    for node in graph.nodes_for(*chip_values(graph)):
         if node.name != ROUNDED_INPUTS:
             sources = [values[source] for source in node.sources]
             values[node.name] = [_signal(each) for each in _lowered(graph, node, sources)]
@@ -58,7 +58,8 @@ def traced_logic(graph: Graph) -> Any:
     label = _balanced(_first_larger, [(each, _signal(i)) for i, each in enumerate(merits)])[1]
     alarms.append((grid_threshold(graph) - values[DOUBT][0]).is_negative())
     abstain = _balanced(lambda one, other: one | other, alarms)
-    return trace(ports, [label, *values[LOGITS], *values[SCORES], abstain], keep_dead_inputs=True)
+    outputs = [label, *values[LOGITS], *values[SCORES], abstain, *values.get(NOVELTY, ())]
+    return trace(ports, outputs, keep_dead_inputs=True)
 
 
 def _lowered(graph: Graph, node: op.Operation, sources: list[list[Signal]]) -> list[Signal]:

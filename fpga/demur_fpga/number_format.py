@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_export.job import UnsuitedError
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, SCORES, Graph
+from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 
 # Float64 holds such a number exactly, even with half a step added to round it.
@@ -101,10 +101,15 @@ def fractions_of(constants: Floats) -> Integers:
     return np.where(digits == 0, _NO_FRACTION, 54 - exponent - lowest)
 
 
+def chip_values(graph: Graph) -> tuple[str, ...]:
+    """The values behind a design's output ports."""
+    return (LOGITS, SCORES, DOUBT, *[NOVELTY] * graph.has_novelty)
+
+
 def value_ranges(graph: Graph) -> dict[str, Range]:
-    """Of each value up to the logits, scores and abstention score, on any row."""
+    """Of each value that the chip computes, on any row."""
     ranges = {INPUTS: input_range(graph)}
-    for node in graph.nodes_for(LOGITS, SCORES, DOUBT):
+    for node in graph.nodes_for(*chip_values(graph)):
         ranges[node.name] = _result_range(graph, node, [ranges[each] for each in node.sources])
     del ranges[INPUTS]
     return ranges

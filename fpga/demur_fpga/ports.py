@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur_fpga.number_format import NumberFormat, Range, input_range, value_formats
+from demur_fpga.number_format import chip_values, NumberFormat, Range, input_range, value_formats
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import last_step
@@ -22,11 +22,15 @@ class Decisions(NamedTuple):
     logits: Floats  # rows × classes
     scores: Floats  # rows × classes
     abstain: Flags  # rows
+    novelty: Floats  # rows × 1, or rows × 0 for a model without it
 
     def outputs(self, graph: Graph) -> Outputs:
         """The answer, after the steps that `graph` leaves to whoever reads the ports."""
         probability, uncertainty = softmax(self.logits), last_step(graph).apply(self.scores)
-        return Outputs(probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain)
+        novelty = self.novelty[:, 0].astype(np.float32) if graph.has_novelty else None
+        return Outputs(
+            probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain, novelty
+        )
 
 
 def grid_label_offsets(graph: Graph) -> Floats:
@@ -35,9 +39,9 @@ def grid_label_offsets(graph: Graph) -> Floats:
 
 
 def reference_decisions(graph: Graph, features: Floats) -> Decisions:
-    logits, scores = graph.values(features, LOGITS, SCORES)
+    logits, scores, _, *novelty = graph.values(features, *chip_values(graph))
     label = (logits + grid_label_offsets(graph)).argmax(axis=1)
-    return Decisions(label, logits, scores, graph.run(features).abstain)
+    return Decisions(label, logits, scores, graph.run(features).abstain, *novelty or [logits[:, :0]])
 
 
 def guard_range(graph: Graph) -> Range:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur_fpga.number_format import NumberFormat, Range, fractions_of, unsupported, value_ranges
+from demur_fpga.number_format import chip_values, NumberFormat, Range, fractions_of, unsupported, value_ranges
 from demur_fpga.ports import ROUNDED_INPUTS, input_format
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, Graph
@@ -34,7 +34,7 @@ class Cost(NamedTuple):
 
 def resources(fixed: Graph, exact: Graph, clock_period: float) -> dict[str, Any]:
     """The figures of a fixed-point graph, beside those of the float graph's bare classifier."""
-    luts, delay = design_cost(fixed, LOGITS, SCORES, DOUBT)
+    luts, delay = design_cost(fixed, *chip_values(fixed))
     return {
         "method": METHOD,
         "luts": round(luts),

@@ -10,8 +10,8 @@ from demur_export.settings import ExportSettings
 class FpgaSettings(ExportSettings):
     max_luts: int | None = Field(
         default=None,
-        ge=1,
-        description="Train the most accurate FPGA design that fits this many LUTs, by estimate.",
+        ge=0,
+        description="Train the most accurate FPGA design within this many LUTs; 0 lifts the budget.",
     )
     hls_backend: Literal["vitis", "vivado", "quartus", "catapult"] = Field(
         default="vitis", description="The HLS tool that the hls4ml project is written for."

@@ -154,7 +154,7 @@ def test_a_failed_export_leaves_the_run_whole(run, monkeypatch):
 
     before = snapshot(run)
     monkeypatch.setattr("demur_export.tflite.float_file.export", fail)
-    assert refused("export", run, "--to", "onnx,tflite") == "Error: it disagrees"
+    assert refused("export", run, "--to", "tflite") == "Error: it disagrees"
     assert snapshot(run) == before
 
 

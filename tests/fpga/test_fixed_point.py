@@ -139,7 +139,7 @@ def test_scores_reach_uncertainties_that_training_never_showed():
     last = next(node for node in graph.nodes if node.name == "offsets")
     calm = with_nodes(graph, replace(last, bias=last.bias - np.float32(offsets.max() + 0.5)))
     assert calm.run(rows).uncertainty.max() < 0.25
-    formats = value_formats(quantise(made_up.export_job(calm)))
+    formats = {node.name: node for node in quantise(made_up.export_job(calm)).nodes}
     assert op.half_sigmoid(np.array(min(formats["scores"].high, formats["offsets"].high))) > 0.495
 
 

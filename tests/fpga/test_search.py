@@ -9,7 +9,7 @@ import random_graphs
 from demur_export.job import Outline, UnsuitedError
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.tolerances import distance
-from demur_export.quantization.trees import with_grid_thresholds
+from demur_fpga.search.trees import with_grid_thresholds
 from demur_export.reference_rows import ordinary_rows
 from demur_fpga.number_format import fractions_of
 from demur_fpga.resources import design_cost, signed_digits

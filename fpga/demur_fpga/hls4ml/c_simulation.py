@@ -34,7 +34,8 @@ class Simulation:
 
     def __init__(self, design: Design, project: Path, top: str) -> None:
         compiler = _find_compiler()
-        self._outputs = 2 * design.graph.classes + 2
+        self._classes = design.graph.classes
+        self._outputs = 2 * self._classes + 2 + design.graph.has_novelty
         self._lock, self._folder = threading.Lock(), scratch_folder(self)
         shutil.copytree(project, self._folder, dirs_exist_ok=True)
         (self._folder / _EXPECTED).unlink(missing_ok=True)
@@ -50,7 +51,7 @@ class Simulation:
             command = [str(self._folder / _PROGRAM)]
             run_tool(command, self._folder, "hls4ml's C simulation failed", _REMEDY)
             numbers = np.fromfile(self._folder / _RESULTS, sep=" ")
-        return decisions_in(numbers.reshape(len(features), self._outputs))
+        return decisions_in(numbers.reshape(len(features), self._outputs), self._classes)
 
 
 def _find_compiler() -> list[str]:

@@ -8,10 +8,10 @@ import numpy as np
 from demur_fpga.design import BIT, Design
 from demur_fpga.hls4ml.conifer_trees import Forest, forest
 from demur_fpga.hls4ml.reuse import plan_reuse
-from demur_fpga.number_format import NumberFormat, unsupported, value_formats, value_ranges
+from demur_fpga.number_format import chip_values, NumberFormat, unsupported, value_formats, value_ranges
 from demur_fpga.ports import ROUNDED_INPUTS, grid_label_offsets, grid_threshold, guard_range
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES
+from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES
 from demur_runtime.graph import operations as op
 
 Layer = dict[str, Any]
@@ -40,8 +40,8 @@ class Network:
         self._ports = {port: number for port, (number, _) in design.ports.items()}
 
         self._add_guarded_inputs()
-        nodes = graph.nodes_for(LOGITS, SCORES, DOUBT)
-        readers = Counter([LOGITS, SCORES, DOUBT, *(each for n in nodes for each in n.sources)])
+        nodes = graph.nodes_for(*chip_values(graph))
+        readers = Counter([*chip_values(graph), *(each for n in nodes for each in n.sources)])
         # HLS rounds on assignment, so a `Round` can be the result type of the layer before it.
         fused = {
             node.sources[0]: node
@@ -178,6 +178,7 @@ class Network:
             ("logits", "copy", [LOGITS], classes, None),
             ("scores", "copy", [SCORES], classes, None),
             ("abstain", "abstains", [DOUBT, _ALARM, "stray"], 1, threshold),
+            *[("novelty", "copy", [NOVELTY], 1, None)] * self._graph.has_novelty,
         ):
             name = f"{port}_port"
             self._add_kernel(function, name, sources, self._ports[port], (width,), constants, port)

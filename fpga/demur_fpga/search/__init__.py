@@ -20,7 +20,7 @@ from demur_fpga.search.finishing import finished, with_rounded_weights, without_
 from demur_fpga.search.goals import (
     E_,
     LEAST_FIDELITY,
-    OUTPUTS,
+    outputs_of,
     CloseToFloat,
     Goal,
     Trial,
@@ -52,7 +52,7 @@ class Effort(NamedTuple):
 
 # Set by trial on MAGIC and Letter, for about 10 s without a budget and 100 s with one.
 _QUICK = Effort(30, int(E_("STEPS", 9000)), 1.6e10, E_("LR", 1e-3), 60_000)
-_THOROUGH = Effort(int(E_("EPOCHS", 120)), int(E_("STEPS", 150_000)), 2.5e11, E_("LR", 3e-3), 300_000)
+_THOROUGH = Effort(int(E_("EPOCHS", 120)), int(E_("STEPS", 150_000)), 2.5e11, E_("LR", 3e-3), int(E_('ROWS', 300_000)))
 
 _START_BITS = (6, 8, 10, 13, 16)
 _BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = int(E_("BS", 192)), 32, 8e6
@@ -82,7 +82,7 @@ def search(job: ExportJob) -> Found:
     """The job's model in fixed point. Formats share one search."""
     if job not in _found:
         require_fixed_point_form(Outline.of(job.graph))
-        budget = FpgaSettings.among(job.settings).max_luts
+        budget = FpgaSettings.among(job.settings).max_luts or None
         with threadpool_limits(1):
             trials = _Search(job, budget).trials()
         best = _smallest(trials) if budget is None else _most_accurate(trials, budget)
@@ -98,7 +98,7 @@ class _Search:
         self._graph = graph = with_exact_counts(graph) if counts else graph
         self._job, self._budget = job, budget
         self._effort = effort = _QUICK if budget is None else _THOROUGH
-        work = graph.macs_for(*OUTPUTS) + 10 * graph.values_in_a_row
+        work = graph.macs_for(*outputs_of(graph)) + 10 * graph.values_in_a_row
         self._batch_size = int(np.clip(_BATCH_MACS / work, _SMALLEST_BATCH, _BATCH_SIZE))
         # A network of few weights needs few steps.
         steps = min(effort.most_steps * min(work / 4000, 1), effort.work / work / self._batch_size)
@@ -109,7 +109,7 @@ class _Search:
         synthetic, shifted = job.synthetic(fresh + count)
         synthetic = np.round(synthetic) if counts else synthetic
         real = spaced_rows(job.training, int(_REAL_SHARE * count))
-        real = np.tile(real, (min(max(int(_REAL_SHARE * count) // len(real), 1), 8), 1))
+        real = np.tile(real, (min(max(int(_REAL_SHARE * count) // len(real), 1), 64), 1))
         self._rows = np.concatenate([synthetic[fresh:], real])
         self._shifted: Flags = np.pad(shifted[fresh:], (0, len(real)))
 
@@ -118,7 +118,7 @@ class _Search:
         self._goal: Goal = self._close if budget is None else WithinBudget(*judged, budget)
         near = synthetic[: fresh // 2][~shifted[: fresh // 2]]
         held_out = spaced_rows(job.held_out, fresh // 2)
-        covered = np.concatenate([calibration_rows(job), held_out, near])
+        covered = np.concatenate([calibration_rows(job), _extreme_rows(job.training), held_out, near])
         self._roundings = Roundings(graph, graph.encoding.inputs(covered), counts)
 
     def trials(self) -> list[Trial]:
@@ -134,7 +134,7 @@ class _Search:
                 trials.append(goal.judged(finished(graph)))
                 price *= goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
             if E_("V", 0) and len(trials) % E_("V", 0) == 1: t = trials[-1]; print(len(trials), round(t.luts), np.round([*t.ratios.values(), t.accuracy, *goal.weights.values()], 3), f"{price:.2g}", flush=True)  # TUNE
-            return {name: goal.weights[name] / goal.allowances[name] for name in OUTPUTS}, price
+            return {name: goal.weights[name] / goal.allowances[name] for name in goal.outputs}, price
 
         learned = {}
         for name, flags in self._roundings.learned.items():
@@ -179,17 +179,19 @@ class _Search:
 
     def _targets(self) -> dict[str, tuple[Floats, Floats]]:
         """For each output, what is wanted on each row, and how much that row counts."""
-        probability, uncertainty, score = self._graph.values(self._rows, *OUTPUTS)
+        wanted = self._goal.values(self._graph, self._rows)
         if self._budget is not None:
             blocks = np.array_split(self._rows, len(self._rows) // _LABEL_BLOCK + 1)
             drawn = [self._job.teacher(x, _LABEL_MEMBERS, 1 + i) for i, x in enumerate(blocks)]
-            probability, uncertainty = map(np.concatenate, zip(*drawn, strict=True))
-        weight = np.where(self._shifted, _SHIFTED_WEIGHT, 1.0)
-        return {
-            PROBABILITY: (probability, weight),
-            UNCERTAINTY: (uncertainty, weight),
-            DOUBT: (score, np.ones(len(weight))),
-        }
+            wanted[PROBABILITY], wanted[UNCERTAINTY] = map(np.concatenate, zip(*drawn, strict=True))
+        near, alike = np.where(self._shifted, _SHIFTED_WEIGHT, 1.0), np.ones(len(self._rows))
+        return {name: (each, alike if name == DOUBT else near) for name, each in wanted.items()}
+
+
+def _extreme_rows(features: Floats) -> Floats:
+    """For some 256 features, the rows with the least and the greatest, which a sample may miss."""
+    some = np.ma.masked_invalid(features[:, :: features.shape[1] // 256 + 1])
+    return features.take(np.union1d(some.argmin(axis=0), some.argmax(axis=0)), axis=0)
 
 
 def _passing(trials: list[Trial]) -> list[Trial]:

@@ -9,11 +9,12 @@ import numpy as np
 from demur_export.job import ExportJob
 from demur_export.quantization.rows import FEWEST_ROWS, afforded, spaced_rows
 from demur_export.quantization.tolerances import LEAST_SPREAD, TOLERANCE
+from demur_fpga.number_format import chip_values
+from demur_fpga.search.lowering import outputs_of
 from demur_fpga.resources import design_cost
 from demur_runtime.arrays import Flags, Floats
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 
-OUTPUTS = (PROBABILITY, UNCERTAINTY, DOUBT)
 LEAST_FIDELITY = 0.9
 
 _JUDGED_ROWS = 4096
@@ -46,8 +47,8 @@ class Goal(ABC):
         lacking = max(min(count, FEWEST_ROWS) - len(self._real), 0)
         self._rows = np.concatenate([job.held_out[self._real], synthetic[~shifted][:lacking]])
         self._shifted = synthetic[shifted][: count // 4]
-        self._graph = graph
-        self.exact = dict(zip(OUTPUTS, graph.values(self._rows, *OUTPUTS), strict=True))
+        self._graph, self.outputs = graph, outputs_of(graph)
+        self.exact = self.values(graph, self._rows)
         scores = self.exact[DOUBT]
         rate = float(np.mean(scores > graph.threshold))
         self._rate = rate if 0 < rate < 1 else _USUAL_RATE
@@ -56,13 +57,16 @@ class Goal(ABC):
         near = np.quantile(scores, 1 - np.clip(self._rate * np.array([1.5, 0.75]), 0.01, 0.99))
         self.score_scale = max(float(near[1] - near[0]), 0.02 * float(scores.std()), 1e-6)
         self._declined = self._shifted_rate(graph, scores)
-        self.weights = dict.fromkeys(OUTPUTS, 1.0)
+        self.weights = dict.fromkeys(self.outputs, 1.0)
         self.allowances: dict[str, float] = {}  # the mean loss of each output at a ratio of 1
 
+    def values(self, graph: Graph, features: Floats) -> dict[str, Floats]:
+        return dict(zip(self.outputs, graph.values(features, *self.outputs), strict=True))
+
     def judged(self, graph: Graph) -> Trial:
-        values = dict(zip(OUTPUTS, graph.values(self._rows, *OUTPUTS), strict=True))
+        values = self.values(graph, self._rows)
         missed = self._declined - self._shifted_rate(graph, values[DOUBT])
-        luts = design_cost(graph, LOGITS, SCORES, DOUBT).luts
+        luts = design_cost(graph, *chip_values(graph)).luts
         return self._trial(graph, luts, values, (max(missed, 0) / self.missed_share) ** 2)
 
     @abstractmethod
@@ -92,6 +96,7 @@ class CloseToFloat(Goal):
     _OTHER_CLASS = TOLERANCE.other_class / 2
     _LOST_R2 = TOLERANCE.lost_r2 * 0.8
     _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
+    _NOVELTY_ERROR = 0.03  # RMS
     _OTHER_DECISION = 0.02  # the share of rows
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
@@ -108,8 +113,9 @@ class CloseToFloat(Goal):
             PROBABILITY: max(noise**2 * max(undecided, 1e-3), _TINY),
             UNCERTAINTY: self._LOST_R2 * variance * graph.classes,
             DOUBT: self._OTHER_DECISION / 4,
+            NOVELTY: self._NOVELTY_ERROR**2,
         }
-        self.limits = dict.fromkeys(OUTPUTS, 1.0)
+        self.limits = dict.fromkeys(self.outputs, 1.0)
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         got, exact = values[PROBABILITY], self.exact[PROBABILITY]
@@ -129,6 +135,9 @@ class CloseToFloat(Goal):
             UNCERTAINTY: uncertainty / self.allowances[UNCERTAINTY],
             DOUBT: max(missed, (decisions / self._OTHER_DECISION) ** 2),
         }
+        if NOVELTY in values:
+            found[NOVELTY] = np.mean((values[NOVELTY] - self.exact[NOVELTY]) ** 2)
+            found[NOVELTY] /= self.allowances[NOVELTY]
         return Trial(graph, luts, {name: float(found[name] / self.limits[name]) for name in found})
 
     def steer(self, trial: Trial, done: float) -> float:
@@ -164,6 +173,7 @@ class WithinBudget(Goal):
         unexplained = (1 - LEAST_FIDELITY) * self._variance * graph.classes
         # With equal weights, a point of accuracy is worth about as much as the fidelity's room.
         self.allowances = {PROBABILITY: E_("PA", 0.03), UNCERTAINTY: unexplained, DOUBT: 0.1}
+        self.allowances[NOVELTY] = E_('NA', 0.1)
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         found = self._right_by_class(values[PROBABILITY])

@@ -9,7 +9,7 @@ from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.expanding import readers_of, with_convolutions, with_fused_relus
 from demur_fpga.number_format import unsupported
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
 _NETWORK = (op.Dense, op.Conv, op.Add, op.Concatenate, op.Reshape, op.MaxPool)
@@ -19,6 +19,11 @@ _REWRITTEN = (op.Affine, op.Activation, op.AveragePool, op.Pad)
 _KNOWN = (*_NETWORK, *_POOLS, *_DECISION, *_REWRITTEN, op.Mean, op.Spread, op.Trees)
 
 _WIDEST_COUNT = 64  # whole numbers in a wider range take more bits than they are worth
+
+
+def outputs_of(graph: Graph) -> tuple[str, ...]:
+    """The values that a design should follow."""
+    return (PROBABILITY, UNCERTAINTY, DOUBT, *[NOVELTY] * graph.has_novelty)
 
 
 def require_operations(nodes: Iterable[op.Operation]) -> None:
@@ -31,7 +36,7 @@ def require_operations(nodes: Iterable[op.Operation]) -> None:
 
 def lowered(graph: Graph) -> Graph:
     """The same model, with plain layers in place of activations, padding and average pooling."""
-    graph = replace(graph, nodes=graph.nodes_for(PROBABILITY, UNCERTAINTY, DOUBT))
+    graph = replace(graph, nodes=graph.nodes_for(*outputs_of(graph)))
     require_operations(graph.nodes)
     graph = with_convolutions(with_fused_relus(graph), bits=16)
     nodes = [each for node in graph.nodes for each in _plain(graph, node)]

@@ -9,7 +9,7 @@ import numpy as np
 from demur_export.job import UnsuitedError
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.tolerances import LEAST_SPREAD
-from demur_export.quantization.trees import with_grid_thresholds
+from demur_fpga.search.trees import with_grid_thresholds
 from demur_fpga.ports import LARGEST_INPUT, ROUNDED_INPUTS
 from demur_fpga.search.trees import with_grid_leaves
 from demur_runtime.arrays import Flags, Floats

@@ -51,7 +51,8 @@ class Simulation:
         formats = _fields(self._design)[1]
         try:
             numbers = [_unpacked(int(word, 16), formats) for word in words]
-            return decisions_in(np.reshape(numbers, (len(features), len(formats))))
+            table = np.reshape(numbers, (len(features), len(formats)))
+            return decisions_in(table, self._design.graph.classes)
         except ValueError:
             output += "\nerror: its results are incomplete, or hold unknown bits"
             raise tool_error(self._command, output, failure, _REMEDY) from None

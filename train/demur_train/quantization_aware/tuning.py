@@ -49,7 +49,6 @@ def tune(
             got, wanted = ((score - graph.threshold) / score_scale for score in (got, wanted))
             each = 2 * tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(wanted), got)
         else:
-            assert name == UNCERTAINTY
             each = (got - wanted) ** 2
         return tf.reduce_sum(each, axis=1)
 
