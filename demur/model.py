@@ -84,7 +84,7 @@ class Model:
             self.graph,
             rows.training,
             rows.held_out,
-            self.rule.with_threshold,
+            partial(self.rule.for_rounded, self.graph),
             settings,
             partial(synthetic_rows, rows.training, self.graph.encoding),
             rows.held_out_labels,

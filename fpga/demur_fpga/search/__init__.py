@@ -31,6 +31,7 @@ from demur_fpga.search.lowering import (
     lowered,
     require_operations,
     with_exact_counts,
+    with_shortcuts,
 )
 from demur_fpga.search.roundings import Roundings
 from demur_fpga.settings import FpgaSettings
@@ -51,17 +52,19 @@ class Effort(NamedTuple):
 
 
 # Set by trial on MAGIC and Letter, for about 10 s without a budget and 100 s with one.
-_QUICK = Effort(30, int(E_("STEPS", 9000)), 1.6e10, E_("LR", 1e-3), 60_000)
-_THOROUGH = Effort(int(E_("EPOCHS", 120)), int(E_("STEPS", 150_000)), 2.5e11, E_("LR", 3e-3), int(E_('ROWS', 300_000)))
+_QUICK = Effort(30, 9000, 1.6e10, 1e-3, 60_000)
+_THOROUGH = Effort(120, 150_000, 2.5e11, 3e-3, 300_000)
 
 _START_BITS = (6, 8, 10, 13, 16)
-_BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = int(E_("BS", 192)), 32, 8e6
+_BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = 192, 32, 8e6
 _FEWEST_STEPS = 20  # in an epoch
 _MOST_INPUT_VALUES = 16_000_000
-_REAL_SHARE = E_("REAL", 0.3)  # of the rows for training, beside the real ones among the synthetic
+_REAL_SHARE = 0.5  # real rows for each synthetic one, of which some are real too
 _SHIFTED_WEIGHT = 0.1  # on shifted rows it matters most that the design abstains
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block draws its own members
-_STUDENT_COST_WEIGHT = E_("SCW", 2.0)  # without a budget, uncertainty should add little to a classifier
+_STUDENT_COST_WEIGHT = 2.0  # without a budget, uncertainty should add little to a classifier
+_FIRST_PRICE = 2.0  # of all the plain design's logic, in allowed errors
+_MARGIN = 1.05  # another budget makes another search, which may end a little larger
 _FURTHEST = 5.0  # times a tolerance; no design that is further off ships
 
 
@@ -94,6 +97,7 @@ def search(job: ExportJob) -> Found:
 class _Search:
     def __init__(self, job: ExportJob, budget: int | None) -> None:
         graph = lowered(job.graph)
+        graph = with_shortcuts(graph) if budget else graph
         counts = holds_counts(graph, job.training) and holds_counts(graph, job.held_out)
         self._graph = graph = with_exact_counts(graph) if counts else graph
         self._job, self._budget = job, budget
@@ -126,14 +130,13 @@ class _Search:
         start, plain = self._plain()
         goal, effort = self._goal, self._effort
         trials = [plain if goal is self._close else goal.judged(plain.graph)]
-        price = E_("P0", 2.0) / plain.luts
+        price = _FIRST_PRICE / plain.luts
 
         def review(graph: Graph | None) -> tuple[Mapping[str, float], float]:
             nonlocal price
             if graph is not None:
                 trials.append(goal.judged(finished(graph)))
                 price *= goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
-            if E_("V", 0) and len(trials) % E_("V", 0) == 1: t = trials[-1]; print(len(trials), round(t.luts), np.round([*t.ratios.values(), t.accuracy, *goal.weights.values()], 3), f"{price:.2g}", flush=True)  # TUNE
             return {name: goal.weights[name] / goal.allowances[name] for name in goal.outputs}, price
 
         learned = {}
@@ -208,10 +211,10 @@ def _most_accurate(trials: list[Trial], budget: int) -> Trial:
         return max(fitting, key=lambda trial: (trial.accuracy, trial.fidelity))
     needs = f"a fidelity of {LEAST_FIDELITY}, every class and the abstentions on unfamiliar rows"
     if passing:
-        least = int(np.ceil(_smallest(trials).luts))
+        least = round(_smallest(trials).luts)
         raise DemurError(
             f"no design within {budget:,} LUTs keeps {needs}; the smallest found that does takes "
-            f"{least:,}, so pass --max-luts {least} or more"
+            f"{least:,}, so pass --max-luts {round(least * _MARGIN)} or more"
         )
     raise DemurError(
         f"no design of any size keeps {needs}: the best fidelity found is "

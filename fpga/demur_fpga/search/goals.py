@@ -1,8 +1,11 @@
-"""What the search is after: how a design is judged, and how the loss is steered toward the goal."""
+"""What the search is after: how a design is judged, and how the loss is steered toward the goal.
+
+The gains, aims and limits of the steering were set by trial on MAGIC and Letter.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,9 +25,7 @@ _CLOSE_CALLS = 0.1  # the share of rows from which changes of class are forecast
 _USUAL_RATE = 0.05  # stands in where the model abstains on no row, or on all
 _TEACHER_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
 _TINY = 1e-12
-import os  # TUNE
 
-E_ = lambda k, d: float(os.environ.get(k, d))  # TUNE
 
 
 class Trial(NamedTuple):
@@ -97,6 +98,7 @@ class CloseToFloat(Goal):
     _LOST_R2 = TOLERANCE.lost_r2 * 0.8
     _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
     _NOVELTY_ERROR = 0.03  # RMS
+    _EARLY_AIM = 2.0
     _OTHER_DECISION = 0.02  # the share of rows
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
@@ -147,7 +149,7 @@ class CloseToFloat(Goal):
         top = max(self.weights.values())
         self.weights = {name: weight / top for name, weight in self.weights.items()}
         # Large steps add an error of their own, which goes as the learning rate falls.
-        aim = np.interp(done, (0.45, 0.8, 1), (E_("AIM", 2.0), 0.95, 0.9))
+        aim = np.interp(done, (0.45, 0.8, 1), (self._EARLY_AIM, 0.95, 0.9))
         return float(np.clip((aim / worst) ** 0.6, 0.6, 2 if done < 0.6 else 1.15))
 
 
@@ -157,6 +159,9 @@ class WithinBudget(Goal):
     missed_share = 0.04
     _FIDELITY_AIM = 0.88  # of the allowed error, so that the promise holds on new rows
     _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
+    _HEAVIEST = 6.0  # the weight of the uncertainty; beyond it, only accuracy is lost
+    _EARLY_AIM = 1.45
+    _ALLOWANCES: ClassVar = {PROBABILITY: 0.03, DOUBT: 0.1, NOVELTY: 0.1}
     _ARRIVAL = 0.5  # the share of the run after which the design should fit
 
     def __init__(
@@ -171,9 +176,7 @@ class WithinBudget(Goal):
         self._found = self._right_by_class(self.exact[PROBABILITY])
         self._variance = max(float(self._spread.var()), LEAST_SPREAD**2)
         unexplained = (1 - LEAST_FIDELITY) * self._variance * graph.classes
-        # With equal weights, a point of accuracy is worth about as much as the fidelity's room.
-        self.allowances = {PROBABILITY: E_("PA", 0.03), UNCERTAINTY: unexplained, DOUBT: 0.1}
-        self.allowances[NOVELTY] = E_('NA', 0.1)
+        self.allowances = {**self._ALLOWANCES, UNCERTAINTY: unexplained}
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         found = self._right_by_class(values[PROBABILITY])
@@ -189,15 +192,19 @@ class WithinBudget(Goal):
 
     def steer(self, trial: Trial, done: float) -> float:
         self._first_luts = self._first_luts or trial.luts
-        aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.85), (E_("FA", 1.3), 1))
-        self._lean(UNCERTAINTY, trial.ratios[UNCERTAINTY] / aim, 0.3, 10)
+        # Large steps add an error of their own, which goes as the learning rate falls.
+        aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.9), (self._EARLY_AIM, 1))
+        excess = trial.ratios[UNCERTAINTY] / aim
+        self._lean(UNCERTAINTY, excess, 1, self._HEAVIEST)
         self._lean(DOUBT, trial.ratios[DOUBT] / 0.5, 0.1, 10)
         if trial.ratios[PROBABILITY]:
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
         # Logic falls geometrically to just under the budget, and stays there.
         left = max(1 - done / self._ARRIVAL, 0) ** 1.5
         wanted = 0.985 * self.budget * max(self._first_luts / self.budget, 1) ** left
-        return float(np.clip((trial.luts / wanted) ** 1.2, 0.7, 1.6))
+        # Pruning is hard to undo, so it halts where no weight on the fidelity would keep that.
+        room = (self._HEAVIEST / self.weights[UNCERTAINTY]) ** 0.5 / excess
+        return float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
 
     def _right_by_class(self, probability: Floats) -> Floats:
         right = self._graph.choose(probability) == self._labels

@@ -99,6 +99,24 @@ def _with_one_logit(graph: Graph) -> Graph:
     return with_nodes(graph, replace(layer, weights=weights, bias=bias))
 
 
+def with_shortcuts(graph: Graph) -> Graph:
+    """A head's last layer also reads all that its first does, so it outlives its hidden layers."""
+    anchors = [node for node in graph.nodes if isinstance(node, op.Anchor)]
+    classifier = graph.nodes_for(PROBABILITY)
+    layers = [
+        node
+        for anchor in anchors
+        for node in graph.nodes_for(anchor.sources[0])
+        if isinstance(node, op.Dense) and node not in classifier
+    ]
+    if len(layers) < 2:
+        return graph
+    first, last = layers[0], layers[-1]
+    # Weights that are exactly zero would not be trained.
+    weights = np.vstack([last.weights, np.full((len(first.weights), len(last.bias)), 1e-9)])
+    return with_nodes(graph, replace(last, sources=last.sources + first.sources, weights=weights))
+
+
 def holds_counts(graph: Graph, features: Floats) -> bool:
     """Whether all numeric columns of a table hold whole numbers in a short range."""
     encoding = graph.encoding

@@ -51,22 +51,32 @@ def few_digits(weights: Tensor, log_tolerance: Tensor) -> Digits:
     return Digits((exact - rest) + change, count)
 
 
-def rounded(value: Tensor, widths: Widths, wanted_fraction: Tensor) -> Tensor:
-    """The value in a format, saturating. `wanted_fraction` is the fraction before it was rounded.
+class Format(NamedTuple):
+    """Limits and a step, with the gradients of the widths that they come from."""
 
-    The gradient is that of the error which the wanted fraction would give. So that fraction comes
-    to rest where a bit is worth its price, and does not hover between two widths.
-    """
-    step = tf.stop_gradient(_exact_power(-widths.fraction))
-    top = tf.stop_gradient(_exact_power(widths.integer))
-    top *= 1 + math.log(2) * _change(widths.integer)
-    low, high = -widths.signed * top, top - step
-    held = tf.where(value <= low, low, tf.where(value > high, high, value))
-    exact = tf.stop_gradient(held)
-    nearest = tf.floor(exact / step + 0.5) * step
-    scale = tf.stop_gradient(power_of_two(2 * (widths.fraction - wanted_fraction)))
-    by_fraction = -math.log(2) * tf.minimum(scale, 2.0) * _change(wanted_fraction)
-    return nearest + (held - exact) + (nearest - exact) * by_fraction
+    low: Tensor
+    high: Tensor
+    step: Tensor
+    error_gain: Tensor  # zero, with the gradient by which the fraction scales a rounding error
+
+    @classmethod
+    def of(cls, widths: Widths, wanted_fraction: Tensor) -> "Format":
+        """The gradient is that of the error which the fraction before its rounding would give.
+
+        So it comes to rest where a bit is worth its price, and does not hover between two widths.
+        """
+        step = tf.stop_gradient(_exact_power(-widths.fraction))
+        top = tf.stop_gradient(_exact_power(widths.integer))
+        top *= 1 + math.log(2) * _change(widths.integer)
+        scale = tf.stop_gradient(power_of_two(2 * (widths.fraction - wanted_fraction)))
+        gain = -math.log(2) * tf.minimum(scale, 2.0) * _change(wanted_fraction)
+        return cls(-widths.signed * top, top - step, step, gain)
+
+    def round(self, value: Tensor) -> Tensor:
+        held = tf.where(value <= self.low, self.low, tf.where(value > self.high, self.high, value))
+        exact = tf.stop_gradient(held)
+        nearest = tf.floor(exact / self.step + 0.5) * self.step
+        return nearest + (held - exact) + (nearest - exact) * self.error_gain
 
 
 def power_of_two(exponent: Tensor) -> Tensor:

@@ -52,10 +52,9 @@ def tune(
             each = (got - wanted) ** 2
         return tf.reduce_sum(each, axis=1)
 
-    def loss(arrays: dict[Key, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
+    def loss(arrays: dict[str, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
         coarser, damping, *factors = tf.unstack(control)
-        values = network.values(arrays, batch[0], coarser)
-        total = network.luts(arrays, coarser, damping, cost_weights)
+        values, total = network.traced(arrays, batch[0], coarser, damping, cost_weights)
         for name, factor, wanted, rows in zip(
             targets, factors, batch[1::2], batch[2::2], strict=True
         ):
@@ -64,7 +63,6 @@ def tune(
 
     with quietly(), tf.device("CPU"):
         control = tf.Variable(controls(weights, first_price, 0))
-    quantized = tf.function(network.quantized, autograph=False)
     run = optimise(
         loss,
         network.start,
@@ -78,6 +76,6 @@ def tune(
     )
     for epoch, (arrays, _) in enumerate(run, start=1):
         with tf.device("CPU"):
-            found = quantized({key: tf.constant(each) for key, each in arrays.items()}, control[0])
-        weights, price = review(network.graph({key: np.asarray(x) for key, x in found.items()}))
+            found = network.quantized({k: tf.constant(x) for k, x in arrays.items()}, control[0])
+        weights, price = review(network.graph(found))
         control.assign(controls(weights, price, epoch / epochs))
