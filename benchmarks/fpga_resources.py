@@ -15,14 +15,14 @@ import numpy as np
 
 import demur
 from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, fidelity
-from demur_export.quantization.tolerances import distance
-from demur_fpga.ports import reference_decisions
 from demur_export.quantization.rows import far_rows
-from demur_fpga.search import search
+from demur_export.quantization.tolerances import distance
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import c_simulation
 from demur_fpga.hls4ml.firmware import write_firmware
+from demur_fpga.ports import reference_decisions
 from demur_fpga.resources import resources
+from demur_fpga.search import search
 from demur_fpga.settings import FpgaSettings
 from demur_fpga.verilog import project as verilog_project
 from demur_fpga.verilog import simulation as rtl_simulation

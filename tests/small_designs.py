@@ -6,9 +6,9 @@ import numpy as np
 
 import made_up
 import random_graphs
+from demur_fpga.settings import FpgaSettings
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
-from demur_fpga.settings import FpgaSettings
 
 
 def convolutional_graph(kind):

@@ -13,7 +13,7 @@ def against_luts(fpga: Mapping[str, Any]) -> Figure:
     luts = [point["luts"] for point in fpga["curve"]]
     for key, style in zip(("accuracy", "fidelity"), SERIES, strict=False):
         figures = [point[key] for point in fpga["curve"]]
-        axes.plot(luts, figures, label=key.title(), markersize=3, **style | {"linestyle": "none"})
+        axes.scatter(luts, figures, 12, style["color"], marker=style["marker"], label=key.title())
     axes.axvline(fpga["max_luts"], linestyle="--", **GUIDE)
     axes.set_xscale("log")
     in_percent(axes.yaxis)

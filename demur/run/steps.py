@@ -9,6 +9,7 @@ from demur.classifier import BayesianClassifier
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import latency
+from demur.evaluation.figures import evaluate_model
 from demur.exporting import export_formats, reason, require_formats, require_success
 from demur.formats import FORMATS
 from demur.importing import load_network

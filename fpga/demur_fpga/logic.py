@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from alkaid.trace import FVariable, FVArray, HWConfig, trace
 
-from demur_fpga.number_format import chip_values, NumberFormat, tree_nodes, unsupported, value_ranges
+from demur_fpga.number_format import (
+    NumberFormat,
+    chip_values,
+    tree_nodes,
+    unsupported,
+    value_ranges,
+)
 from demur_fpga.ports import (
     ROUNDED_INPUTS,
     grid_label_offsets,
@@ -97,7 +103,9 @@ def _lowered(graph: Graph, node: op.Operation, sources: list[list[Signal]]) -> l
                 for signal in source[position * size : (position + 1) * size]
             ]
         case op.Round():
-            limits = (np.resize(x, len(joined)).tolist() for x in (node.low, node.high, node.fraction))
+            limits = (
+                np.resize(x, len(joined)).tolist() for x in (node.low, node.high, node.fraction)
+            )
             return list(map(_rounded, joined, map(NumberFormat.spanning, *limits)))
         case op.Lookup():
             return [_looked_up(each, node) for each in joined]

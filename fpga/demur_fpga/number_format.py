@@ -137,7 +137,10 @@ def input_range(graph: Graph) -> Range:
 
 def _result_range(graph: Graph, node: op.Operation, sources: list[Range]) -> Range:
     """That of a sum also holds each partial sum, in whichever order its terms are added."""
-    read, channels = Range(*map(np.concatenate, zip(*sources, strict=True))), graph.shapes[node.name][-1]
+    read, channels = (
+        Range(*map(np.concatenate, zip(*sources, strict=True))),
+        graph.shapes[node.name][-1],
+    )
     match node:
         case op.Round():
             fraction = np.minimum(read.fraction, node.fraction)
@@ -164,7 +167,7 @@ def _result_range(graph: Graph, node: op.Operation, sources: list[Range]) -> Ran
         case op.Concatenate() | op.MaxPool() | op.GlobalMaxPool():
             return read
         case op.Reshape() if channels % len(read.low) == 0:
-            return Range(*(np.resize(each, channels) for each in read))
+            return Range._make(np.resize(each, channels) for each in read)
         case op.Reshape() | op.Largest():
             return read.merged(channels)
     raise unsupported(node)

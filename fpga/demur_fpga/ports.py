@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur_fpga.number_format import chip_values, NumberFormat, Range, input_range, value_formats
+from demur_fpga.number_format import NumberFormat, Range, chip_values, input_range, value_formats
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, SCORES, Graph, Outputs
+from demur_runtime.graph import DOUBT, LOGITS, Graph, Outputs
 from demur_runtime.graph.decisions import last_step
 from demur_runtime.graph.operations import Round, round_to_grid, softmax
 
@@ -41,7 +41,9 @@ def grid_label_offsets(graph: Graph) -> Floats:
 def reference_decisions(graph: Graph, features: Floats) -> Decisions:
     logits, scores, _, *novelty = graph.values(features, *chip_values(graph))
     label = (logits + grid_label_offsets(graph)).argmax(axis=1)
-    return Decisions(label, logits, scores, graph.run(features).abstain, *novelty or [logits[:, :0]])
+    return Decisions(
+        label, logits, scores, graph.run(features).abstain, *novelty or [logits[:, :0]]
+    )
 
 
 def guard_range(graph: Graph) -> Range:
@@ -50,7 +52,8 @@ def guard_range(graph: Graph) -> Range:
     low, high, finest = input_range(graph)
     fraction = np.minimum(finest, rounding.fraction)
     limits = np.clip([low, high], -2 * LARGEST_INPUT, 2 * LARGEST_INPUT)
-    return Range(*round_to_grid(limits, fraction), fraction)
+    low, high = round_to_grid(limits, fraction)
+    return Range(low, high, fraction)
 
 
 def input_format(graph: Graph) -> NumberFormat:
@@ -80,7 +83,7 @@ def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
 
 
 def grid_threshold(graph: Graph) -> float:
-    """A short number on the abstention score's grid that splits all scores as the threshold does."""
+    """A short number on the abstention score's grid that splits scores as the threshold does."""
     score = value_formats(graph)[DOUBT]
     bounded = min(max(float(graph.threshold), score.low - score.step), score.high)
     return bounded // score.step * score.step

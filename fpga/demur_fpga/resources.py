@@ -9,10 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur_fpga.number_format import chip_values, NumberFormat, Range, fractions_of, unsupported, value_ranges
+from demur_fpga.number_format import (
+    NumberFormat,
+    Range,
+    chip_values,
+    fractions_of,
+    unsupported,
+    value_ranges,
+)
 from demur_fpga.ports import ROUNDED_INPUTS, input_format
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, Graph
+from demur_runtime.graph import INPUTS, LOGITS, PROBABILITY, Graph
 from demur_runtime.graph import operations as op
 
 METHOD = "demur's estimate for a fully parallel design of adders in 6-input LUTs, with no DSPs"
@@ -76,7 +83,8 @@ def _needed_channels(graph: Graph, outputs: tuple[str, ...]) -> dict[str, Flags]
     for node in reversed(graph.nodes_for(*outputs)):
         wanted, sizes = needed[node.name], [len(needed[source]) for source in node.sources]
         if isinstance(node, op.Layer):
-            wanted = node.weights[..., wanted].any(axis=-1).reshape(-1, sum(sizes)).any(axis=0)
+            used = np.count_nonzero(node.weights[..., wanted], axis=-1)
+            wanted = used.reshape(-1, sum(sizes)).sum(axis=0) > 0
         elif not isinstance(node, _CHANNEL_BY_CHANNEL):
             wanted = np.full(sum(sizes), wanted.any())
         parts = np.split(np.resize(wanted, sum(sizes)), np.cumsum(sizes)[:-1])

@@ -11,7 +11,7 @@ class FpgaSettings(ExportSettings):
     max_luts: int | None = Field(
         default=None,
         ge=0,
-        description="Train the most accurate FPGA design within this many LUTs; 0 lifts the budget.",
+        description="Train the most accurate FPGA design within this many LUTs; 0 for no budget.",
     )
     hls_backend: Literal["vitis", "vivado", "quartus", "catapult"] = Field(
         default="vitis", description="The HLS tool that the hls4ml project is written for."

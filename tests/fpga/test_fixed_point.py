@@ -8,10 +8,10 @@ import made_up
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.rows import trial_rows
 from demur_export.quantization.tolerances import distance
+from demur_export.reference_rows import ordinary_rows
 from demur_fpga.number_format import NumberFormat, fractions_of, value_formats, value_ranges
 from demur_fpga.ports import grid_threshold, reference_decisions
 from demur_fpga.search import search
-from demur_export.reference_rows import ordinary_rows
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER, Outputs
 from demur_runtime.graph import operations as op

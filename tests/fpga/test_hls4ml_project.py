@@ -15,13 +15,13 @@ import pytest
 
 import made_up
 from demur.exporting import export_folder
-from demur_fpga.ports import input_ports
-from demur_fpga.search import search
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.hls4ml.reuse import plan_reuse
+from demur_fpga.ports import input_ports
+from demur_fpga.search import search
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.schema import Column
@@ -86,7 +86,9 @@ def test_each_kind_of_model_and_each_backend_simulates_exactly(tmp_path, kind, s
 
 
 @made_up.needs("clang++-19")
-def test_the_project_compiles_with_the_standard_library_of_a_mac_and_fast_math(tmp_path, monkeypatch):
+def test_the_project_compiles_with_the_standard_library_of_a_mac_and_fast_math(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv("CXX", "clang++-19 -stdlib=libc++ -ffast-math")
     check = hls4ml_project.export(small_job("head"), tmp_path / "project")
     assert (check.not_run, check.largest_error) == (None, 0)

@@ -9,14 +9,13 @@ import random_graphs
 from demur_export.job import Outline, UnsuitedError
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.tolerances import distance
-from demur_fpga.search.trees import with_grid_thresholds
 from demur_export.reference_rows import ordinary_rows
 from demur_fpga.number_format import fractions_of
 from demur_fpga.resources import design_cost, signed_digits
 from demur_fpga.search import require_fixed_point_form, search
 from demur_fpga.search.finishing import without_idle_units
 from demur_fpga.search.lowering import lowered
-from demur_fpga.search.trees import with_grid_leaves
+from demur_fpga.search.trees import with_grid_leaves, with_grid_thresholds
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import operations as op
@@ -69,7 +68,9 @@ def brief(monkeypatch):
     """A short search, for a model whose teacher is the float graph itself."""
     import demur_fpga.search as module
 
-    monkeypatch.setattr(module, "_THOROUGH", module._THOROUGH._replace(epochs=30, most_steps=40_000))
+    monkeypatch.setattr(
+        module, "_THOROUGH", module._THOROUGH._replace(epochs=30, most_steps=40_000)
+    )
     graph = made_up.head_graph(made_up.encoding((0, 0, 3)), (12, 7), 2, (6,))
     return lambda budget: made_up.export_job(graph, None, FpgaSettings(max_luts=budget), True)
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import made_up
-from demur_fpga.search import search
 from demur_export.reference_rows import edge_rows
+from demur_fpga.search import search
 from demur_fpga.verilog import files as rtl_files
 from demur_fpga.verilog import project as verilog_project
 from demur_runtime.errors import DemurError, UnavailableError

@@ -8,13 +8,20 @@ import numpy as np
 from demur_fpga.design import BIT, Design
 from demur_fpga.hls4ml.conifer_trees import Forest, forest
 from demur_fpga.hls4ml.reuse import plan_reuse
-from demur_fpga.number_format import chip_values, NumberFormat, unsupported, value_formats, value_ranges
+from demur_fpga.number_format import (
+    NumberFormat,
+    chip_values,
+    unsupported,
+    value_formats,
+    value_ranges,
+)
 from demur_fpga.ports import ROUNDED_INPUTS, grid_label_offsets, grid_threshold, guard_range
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES
 from demur_runtime.graph import operations as op
 
 Layer = dict[str, Any]
+Types = dict[str, NumberFormat | str]
 
 KERNEL = "DemurKernel"  # the class of the layers that call a function of demur_kernels.h
 
@@ -53,7 +60,9 @@ class Network:
                 last = fused.get(node.name, node)
                 self._add_node(node, last.name, self._result_type(last))
         self._add_outputs()
-        weights = {each["name"]: each["weight_data"] for each in self.layers if "weight_data" in each}
+        weights = {
+            each["name"]: each["weight_data"] for each in self.layers if "weight_data" in each
+        }
         shapes = {name: (each[..., 0].size, each.shape[-1]) for name, each in weights.items()}
         self.reuse = plan_reuse(shapes, design.settings)
         is_convolutional = any(each.ndim > 2 for each in weights.values())
@@ -87,9 +96,9 @@ class Network:
             case op.Dense() | op.Conv():
                 self._add_layer(node, name, result)
             case op.MaxPool():
-                types = {"result": result, "accum": self._formats[node.name]}
+                types: Types = {"result": result, "accum": self._formats[node.name]}
                 sizes = {"pool_height": node.size[0], "pool_width": node.size[1]}
-                self._add("MaxPooling2D", name, sources, {**types}, **sizes, **self._sliding(node))
+                self._add("MaxPooling2D", name, sources, types, **sizes, **self._sliding(node))
             case op.GlobalMaxPool():
                 self._add_kernel("global_max", name, sources, result, shape)
             case op.GlobalSum():
@@ -132,7 +141,7 @@ class Network:
     def _add_layer(self, node: op.Dense | op.Conv, name: str, result: str) -> None:
         total = self._formats[node.name]
         sums = f"{node.name}_linear" if node.relu else name
-        types: dict[str, NumberFormat | str] = {
+        types: Types = {
             "result": total if node.relu else result,
             "accum": total,
             "weight": NumberFormat.holding(node.weights),
@@ -165,7 +174,9 @@ class Network:
         *positions, width = self._graph.shapes[joined]
         for source in others:
             name, width = f"{node.name}_with_{source}", width + self._graph.shapes[source][-1]
-            self._add_kernel("join", name, [joined, source], self._covering(node), (*positions, width))
+            self._add_kernel(
+                "join", name, [joined, source], self._covering(node), (*positions, width)
+            )
             joined = name
         return joined
 
@@ -235,7 +246,7 @@ class Network:
         kind: str,
         name: str,
         sources: list[str],
-        types: dict[str, NumberFormat | str],
+        types: Types,
         **attributes: Any,
     ) -> None:
         self.layers.append({"class_name": kind, "name": name, "inputs": sources, **attributes})

@@ -27,7 +27,10 @@ _MACS_TO_SIMULATE = 50_000_000  # a wide network is checked on fewer held-out ro
 def require(outline: Outline, settings: FpgaSettings) -> None:
     require_fixed_point_form(outline)
     for node in outline.nodes:
-        if isinstance(node, op.MaxPool) and (node.size, node.padding) != (node.stride, op.NO_PADDING):
+        if isinstance(node, op.MaxPool) and (node.size, node.padding) != (
+            node.stride,
+            op.NO_PADDING,
+        ):
             raise unsupported(node, "with padding or with a stride other than its size")
     if outline.has_trees and settings.hls_backend not in ("vitis", "vivado"):
         raise DemurError(

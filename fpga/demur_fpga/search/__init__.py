@@ -18,9 +18,7 @@ from demur_export.quantization.rows import afforded, calibration_rows, spaced_ro
 from demur_fpga.ports import ROUNDED_INPUTS
 from demur_fpga.search.finishing import finished, with_rounded_weights, without_idle_units
 from demur_fpga.search.goals import (
-    E_,
     LEAST_FIDELITY,
-    outputs_of,
     CloseToFloat,
     Goal,
     Trial,
@@ -29,6 +27,7 @@ from demur_fpga.search.goals import (
 from demur_fpga.search.lowering import (
     holds_counts,
     lowered,
+    outputs_of,
     require_operations,
     with_exact_counts,
     with_shortcuts,
@@ -122,7 +121,9 @@ class _Search:
         self._goal: Goal = self._close if budget is None else WithinBudget(*judged, budget)
         near = synthetic[: fresh // 2][~shifted[: fresh // 2]]
         held_out = spaced_rows(job.held_out, fresh // 2)
-        covered = np.concatenate([calibration_rows(job), _extreme_rows(job.training), held_out, near])
+        covered = np.concatenate(
+            [calibration_rows(job), _extreme_rows(job.training), held_out, near]
+        )
         self._roundings = Roundings(graph, graph.encoding.inputs(covered), counts)
 
     def trials(self) -> list[Trial]:
@@ -137,14 +138,21 @@ class _Search:
             if graph is not None:
                 trials.append(goal.judged(finished(graph)))
                 price *= goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
-            return {name: goal.weights[name] / goal.allowances[name] for name in goal.outputs}, price
+            return {
+                name: goal.weights[name] / goal.allowances[name] for name in goal.outputs
+            }, price
 
         learned = {}
         for name, flags in self._roundings.learned.items():
             # Only under a budget may values saturate. Flags and tables have no range to learn.
             has_range = flags | (name == ROUNDED_INPUTS and start.nodes[0].low < 0)  # type: ignore[attr-defined]
-            learned[name, "fraction"], learned[name, "integer"] = flags, has_range & bool(self._budget)
-        student = {node.name for node in start.nodes} - {n.name for n in start.nodes_for(PROBABILITY)}
+            learned[name, "fraction"], learned[name, "integer"] = (
+                flags,
+                has_range & bool(self._budget),
+            )
+        student = {node.name for node in start.nodes} - {
+            n.name for n in start.nodes_for(PROBABILITY)
+        }
         self._job.tune(
             replace(start, threshold=goal.threshold),
             start.encoding.inputs(self._rows),

@@ -13,9 +13,9 @@ from demur_export.job import ExportJob
 from demur_export.quantization.rows import FEWEST_ROWS, afforded, spaced_rows
 from demur_export.quantization.tolerances import LEAST_SPREAD, TOLERANCE
 from demur_fpga.number_format import chip_values
-from demur_fpga.search.lowering import outputs_of
 from demur_fpga.resources import design_cost
-from demur_runtime.arrays import Flags, Floats
+from demur_fpga.search.lowering import outputs_of
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 
 LEAST_FIDELITY = 0.9
@@ -25,7 +25,6 @@ _CLOSE_CALLS = 0.1  # the share of rows from which changes of class are forecast
 _USUAL_RATE = 0.05  # stands in where the model abstains on no row, or on all
 _TEACHER_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
 _TINY = 1e-12
-
 
 
 class Trial(NamedTuple):
@@ -44,7 +43,7 @@ class Goal(ABC):
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
         count = max(afforded(graph, _JUDGED_ROWS), FEWEST_ROWS // 4)
-        self._real = spaced_rows(np.arange(len(job.held_out)), count).astype(int)
+        self._real = spaced_rows(np.arange(float(len(job.held_out))), count).astype(int)
         lacking = max(min(count, FEWEST_ROWS) - len(self._real), 0)
         self._rows = np.concatenate([job.held_out[self._real], synthetic[~shifted][:lacking]])
         self._shifted = synthetic[shifted][: count // 4]
@@ -206,6 +205,6 @@ class WithinBudget(Goal):
         room = (self._HEAVIEST / self.weights[UNCERTAINTY]) ** 0.5 / excess
         return float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
 
-    def _right_by_class(self, probability: Floats) -> Floats:
+    def _right_by_class(self, probability: Floats) -> Integers:
         right = self._graph.choose(probability) == self._labels
-        return np.bincount(self._labels, right, self._graph.classes)
+        return np.bincount(self._labels[right], minlength=self._graph.classes)

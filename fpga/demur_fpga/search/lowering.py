@@ -55,7 +55,9 @@ def _plain(graph: Graph, node: op.Operation) -> list[op.Operation]:
             return [op.Conv(node.name, node.sources, weights, zeros, False, stride=node.stride)]
         case op.Pad() if len(node.padding) == 3 and node.padding[2] == (0, 0):
             padding = node.padding[0], node.padding[1]
-            return [op.Conv(node.name, node.sources, same[None, None], zeros, False, padding=padding)]
+            return [
+                op.Conv(node.name, node.sources, same[None, None], zeros, False, padding=padding)
+            ]
         case op.Pad():
             raise unsupported(node, "of channels or of a flat value")
         case op.Add() if shapes[0] != shapes[1]:
@@ -64,10 +66,10 @@ def _plain(graph: Graph, node: op.Operation) -> list[op.Operation]:
             # relu6(x) = relu(x) - relu(x - 6)
             starts, signs = ([0], [1]) if node.function == "relu" else ([0, -6], [1, -1])
             image = op.Reshape(f"{node.name}_in", node.sources, (1, *_as_a_list(shapes[0])))
-            weights = np.tile(same, len(starts))[None, None], np.kron(np.c_[signs], same)[None, None]
-            bias = np.repeat(np.array(starts, float), channels)
-            hinges = op.Conv(f"{node.name}_hinges", (image.name,), weights[0], bias, relu=True)
-            total = op.Conv(f"{node.name}_total", (hinges.name,), weights[1], zeros, relu=True)
+            copies, bias = np.tile(same, len(starts)), np.repeat(np.array(starts, float), channels)
+            hinges = op.Conv(f"{node.name}_hinges", (image.name,), copies[None, None], bias, True)
+            sums = np.kron(np.c_[signs], same)[None, None]
+            total = op.Conv(f"{node.name}_total", (hinges.name,), sums, zeros, relu=True)
             return [image, hinges, total, op.Reshape(node.name, (total.name,), shapes[0])]
     return [node]
 

@@ -9,10 +9,9 @@ import numpy as np
 from demur_export.job import UnsuitedError
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.tolerances import LEAST_SPREAD
-from demur_fpga.search.trees import with_grid_thresholds
 from demur_fpga.ports import LARGEST_INPUT, ROUNDED_INPUTS
-from demur_fpga.search.trees import with_grid_leaves
-from demur_runtime.arrays import Flags, Floats
+from demur_fpga.search.trees import with_grid_leaves, with_grid_thresholds
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import INPUTS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
@@ -129,12 +128,14 @@ class Roundings:
         return with_grid_leaves(trees, -int(math.log2(_LEAF_STEP * self._spread / terms**0.5)))
 
 
-def _integer_bits(size: Floats) -> Floats:
+def _integer_bits(size: Floats) -> Integers:
     """The least exponent of a power of two that is above each size."""
     return np.asarray(np.frexp(np.maximum(size, 2.0**-24))[1], int)
 
 
-def _round(name: str, source: str, fraction: Floats, integer: Floats, signed: Flags) -> op.Round:
+def _round(
+    name: str, source: str, fraction: Integers, integer: Integers, signed: Flags
+) -> op.Round:
     fraction = np.maximum(fraction, 1 - integer)
     top = np.ldexp(1.0, integer)
     high = top - np.ldexp(1.0, -fraction)

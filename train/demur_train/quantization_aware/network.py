@@ -13,8 +13,8 @@ from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
 from demur_train.differentiable import traced
-from demur_train.parameters import Key, flatten, unflatten
 from demur_train.optimisation import split
+from demur_train.parameters import Key, flatten, unflatten
 from demur_train.quantization_aware.quantizers import Format, Widths, few_digits, power_of_two
 from demur_train.quiet_tensorflow import Tensor, tf
 
@@ -31,7 +31,6 @@ _SHARED_RATE, _OWN_RATE, _WIDTH_RATE = 0.01, 0.004, 0.006
 _FINEST, _COARSEST = 2.0, 24.0  # bits by which a precision may move from its start
 _RANGE_DAMPING = 2.0  # so that half a bit from a whole number costs as much as half a bit
 _QUIETEST = 0.25  # of a layer's mean size; a weight on a quieter input takes no larger steps
-
 
 
 class QuantizedNetwork:
@@ -51,7 +50,7 @@ class QuantizedNetwork:
         self._parts: defaultdict[str, dict[str, Floats]] = defaultdict(dict)  # by kind and name
         rates: defaultdict[str, dict[str, Floats]] = defaultdict(dict)
         values = forward(graph.nodes, {INPUTS: sample.astype(np.float64)})
-        for node in (*self._layers, *self._rounds):
+        for node in (each for each in graph.nodes if isinstance(each, op.Layer | op.Round)):
             for kind, start, rate in self._arrays(node, values, learning_rate, learned):
                 self._parts[kind][node.name] = part = np.asarray(start, np.float32)
                 rates[kind][node.name] = np.broadcast_to(rate, part.shape)
@@ -72,7 +71,10 @@ class QuantizedNetwork:
         At a damping of 1, a weight changes a digit only if that lowers the loss. This ends the
         oscillation that straight-through gradients cause (Nagel et al., 2022).
         """
-        log_tolerance, (widths, wanted) = self._tolerances(arrays, coarser), self._widths(arrays, coarser)
+        log_tolerance, (widths, wanted) = (
+            self._tolerances(arrays, coarser),
+            self._widths(arrays, coarser),
+        )
         exact, tolerance = arrays["weights"], power_of_two(log_tolerance)
         weights, count = few_digits(exact, log_tolerance)
         parameters = {
@@ -99,7 +101,12 @@ class QuantizedNetwork:
         """What `graph` takes."""
         fraction, integer, _ = self._widths(arrays, coarser)[0]
         weights = few_digits(arrays["weights"], self._tolerances(arrays, coarser)).weights
-        return {"weights": weights, "bias": arrays["bias"], "fraction": fraction, "integer": integer}
+        return {
+            "weights": weights,
+            "bias": arrays["bias"],
+            "fraction": fraction,
+            "integer": integer,
+        }
 
     def graph(self, quantized: Mapping[str, Floats]) -> Graph:
         """With rounded weights and widths, and biases that are still real numbers."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from demur_runtime.arrays import Flags, Floats
-from demur_runtime.graph import DOUBT, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_train.parameters import Key
 
 _SETTLING = (0.65, 0.9)  # the shares of the run between which the damping rises from 0 to 1
