@@ -232,3 +232,11 @@ def test_a_column_that_is_mostly_zero_is_centred_there_with_the_same_answers():
     changed = with_zero_centers(graph, rows)
     assert (changed.encoding.center == 0).tolist() == [False, True, False]
     np.testing.assert_allclose(changed.run(rows)[:2], graph.run(rows)[:2], atol=1e-6)
+
+
+def test_int8_leaves_room_for_held_out_rows_that_have_drifted(monkeypatch):
+    monkeypatch.setattr(quantization, "INT8_TOLERANCE", quantization.Tolerance(0.2, 0.1))
+    job = made_up.export_job(made_up.head_graph(wide_guard()))
+    job = replace(job, held_out=job.held_out + np.float32([3, 0, 0, 0]) / job.graph.encoding.gain)
+    assert quantize(job.graph, job.training, Recipe(8)).encoding.strays(job.held_out).mean() > 0.1
+    assert quantized(job, 8).saturated_rate < 0.01

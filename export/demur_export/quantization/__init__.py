@@ -27,6 +27,7 @@ from demur_runtime.graph.decisions import novelty_if_any
 RECIPES = (
     Recipe(8),
     Recipe(8, split=16),
+    Recipe(8, split=16, stretch=2.5),
     Recipe(8, split=16, logit_share=0.6),
     Recipe(8, split=16, logit_share=0.4),
     Recipe(8, split=16, bands=2),
@@ -36,7 +37,7 @@ RECIPES = (
 )
 
 _NEARLY_REFUSED = 0.9  # of the tolerance; nothing less earns a recipe that multiplies the weights
-_FEW_SATURATED = 0.002  # of held-out rows: a twenty-fifth of what the default rule declines
+_FEW_SATURATED, _MANY_SATURATED = 0.002, 0.01  # of held-out rows; the default rule declines 0.05
 _UNUSUAL_ROWS = 4000
 
 
@@ -104,13 +105,20 @@ def smallest(job: ExportJob) -> Quantized:
 
 def _closest(job: ExportJob, bits: int) -> Quantized:
     trials, tolerance = _trials(job), _tolerance(bits)
+
+    def share(found: Quantized) -> float:
+        """Declining held-out rows for saturation counts against a model, but never rules it out."""
+        saturated = found.saturated_rate / (found.saturated_rate + _MANY_SATURATED)
+        return max(found.share_of(tolerance), _NEARLY_REFUSED * saturated)
+
     tried: list[Quantized] = []
     for recipe in (each for each in RECIPES if each.bits == bits):
-        least = min((each.share_of(tolerance) for each in tried), default=2)
+        least = min(map(share, tried), default=2)
         if least <= (_NEARLY_REFUSED if recipe.bands > 1 or recipe.fine_weights else 0.5):
             break
-        tried.append(trials.of(job, recipe))
-    return min(tried, key=lambda each: each.share_of(tolerance))
+        if recipe.stretch == 1 or tried[-1].saturated_rate > _MANY_SATURATED:
+            tried.append(trials.of(job, recipe))
+    return min(tried, key=share)
 
 
 class _Trials:

@@ -12,6 +12,7 @@ from demur_export.job import UnsuitedError
 from demur_export.quantization import equalizing, expanding, ranges
 from demur_export.quantization.equalizing import UNIT_RANGE, Values
 from demur_export.quantization.rounding import FINER, Source, rounded_layer
+from demur_export.quantization.rows import far_rows, spaced_rows
 from demur_export.quantization.trees import with_matched_thresholds
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import (
@@ -42,6 +43,7 @@ class Recipe(NamedTuple):
     split: int = 1  # above 1, each number has a second input, for what the first rounds away
     logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
     bands: int = 1  # above 1, a hidden unit has so many codes, each for a part of its range
+    stretch: float = 1.0  # above 1, codes also hold rows that lie so many times as far out
     fine_weights: bool = (
         False  # with 16 bits: each dense weight has a second, for what it rounds away
     )
@@ -49,6 +51,9 @@ class Recipe(NamedTuple):
 
 def quantize(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
     """Calibrated on the features `rows`. The threshold is still the float model's."""
+    if recipe.stretch > 1:
+        far = far_rows(spaced_rows(rows, len(rows) // 16 + 1), graph.encoding, recipe.stretch)
+        rows = np.concatenate([rows, far])
     graph = expanding.ending_in_logits_and_scores(graph)
     graph = expanding.with_convolutions(expanding.with_fused_relus(graph), recipe.bits)
     if _logits_may_shift(graph):

@@ -78,11 +78,11 @@ def unusual_rows(job: ExportJob, count: int) -> Floats:
     return np.concatenate([shifted, range_rows(encoding, half)])
 
 
-def far_rows(rows: Floats, encoding: Encoding) -> Floats:
-    """The rows with each number 10 times as far from its column's centre."""
+def far_rows(rows: Floats, encoding: Encoding, times: float = 10) -> Floats:
+    """The rows with each number so many times as far from its column's centre."""
     center = encoding.usual_row
     with np.errstate(over="ignore"):
-        far = center + np.float32(10) * (rows - center)
+        far = center + np.float32(times) * (rows - center)
     return np.asarray(np.where(np.resize(encoding.categories, encoding.size) > 0, rows, far))
 
 
