@@ -1,18 +1,24 @@
 """Answers for the rows of a file, as CSV."""
 
 import itertools
+import math
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from demur.data.folders import files_in
+from demur.data.images import image_files, read_images
+from demur.data.signals.windows import is_log, read_log
 from demur.data.tables.files import read_features
+from demur.data.tables.source import block_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.formats import FORMATS
 from demur.storage.layout import is_run, model_folder, require_outside, require_run
@@ -51,7 +57,7 @@ def predict_files(
     if out is not None:
         _require_writable(out, data, run, model)
     manifest, seen = Manifest.read(model), file_digest(model / MANIFEST)
-    blocks = feature_blocks(data, manifest.schema, sheet)
+    blocks = _located_blocks(data, manifest.schema, sheet)
     first = next(blocks)  # a wrong table is refused before a slow backend starts
     answer = _open(backend, run, model, manifest)
     if file_digest(model / MANIFEST) != seen:
@@ -60,15 +66,17 @@ def predict_files(
     quoted = reasons or needs_quotes(pa.array(map(str, manifest.schema.classes)))
     rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
-        for features in itertools.chain([first], blocks):
+        for features, places in itertools.chain([first], blocks):
             outputs = answer(features)
             table = answer_table(outputs, manifest.schema, manifest.graph)
+            for name, column in places.items():
+                table = table.append_column(name, pa.array(column))
             if reasons:
                 why = np.full(len(features), "", dtype=object)
                 novelty = None if outputs.novelty is None else outputs.novelty[outputs.abstain]
                 why[outputs.abstain] = explain.of(features[outputs.abstain], novelty)
                 table = table.append_column("reason", pa.array(why, pa.string()))
-            write_csv(table, file, quoted, header=features is first)
+            write_csv(table, file, quoted or "file" in places, header=features is first[0])
             rows, abstaining = rows + len(features), abstaining + int(outputs.abstain.sum())
         file.flush()
     return Tally(rows, abstaining)
@@ -76,11 +84,41 @@ def predict_files(
 
 def feature_blocks(data: Sequence[Path], schema: Schema, sheet: str | None) -> Iterator[Floats]:
     """The rows of files, pipes or standard input, in at least one block."""
-    step = max(1, _ANSWERS_IN_A_BLOCK // len(schema.classes))
-    for path in data:
+    return (features for features, _ in _located_blocks(data, schema, sheet))
+
+
+def _located_blocks(
+    data: Sequence[Path], schema: Schema, sheet: str | None
+) -> Iterator[tuple[Floats, dict[str, Any]]]:
+    """With the columns that say which image a row is, or which rows of which log a window."""
+    if schema.spatial_shape and (images := image_files(data)):
+        step = block_rows(math.prod(schema.shape))
+        for some in (images[first : first + step] for first in range(0, len(images), step)):
+            pixels = read_images(some, schema.shape).reshape(len(some), -1)
+            yield pixels.astype(np.float32), {"file": [as_text(str(each)) for each in some]}
+        return
+    paths = files_in(data) if schema.sampling else data
+    step, too_short = max(1, _ANSWERS_IN_A_BLOCK // len(schema.classes)), []
+    for path in paths:
         with _as_a_file(path) as file:
-            for block in read_features(file, schema, sheet):
-                yield from np.split(block, range(step, len(block), step))
+            if not is_log(file, schema):
+                if schema.sampling and paths[1:]:
+                    raise DemurError(f"{path} holds windows that are cut already; name it alone")
+                for block in read_features(file, schema, sheet):
+                    yield from (
+                        (rows, {}) for rows in np.split(block, range(step, len(block), step))
+                    )
+                continue
+            log, _ = read_log(file, schema, sheet)
+        if not len(log.starts):
+            too_short.append(log.recordings.too_short(log.window, path))
+        for windows, places in log.batches():
+            named = {"file": [as_text(str(path))] * len(windows)} if paths[1:] else {}
+            yield windows, places | named
+    if len(too_short) == len(paths):
+        raise too_short[0]
+    for error in too_short:
+        warnings.warn(str(error), stacklevel=1)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from demur.cli import explain_summaries
-from demur.data.tables.dataset import load_labelled
+from demur.data.loading import load_new_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.explaining.explanation import Explanation, explain_features
 from demur.explaining.propagation import Propagation
@@ -85,7 +85,7 @@ class FileExplainer:
     def _true_positives(self, min_probability: float) -> Explanation:
         """From as many rows of each class, so that a rare one has enough."""
         schema = self._propagation.schema
-        rows = load_labelled(self._data, schema, sheet=self._sheet)
+        rows = load_new_rows(self._data, schema, sheet=self._sheet)
         order = np.random.default_rng(0).permutation(len(rows))
         rank = pd.Series(order).groupby(rows.labels[order]).cumcount().to_numpy()
         rows = rows.take(order[np.argsort(rank, kind="stable")[: 2 * _ROWS_IN_AN_OVERVIEW]])

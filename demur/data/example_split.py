@@ -7,8 +7,9 @@ import pandas as pd
 
 from demur.data.examples import GROUP, Examples, require_examples
 from demur.data.tables.dataset import Dataset
-from demur.data.tables.rows import Split
+from demur.data.tables.rows import Rows, Split
 from demur.data.tables.splitting import plan_split
+from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Schema
@@ -29,8 +30,7 @@ def split_examples(
         )
     examples.require_finite()
     rows = examples.rows(schema)
-    # The bytes of a fingerprint stand in for the columns, so that copies are found.
-    frame = pd.DataFrame(rows.fingerprints().view(np.uint8).reshape(-1, 8)).rename(columns=str)
+    frame = copies_frame(rows)
     if grouped := examples.group is not None and settings.group != "none":
         frame[GROUP] = rows.groups
     plan = plan_split(
@@ -50,7 +50,20 @@ def split_examples(
         )
     parts, unlabelled = plan.split(rows), len(examples.x) - len(rows) * rows.labelled
     if test_file:
-        parts.append(require_examples([test_file], schema.shape, for_testing=True).rows(schema))
+        testing = require_examples([test_file], schema.shape, for_testing=True)
+        parts.append(testing.rows(schema))
+    tested, groups = parts[-1], (testing if test_file else examples).group
+    cells = (
+        pd.DataFrame({GROUP: groups}).iloc[np.asarray(tested.numbers) - 1]
+        if groups is not None
+        else pd.DataFrame()
+    )
+    subgroups = spare_subgroups(cells, (), tested.groups, GROUP)
     why = plan.why.replace(", as --group asks", "")
     why = why if settings.split == "random" else why.replace("random, as --split asks", "random")
-    return Dataset(schema, Split(*parts), {}, unlabelled, plan.group, plan.kind, why)
+    return Dataset(schema, Split(*parts), {}, unlabelled, plan.group, plan.kind, why, subgroups)
+
+
+def copies_frame(rows: Rows) -> pd.DataFrame:
+    """The bytes of a fingerprint stand in for the columns, so that a split finds the copies."""
+    return pd.DataFrame(rows.fingerprints().view(np.uint8).reshape(-1, 8)).rename(columns=str)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from demur.data.folders import classes_of_folders
+from demur.data.images import image_files, read_images, usual_shape
 from demur.data.tables.array_files import (
     LABEL_NAMES,
     Arrays,
@@ -109,16 +111,25 @@ def examples_for(path: Path, schema: Schema) -> Examples | None:
     """A file's arrays for a trained model, or None if the file is to be read as a table."""
     if not schema.spatial_shape and schema.names != positional_names(len(schema.names)):
         return None
+    if schema.spatial_shape:
+        return require_examples([path], schema.shape, for_testing=True)
     examples = read_examples([path], for_testing=True)
-    if not schema.spatial_shape:
-        return examples if examples and schema.fits(examples.x.shape[1:]) else None
-    return examples or require_examples([path], schema.shape)
+    return examples if examples and schema.fits(examples.x.shape[1:]) else None
+
+
+def image_examples(paths: Sequence[Path], shape: tuple[int, ...] | None = None) -> Examples | None:
+    """The images among these files and folders, with their subfolders' names as labels."""
+    if not (files := image_files(paths)):
+        return None
+    classes = classes_of_folders(paths, files)
+    labels = pd.Series(classes, name=LABELS) if classes else None
+    return Examples(str(paths[0]), read_images(files, shape or usual_shape(files)), labels)
 
 
 def require_examples(
     paths: Sequence[Path], shape: tuple[int, ...], for_testing: bool = False
 ) -> Examples:
-    if examples := read_examples(paths, for_testing):
+    if examples := image_examples(paths, shape) or read_examples(paths, for_testing):
         return examples
     if absent := [path for path in paths if not path.exists()]:
         raise DemurError(f"there is no file {absent[0]}; check the path")

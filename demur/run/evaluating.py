@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from demur.data.loading import load_new_rows
+from demur.data.signals.windows import is_log
 from demur.data.tables.columns import find_column
-from demur.data.tables.dataset import load_labelled
 from demur.data.tables.files import read_for_schema
 from demur.data.tables.rows import Rows
 from demur.data.tables.subgroups import Subgroups, read_subgroups, subgroups_of
@@ -34,6 +35,9 @@ def evaluate_run(
     if predictions is not None:
         _require_predictions(run, rows, predictions)
     subgroups = [_subgroups(run, rows, name, data) for name in by]
+    if run.model.schema.spatial_shape and data is None and not by:
+        # Signals differ most from one wearer or patient to the next.
+        subgroups = [each for each in run.subgroups if each.column == run.metrics["data"]["group"]]
     figures = evaluate_model(run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups)
     if predictions is not None:
         _write_predictions(run, rows, predictions)
@@ -41,7 +45,7 @@ def evaluate_run(
 
 
 def _new_rows(run: RunFiles, data: Path) -> tuple[Rows, int]:
-    rows = load_labelled(data, run.model.schema, run.metrics["data"].get("group"))
+    rows = load_new_rows(data, run.model.schema, run.metrics["data"].get("group"))
     used = used_in_training(rows, run.split)
     if used.all():
         raise DemurError(
@@ -57,7 +61,9 @@ def _subgroups(run: RunFiles, rows: Rows, name: str, data: Path | None) -> Subgr
         place = schema.names.index(find_column(name, schema.names, "--by"))
         return subgroups_of(schema.columns[place], rows.features[:, place])
     if data is not None:
-        frame = read_for_schema(data, schema).loc[np.asarray(rows.numbers)]
+        if schema.spatial_shape and not (is_log(data, schema) and data.is_file()):
+            raise DemurError(f"--by needs a column, and {data} is no table or log; leave it out")
+        frame = read_for_schema(data, schema.of_a_reading).loc[np.asarray(rows.numbers)]
         return read_subgroups(frame[find_column(name, frame.columns, "--by")], schema.marks)
     name = find_column(name, [*schema.names, *run.metrics["data"]["left_out"]], "--by")
     for kept in run.subgroups:

@@ -1,5 +1,7 @@
 """What a run was made from, so that it can be made again."""
 
+import hashlib
+import json
 import platform
 import subprocess
 from collections.abc import Sequence
@@ -7,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from demur.data.folders import files_in
 from demur_runtime import __version__
 from demur_runtime.records import file_digest
 
@@ -36,7 +39,15 @@ def provenance(data: Sequence[Path], test: Path | None, networks: Sequence[Path]
 
 
 def _file(path: Path) -> dict[str, str]:
-    return {"name": path.name, "sha256": file_digest(path)}
+    return {"name": path.name, "sha256": data_digest(path)}
+
+
+def data_digest(path: Path) -> str:
+    """A file's SHA-256, or for a folder that of its files' names and digests."""
+    if not path.is_dir():
+        return file_digest(path)
+    lines = [(file.relative_to(path).as_posix(), file_digest(file)) for file in files_in([path])]
+    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()
 
 
 def _git_commit() -> str | None:

@@ -52,6 +52,7 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     parts: list[tuple[Integers, Integers, Integers]] = []
     for index in range(count):
         rest, judged = np.flatnonzero(fold[units] != index), np.flatnonzero(fold[units] == index)
+        rest, judged = rows.apart([rest, judged])
         training, validation = rows.take(rest).parts(1, seed)
         parts.append((rest[training], rest[validation], judged))
     return Folds(rows, parts)

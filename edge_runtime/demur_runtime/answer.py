@@ -27,11 +27,22 @@ class Reasons:
         if novelty is not None:
             reasons[novelty > self.graph.unfamiliar] = UNFAMILIAR
         encoding = self.graph.encoding
+        pinned = encoding.pinned(declined)
+        for row in np.flatnonzero(pinned.any(axis=1)):
+            channel = int(pinned[row].argmax())
+            reasons[row] = self._pinned(channel, declined[row, channel :: encoding.columns])
         strays = encoding.stray_values(declined).reshape(declined.shape)
         for row in np.flatnonzero(strays.any(axis=1)):
             place = int(strays[row].argmax())
             reasons[row] = self._stray(place % encoding.columns, declined[row, place])
         return reasons
+
+    def _pinned(self, channel: int, readings: Floats) -> str:
+        subject, low, high = f'column "{self.schema.names[channel]}"', min(readings), max(readings)
+        if low == high:
+            return f"{subject} is frozen at {low!s}"
+        count, end = max((np.count_nonzero(readings == end), end) for end in (low, high))
+        return f"{subject} is saturated or frozen: {count} of {len(readings)} readings are {end!s}"
 
     def _stray(self, column: int, value: float) -> str:
         encoding = self.graph.encoding

@@ -32,6 +32,8 @@ class DictReader:
         ]
 
     def encode(self, row: dict[Any, Any]) -> Floats:
+        if self._schema.spatial_shape:  # a window has many readings of each column
+            return self._schema.encode(row)
         marked = self._marked
         try:
             values = [

@@ -16,6 +16,7 @@ from demur_runtime.graph import Graph
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.manifest import Manifest
 from demur_runtime.schema import Schema
+from demur_runtime.stream import Stream
 
 __all__ = ["Answer", "Predictor", "answer_rows"]
 
@@ -77,6 +78,10 @@ class Predictor:
             or self._one_row(features := self.encode(rows))
             or _answer(self._reasons, self.graph, self._run, features)
         )
+
+    def stream(self) -> Stream:
+        """For a model of windows: `push` takes each reading, and answers once each hop."""
+        return Stream(self.schema, self.predict)
 
     def member_probabilities(self, rows: Any) -> Floats:
         """For sampled members: members × rows × classes, or members × classes for one row."""

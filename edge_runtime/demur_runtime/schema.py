@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -121,6 +121,22 @@ def class_column(classes: Iterable[Label]) -> Column:
     return Column("class", tuple(map(str, classes)))
 
 
+@stored("sampling", "hop", "clock", "period", "keys")
+@dataclass(frozen=True)
+class Sampling:
+    """How a log is cut into windows."""
+
+    hop: int  # readings from one window to the next
+    clock: str = ""  # the column of times, if there is one
+    period: float = 0.0  # between two readings, in that column's unit; seconds for time stamps
+    keys: tuple[str, ...] = ()  # columns such as a subject, whose change ends a recording
+
+    def __post_init__(self) -> None:
+        names_are_text = all(isinstance(name, str) for name in (self.clock, *self.keys))
+        if not (type(self.hop) is int and self.hop > 0 and self.period >= 0 and names_are_text):
+            raise ValueError("the sampling of the log is malformed")
+
+
 @stored(
     "schema",
     "columns",
@@ -131,6 +147,7 @@ def class_column(classes: Iterable[Label]) -> Column:
     "spatial_shape",
     "plain_lists",
     "planes",
+    "sampling",
 )
 @dataclass(frozen=True)
 class Schema:
@@ -145,6 +162,22 @@ class Schema:
     # The shape of a row, if an imported network takes it channels first. The features keep that
     # order, so they count as one column.
     planes: tuple[int, ...] = ()
+    sampling: Sampling | None = None  # if the rows are windows of a log
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether a row is a window of readings × channels."""
+        return len(self.spatial_shape) == 1 and not self.planes
+
+    @property
+    def hop(self) -> int:
+        """Windows that came as arrays follow each other with no overlap."""
+        return self.sampling.hop if self.sampling else self.spatial_shape[0]
+
+    @property
+    def of_a_reading(self) -> "Schema":
+        """For a window's readings, as the rows of a table."""
+        return replace(self, spatial_shape=(), sampling=None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -187,6 +220,8 @@ class Schema:
         """
         if type(rows) is np.ndarray and rows.dtype.names is None:
             return self._encode_array(rows)
+        if self.spatial_shape and column_names(rows) is not None:
+            return self._flattened(self.of_a_reading.encode(rows))  # one window's readings
         if (names := column_names(rows)) is not None:
             found = [rows[name] for name in self.find(names)]
             if all(map(cells.is_single, found)):

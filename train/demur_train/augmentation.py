@@ -8,6 +8,7 @@ import numpy as np
 
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
+from demur_train.distortion import Distortion
 from demur_train.scaling import fit_encoding
 
 
@@ -87,6 +88,8 @@ def synthetic_blocks(
         amounts = (most * random.random(most.shape)).astype(np.float32)
         starts = random.choice(len(features), size, p=chances)
         drawn = features[np.vstack([starts, random.integers(len(features), size=(2, size))])]
+        if encoding.spatial_shape and chosen.any():
+            drawn[0, chosen > 0] = Distortion(encoding).of_features(drawn[0, chosen > 0], random)
         yield SyntheticRows(_changed(drawn, columns, amounts, random), shifts[chosen])
 
 

@@ -37,7 +37,8 @@ class Distortion:
         center, gain = self.encoding.center, self.encoding.gain
         changed = np.empty_like(inputs)
         is_signal = len(self.encoding.spatial_shape) == 1
-        moves = _level_moves(inputs, labels, random) if is_signal else None
+        has_classes = labels.dtype.kind in "iu"
+        moves = _level_moves(inputs, labels, random) if is_signal and has_classes else None
         order = random.permutation(len(inputs))
         for rows in np.split(order, range(_ROWS_WARPED_ALIKE, len(order), _ROWS_WARPED_ALIKE)):
             if random.random() < _CHANGED_SHARE:

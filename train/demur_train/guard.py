@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_runtime.arrays import Floats
+from demur_runtime.graph.encoding import pinned_counts
 
 # What loggers and converters write in place of a reading.
 _SENTINELS = (-32768, -9999, -999, -127, -99, -1, 999, 9999, 32767, 65535)
@@ -18,6 +19,9 @@ _NEAR = 0.25  # of a margin
 _MOST_CODES = 10
 _MANY_ROWS, _MANY_SHARE, _FEWEST_ROWS = 20, 0.05, 5  # at an end, to show that it is a bound
 _TAIL_ROWS = 10
+_MOST_WINDOWS = 20_000
+_PINNED_QUANTILE = 0.999  # so that a glitch in training does not switch the guard off
+_PINNED_MARGIN = 1 / 16  # of a window, on top of one and a half times that count
 
 
 class Limits(NamedTuple):
@@ -49,6 +53,18 @@ def fit_limits(values: Floats) -> Limits:
     # Codes such as 10, 20 and 70 leave numbers out. A coarse sensor's 20 to 24 does not.
     spaced = np.diff(levels).max() > 1 and all(_is_piled(values, level) for level in levels)
     return Limits(math.floor(low), math.ceil(high), True) if spaced else Limits(low, high)
+
+
+def fit_most_pinned(windows: Floats) -> tuple[int, ...]:
+    """For each channel, how many readings may equal a window's highest or its lowest.
+
+    A channel that rests for whole windows in training, as a switch does, may do so later too.
+    """
+    length = windows.shape[1]
+    counts = pinned_counts(windows[:: 1 + len(windows) // _MOST_WINDOWS])
+    usual = np.quantile(counts, _PINNED_QUANTILE, axis=0, method="higher")
+    most = np.ceil(1.5 * usual + max(2, _PINNED_MARGIN * length)).astype(int)
+    return tuple(np.minimum(most, np.maximum(usual, length - 1)).tolist())
 
 
 def _beyond(end: float, median: float, other_end: float, rows: int, sign: int) -> float:

@@ -13,7 +13,7 @@ from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
-from demur_train.guard import Limits, fit_limits
+from demur_train.guard import Limits, fit_limits, fit_most_pinned
 from demur_train.settings.teacher import Scaling
 
 _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32
@@ -44,6 +44,9 @@ def encoding_for(schema: Schema, features: Floats, scaling: Scaling = "standard"
     categories = [len(column.categories) for column in schema.columns]
     if schema.spatial_shape:
         encoding = _fit_channels(features, schema.spatial_shape, scaling)
+        if schema.is_signal:
+            windows = features.reshape(len(features), *schema.shape)
+            encoding = replace(encoding, most_pinned=fit_most_pinned(windows))
     else:
         encoding = fit_encoding(features, categories, scaling)
     largest = np.finfo(np.float32).max

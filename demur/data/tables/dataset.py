@@ -69,7 +69,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     text = [*named, settings.group or USUAL_GROUP, *settings.categorical]
     expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=text)
     table, path = read_table(paths, expected), paths[0]
-    frame, target = _find_target(table, settings.target)
+    frame, target = find_target(table, settings.target)
     test_file = settings.test or (path if table.source.has_test_rows else None)
     dropped, categorical, kept = (
         {
@@ -230,7 +230,7 @@ def _require_few_inputs(used: list[Column]) -> None:
         )
 
 
-def _find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
+def find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
     frame, own = table.frame, table.source.target
     if own and (name is None or without_part(name).lower() in (own.lower(), *LABEL_NAMES)):
         return frame, name if name and name in frame.columns else own

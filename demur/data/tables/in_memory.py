@@ -21,8 +21,8 @@ def is_named(X: Any) -> bool:
     return hasattr(X, "columns") or as_record(first) is not None
 
 
-def as_array(X: Any) -> NDArray[Any]:
-    """Rows with several axes, such as images, come out flattened."""
+def as_array(X: Any, flat: bool = True) -> NDArray[Any]:
+    """Rows with several axes, such as images, come out flattened if `flat`."""
     if hasattr(X, "toarray"):
         raise DemurError("sparse input is not supported; pass X.toarray()")
     try:
@@ -33,7 +33,8 @@ def as_array(X: Any) -> NDArray[Any]:
         raise DemurError("Complex data not supported; give real and imaginary parts a column each")
     if array.dtype.kind in "US":  # NumPy would turn the numbers beside a text into texts
         array = np.asarray(X, dtype=object)
-    return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
+    flat = flat and array.ndim > 2
+    return array.reshape(len(array), math.prod(array.shape[1:])) if flat else array
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -21,7 +21,7 @@ Grouping = Literal["groups", "copies", "time"]
 _ARRAYS = ("features", "labels", "groups", "numbers")
 
 
-@stored("rows", "features", "labels", "groups", "numbers", "grouping", "labelled")
+@stored("rows", "features", "labels", "groups", "numbers", "grouping", "labelled", "span")
 @dataclass(frozen=True, eq=False)
 class Rows:
     features: Floats  # float32, rows × columns
@@ -30,6 +30,7 @@ class Rows:
     numbers: Integers | None = None  # each row's number in the user's file, from 1; not in format 1
     grouping: Grouping = "groups"
     labelled: bool = True  # if not, as an imported network's examples may be, each label is 0
+    span: int = 1  # a window covers at most this many of the file's rows, from its number on
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -48,8 +49,19 @@ class Rows:
     def parts(self, held_out: int, seed: int) -> list[Integers]:
         """These rows split anew, in the way in which their table was."""
         if self.grouping == "time" and self.groups is not None:
-            return parts_in_time(self.labels, held_out, seed, self.groups)
-        return stratified_parts(self.labels, held_out, seed, self.groups)
+            return self.apart(parts_in_time(self.labels, held_out, seed, self.groups))
+        return self.apart(stratified_parts(self.labels, held_out, seed, self.groups))
+
+    def apart(self, parts: list[Integers]) -> list[Integers]:
+        """The parts, each without the windows that overlap one of a later part."""
+        if self.span == 1 or self.numbers is None:
+            return parts
+        kept = []
+        for place, part in enumerate(parts, start=1):
+            later = np.sort(self.numbers[np.concatenate([part[:0], *parts[place:]])])
+            reach = self.numbers[part] + [[1 - self.span], [self.span]]
+            kept.append(part[np.equal(*np.searchsorted(later, reach))])
+        return kept
 
     def one_for_each_group(self) -> "Rows":
         """Independent rows. The choice is a random one, since split rows are shuffled."""

@@ -98,8 +98,8 @@ def with_stretches(rows: Rows) -> Rows:
     if length is None:
         return rows
     places = np.arange(len(rows))
-    stretches = _stretches([places[:0], places], rows.labels, places, length)
-    return replace(rows, groups=stretches, grouping="time")
+    groups = stretches([places[:0], places], rows.labels, places, length)
+    return replace(rows, groups=groups, grouping="time")
 
 
 def _by_group(
@@ -158,7 +158,7 @@ def _by_row(
         parts = parts_in_time(labels, held_out, seed, times)
         cause = "as --split asks" if split == "time" else "since neighbouring rows are nearly alike"
         why = f"by time, {cause}: the latest rows are held out"
-        return SplitPlan(parts, why, _stretches(parts, labels, times, length), "time")
+        return SplitPlan(parts, why, stretches(parts, labels, times, length), "time")
     cause = "as --split asks" if split == "random" else "since the rows look independent"
     why = f"at random, {cause}"
     if copies is not None:
@@ -197,7 +197,7 @@ def _find_log(
     return None
 
 
-def _stretches(parts: list[Integers], labels: Integers, times: Integers, length: int) -> Integers:
+def stretches(parts: list[Integers], labels: Integers, times: Integers, length: int) -> Integers:
     """Each row's stretch: about `length` successive rows of one class, numbered in order of time.
 
     A held-out part has at least two for each class, since it is used in halves.

@@ -1,5 +1,6 @@
 """The subgroups that one column parts rows into, such as sexes or bands of age."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
@@ -58,14 +59,28 @@ def read_subgroups(
     return subgroups_of(column, column.encode(cells, frozenset(marks)))
 
 
+def each_group(cells: "pd.Series[Any]") -> Subgroups:
+    """A subgroup for each subject or the like. Only numbered names, such as S07, are kept."""
+    names, places = np.unique(cells.astype(str).str.removesuffix(".0"), return_inverse=True)
+    order = sorted(range(len(names)), key=lambda place: (len(names[place]), names[place]))
+    is_numbered = all(re.fullmatch(r"[^\W\d]{0,12}[ -]?\d{1,4}", name) for name in names)
+    shown = [names[k] if is_numbered else f"group {rank + 1}" for rank, k in enumerate(order)]
+    return Subgroups(str(cells.name), tuple(shown), np.argsort(order)[places])
+
+
 def spare_subgroups(
-    cells: pd.DataFrame, marks: Collection[str], groups: Integers | None
+    cells: pd.DataFrame, marks: Collection[str], groups: Integers | None, group: str | None = None
 ) -> tuple[Subgroups, ...]:
-    """Of columns that are no inputs, those that part these rows into subgroups."""
+    """Of columns that are no inputs, those that part these rows into subgroups.
+
+    The column `group` gives one for each of its values, if they are few.
+    """
     found = []
-    for _, values in cells.items():
+    for name, values in cells.items():
         count = values.nunique()
-        if count > 1 and (values.dtype.kind in "iuf" or count <= 10 * _MOST_SUBGROUPS):
+        if name == group and count <= _MOST_SUBGROUPS:
+            found.append(each_group(values))
+        elif count > 1 and (values.dtype.kind in "iuf" or count <= 10 * _MOST_SUBGROUPS):
             try:
                 found.append(read_subgroups(values, marks, groups))
             except DemurError:  # an odd cell in a column that is left out must not stop a build

@@ -1,7 +1,7 @@
 """A wholly integer TFLite model, with the scaling of its inputs and outputs around it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +48,7 @@ class InputScaling:
         record |= {"zero_point": codes.zero_point, "lowest": self.lowest}
         record |= {name: getattr(self.encoding, name).tolist() for name in _COLUMNS}
         record |= {name: np.array(getattr(self.encoding, name)).tolist() for name in _LISTS}
+        record["most_pinned"] = self.encoding.most_pinned
         return json.dumps(record)
 
     @classmethod
@@ -55,6 +56,7 @@ class InputScaling:
         record = json.loads(text)
         columns: Any = [np.array(record[name], _TYPES.get(name, np.float32)) for name in _COLUMNS]
         encoding = Encoding(*columns, *(tuple(record.get(name, ())) for name in _LISTS))
+        encoding = replace(encoding, most_pinned=tuple(record.get("most_pinned", ())))
         split, scale = record["split"], record.get("scale", record["split"] / record["one"])
         codes = Quantization(scale, record.get("zero_point", 0), record["bits"])
         numbers = len(encoding.numeric) * (split > 1)

@@ -46,7 +46,13 @@ def novelty_if_any(graph: Graph) -> list[str]:
 
 
 def without_fractions(encoding: Encoding, features: Floats) -> Floats:
-    """A code cannot say that it had a fraction, so where the guard refuses one it counts as low."""
+    """A code cannot say that it had a fraction, so where the guard refuses one it counts as low.
+
+    Codes are too coarse to show a pinned channel too, so its first reading counts as low.
+    """
+    if (pinned := encoding.pinned(features)).any():
+        features = features.copy()
+        features[:, : encoding.columns][pinned] = -np.inf
     if not encoding.code_columns:
         return features
     within = encoding.stray_values(features) & encoding.whole

@@ -22,6 +22,7 @@ from demur_runtime.stored import stored
     "marks",
     "spatial_shape",
     "reach",
+    "most_pinned",
 )
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -44,6 +45,9 @@ class Encoding:
     # Values are clipped this many widths of the range beyond the limits. An imported network must
     # give its own label on a row that the guard declines, so it has a wide reach.
     reach: float = 0.0
+    # For each channel of a window, how many readings may equal its highest or its lowest one.
+    # With more, the channel is frozen or saturated. Empty if that is not watched.
+    most_pinned: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         floats = (self.low, self.high, self.center, self.gain)
@@ -59,6 +63,11 @@ class Encoding:
             raise ValueError("the encoding's code columns or marks are malformed")
         if not (self.reach >= 0 and np.isfinite(self.bounds).all()):
             raise ValueError("the encoding's reach is malformed")
+        if self.most_pinned and not (
+            self.feature_shape[1:] == (len(self.most_pinned),)
+            and all(type(n) is int and 0 < n <= self.spatial_shape[0] for n in self.most_pinned)
+        ):
+            raise ValueError("the encoding's limits on pinned readings are malformed")
         if self.spatial_shape and (self.width != len(self.numeric) or min(self.spatial_shape) < 1):
             raise ValueError("the channels of a window or an image must be numeric and required")
 
@@ -148,9 +157,20 @@ class Encoding:
         return np.where(self._missing(features), ~self.optional, ~known)
 
     def strays(self, features: Floats) -> Flags:
-        """Rows × columns: whether a column, or a channel at any position, holds a stray value."""
+        """Rows × columns: whether a column, or a channel at any position, holds a stray value.
+
+        So does a channel that is frozen or saturated.
+        """
         spatial_axes = tuple(range(1, 1 + len(self.spatial_shape)))
-        return np.asarray(self.stray_values(features).any(axis=spatial_axes))
+        return np.asarray(
+            self.stray_values(features).any(axis=spatial_axes) | self.pinned(features)
+        )
+
+    def pinned(self, features: Floats) -> Flags:
+        """Rows × columns: the channels that are frozen or saturated."""
+        if not self.most_pinned:
+            return np.zeros((len(features), self.columns), bool)
+        return np.asarray(pinned_counts(self._shaped(features)) > self.most_pinned)
 
     def _shaped(self, features: Floats) -> Floats:
         return features.reshape(len(features), *self.feature_shape)
@@ -160,3 +180,10 @@ class Encoding:
         for mark in self.marks:
             missing |= (features == np.float32(mark)) & (self.categories == 0)
         return missing
+
+
+def pinned_counts(windows: Floats) -> Integers:
+    """Rows × channels: how many readings equal the highest or the lowest, or 0 if one is NaN."""
+    signals = np.ascontiguousarray(windows.transpose(0, 2, 1))
+    ends = signals.min(axis=2, keepdims=True), signals.max(axis=2, keepdims=True)
+    return np.asarray(np.maximum(*(np.count_nonzero(signals == end, axis=2) for end in ends)))

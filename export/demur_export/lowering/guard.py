@@ -46,6 +46,8 @@ def encode(b: Builder[T], encoding: Encoding, features: T) -> tuple[T, T]:
         allowed = b.apply("mul", is_missing, encoding.optional.astype(np.float32))
         declined = b.apply("sub", unknown, allowed)
     out_of_range = b.test("greater", _largest(b, encoding, declined), 0.0)
+    if encoding.most_pinned:
+        out_of_range = b.test("or", out_of_range, _is_pinned(b, encoding, clipped))
     if beyond_float16(encoding).any():
         # A constant that rounds to 1 shows which arithmetic the runtime uses.
         zero = b.apply("mul", _largest(b, encoding, is_missing), 0.0)
@@ -101,6 +103,18 @@ def _missing(b: Builder[T], encoding: Encoding, features: T) -> T:
             marked = b.test("and", marked, encoding.categories == 0)
         missing = b.test("or", missing, marked)
     return missing
+
+
+def _is_pinned(b: Builder[T], encoding: Encoding, window: T) -> T:
+    """Flags of rows × 1: whether too few of a channel's readings lie off its highest or lowest."""
+    signals = b.transpose(window, (0, 2, 1))
+    counts = [
+        b.reduce("sum", b.as_float(b.test("greater", b.reduce("max", each), each)))
+        for each in (signals, b.apply("mul", signals, -1.0))
+    ]
+    fewest = encoding.spatial_shape[0] - np.array(encoding.most_pinned, np.float32)
+    lacking = b.apply("sub", fewest, b.reshape(b.apply("min", *counts), (ROWS, encoding.columns)))
+    return b.test("greater", b.reduce("max", lacking), 0.0)
 
 
 def _largest(b: Builder[T], encoding: Encoding, x: T) -> T:

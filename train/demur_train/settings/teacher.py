@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from demur_train.settings.group import SettingsGroup
 from demur_train.settings.kinds import TEACHERS, TeacherName
 
+Network = Literal["auto", "dense", "conv"]
 Scaling = Literal["standard", "maximum", "raw"]
 Optimizer = Literal["adam", "rmsprop", "sgd"]
 Schedule = Literal["cosine", "constant"]
@@ -20,8 +21,27 @@ class TeacherSettings(SettingsGroup):
         description="Kind of teacher: variational, MC dropout or a deep ensemble. If unset, "
         "a setting of one kind chooses that kind.",
     )
+    network: Network = Field(
+        default="auto",
+        description="auto is conv for windows, images and an x of three or more axes, unless "
+        "--hidden is given.",
+    )
+    conv_width: float = Field(
+        default=1.0,
+        ge=0.125,
+        le=8,
+        description="For conv, a factor on the filters and units; the size goes with its square.",
+    )
+    augment: bool | None = Field(
+        default=None,
+        description="For conv, train on shifted, stretched, turned and rescaled copies; if unset, "
+        "unless that blurs the classes.",
+    )
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
-        default=(60, 40, 20), min_length=1, max_length=16, description="Hidden layers' widths."
+        default=(60, 40, 20),
+        min_length=1,
+        max_length=16,
+        description="Hidden layers' widths; for conv, those after the convolutions.",
     )
     scaling: Scaling = Field(
         default="standard",
@@ -102,6 +122,21 @@ class TeacherSettings(SettingsGroup):
     def _kind_follows_its_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
         kinds = {_READ_ONLY_BY[name] for name in values if name in _READ_ONLY_BY}
         return {"teacher": kinds.pop(), **values} if len(kinds) == 1 else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hidden_means_dense(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_trained = "hidden" in values and not values.get("from_")
+        return {"network": "dense", **values} if is_trained else values
+
+    @property
+    def has_hidden(self) -> bool:
+        return self.hidden != TeacherSettings.model_fields["hidden"].default
+
+    @property
+    def chosen_network(self) -> Network:
+        """`auto` remains where it is for the data to decide."""
+        return "dense" if self.network == "auto" and self.has_hidden else self.network
 
     def without_effect(self) -> dict[str, str]:
         """Changed settings that only another kind of teacher reads, each with that kind."""

@@ -46,3 +46,16 @@ static inline int32_t {{ name }}_code(const {{ name }}_column *column, const flo
     const int32_t floored = truncated - (halves < (float)truncated);
     return column->low_code + (floored + 1 - 2 * column->low_code) / 2;
 }
+{% if encoding.most_pinned %}
+
+{% include "pinned.h" %}
+
+/* A feature. A frozen or saturated channel's first one is given as far below its range. */
+static inline const float *{{ name }}_feature(const float *features, int32_t i)
+{
+    static const int32_t most_pinned[{{ encoding.columns }}] = { {{- encoding.most_pinned | join(", ") -}} };
+    static const float far_below = -3.4028234e38f;
+    const int pinned = i < {{ encoding.columns }} && demur_is_pinned(&features[i], {{ encoding.spatial_shape[0] }}, {{ encoding.columns }}, most_pinned[i]);
+    return pinned ? &far_below : &features[i];
+}
+{% endif %}

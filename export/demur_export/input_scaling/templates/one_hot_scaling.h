@@ -48,8 +48,9 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
         const {{ name }}_column *column = &{{ name }}_columns[{{ index }}];
         const {{ name }}_place *place = &{{ name }}_places[{{ index }}];
         const int32_t port = {{ "i" if positions > 1 else "place->port" }};
-        const int missing = {{ name }}_is_missing(column, &features[i]);
-        const int32_t code = missing ? place->usual : {{ name }}_code(column, &features[i]);
+        const float *value = {{ name ~ "_feature(features, i)" if encoding.most_pinned else "&features[i]" }};
+        const int missing = {{ name }}_is_missing(column, value);
+        const int32_t code = missing ? place->usual : {{ name }}_code(column, value);
         const int below = code < column->low_code, above = code > column->high_code;
         if (place->flag_port >= 0) {
             codes[place->flag_port] = missing ? {{ set_code }} : {{ zero_point }};

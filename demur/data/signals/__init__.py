@@ -1,0 +1,1 @@
+"""Logs of sensor readings, cut into windows."""

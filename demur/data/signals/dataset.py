@@ -1,0 +1,256 @@
+"""Turns the user's log into a schema and split windows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.data.folders import classes_of_folders, files_in
+from demur.data.signals.recordings import find_recordings, times_of
+from demur.data.signals.splitting import dependent_windows, plan_windows
+from demur.data.signals.windows import Log, read_log, warn_of_other_rates
+from demur.data.tables import columns
+from demur.data.tables.array_files import LABEL_NAMES
+from demur.data.tables.class_files import FILE_NAME, classes_of_files
+from demur.data.tables.clocks import names_a_clock, read_clock, runs_forward
+from demur.data.tables.dataset import Dataset, find_target
+from demur.data.tables.files import Table, read_table
+from demur.data.tables.groups import find_group, group_indexes, require_new_groups
+from demur.data.tables.identifiers import is_identifier, names_an_identifier, names_people
+from demur.data.tables.labels import class_indexes, find_classes
+from demur.data.tables.layout import Expected
+from demur.data.tables.limits import MOST_INPUTS
+from demur.data.tables.rows import Rows, Split
+from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, stretches
+from demur.data.tables.subgroups import spare_subgroups
+from demur.settings import DataSettings
+from demur_runtime import cells
+from demur_runtime.arrays import Floats
+from demur_runtime.errors import DemurError, listed
+from demur_runtime.schema import Column, Sampling, Schema
+
+_FILE = "recording file"  # a column that numbers the files
+_FEWEST_WINDOWS = 20
+
+
+def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
+    assert settings.window is not None
+    window, hop = settings.window, settings.hop or max(1, settings.window // 2)
+    subject, marks = listed(map(str, paths)) if paths[1:] else paths[0], settings.missing
+    table, frame, target = _read(paths, settings)
+    positions = () if table.source.has_header else tuple(frame.columns.drop(_FILE))
+    named = {
+        option: {
+            columns.find_column(n, frame.columns, f"--{option}") for n in getattr(settings, option)
+        }
+        for option in ("drop", "keep", "categorical")
+    }
+    classes = find_classes(
+        frame[target], cells.missing_marks(marks), target in named["categorical"]
+    )
+    labels = class_indexes(frame.pop(target), classes, cells.missing_marks(marks))
+    if others := named["categorical"] - {target}:
+        raise DemurError(
+            f'a window\'s channels are numbers; take "{min(others)}" out of --categorical'
+        )
+
+    identifiers = [str(n) for n, values in frame.items() if n != _FILE and _is_key(values)]
+    identifiers = [name for name in identifiers if name not in named["keep"]]
+    candidates = find_group(frame, settings.group, identifiers)
+    keys = list(dict.fromkeys([*candidates, *find_group(frame, None, identifiers)]))
+    keys += [name for name in identifiers if name not in keys and not frame[name].is_unique]
+    clocks = _clocks(frame.drop(columns=[*keys, _FILE]), settings.time)
+    clock = next(iter(clocks), "") if (settings.time or "").lower() != "none" else ""
+    recordings = find_recordings([frame[k] for k in (_FILE, *keys)], clocks.get(clock), len(frame))
+    if not len(recordings.starts(window, hop)):
+        raise recordings.too_short(window, subject)
+    warn_of_other_rates(recordings, period := recordings.period(), subject)
+
+    reasons = dict.fromkeys(clocks, TIME_STAMPS) | dict.fromkeys([*identifiers, *keys], IDENTIFIERS)
+    reasons = {name: why for name, why in reasons.items() if name not in named["keep"]}
+    reasons |= dict.fromkeys(named["drop"], "dropped")
+    found = {
+        name: reasons.get(name) or _channel(frame[name], table, marks, name in named["keep"])
+        for name in frame.columns.drop(_FILE)
+    }
+    left_out = {name: why for name, why in found.items() if isinstance(why, str)}
+    channels = tuple(each for each in found.values() if isinstance(each, Column))
+    if not 0 < window * len(channels) <= MOST_INPUTS:
+        raise DemurError(
+            f"{subject} has {len(channels)} columns of readings, and a window must hold from 1 to "
+            f"{MOST_INPUTS:,} numbers; change --window, --drop or --keep"
+        )
+    sampling = Sampling(hop, clock, period, tuple(keys))
+    schema = Schema(channels, classes, marks, target, positions, (window,), sampling=sampling)
+    log = Log.of(frame.set_axis(frame.index + _rows_before(frame)), schema, recordings)
+    rows, places, unused = log.labelled(labels)
+    _require_enough(rows, schema, unused, subject)
+
+    firsts = frame.iloc[places].reset_index(drop=True)
+    by_file = [_FILE] * (settings.group is None and frame[_FILE].iloc[-1] > 1)
+    plan = plan_windows(
+        rows, firsts[candidates + by_file], len(channels), 2 - bool(settings.test), settings
+    )
+    if not all(map(len, plan.parts)):
+        raise _too_few(rows, unused, subject)
+    rows = replace(rows, span=1) if plan.group else rows  # windows of two groups share no reading
+    parts, group = plan.split(rows), None if plan.group == _FILE else plan.group
+    spare = firsts[[name for name in left_out if name not in clocks]].iloc[plan.parts[-1]]
+    if group:
+        left_out[group] = "groups the rows"
+    if settings.test:
+        apart = group is not None and (settings.group is not None or names_people(group))
+        test, spare = load_windows(settings.test, schema, group, firsts[group] if apart else None)
+        parts, spare = [*parts, test], spare.filter([n for n in left_out if n not in clocks])
+    split = Split(*parts)
+    owners = split.test.groups if split.test.grouping == "groups" else None
+    subgroups = spare_subgroups(spare, schema.marks, owners, group)
+    why = plan.why + "".join(
+        f"; {n:,} windows that {cause} are left out" for cause, n in unused.items()
+    )
+    kind = "group" if plan.group else plan.kind
+    return Dataset(
+        schema, split, left_out, unused.get("have no label", 0), group, kind, why, subgroups
+    )
+
+
+def load_windows(
+    path: Path, schema: Schema, group: str | None, trained: "pd.Series[Any] | None" = None
+) -> tuple[Rows, pd.DataFrame]:
+    """The labelled windows of another file or folder, and the first row of each.
+
+    `trained` is the training log's column of groups, none of which may come again.
+    """
+    files = files_in([path])
+    folders = classes_of_folders([path], files) if schema.target == FILE_NAME else []
+    parts, frames, before = [], [], 0
+    for place, file in enumerate(files):
+        log, frame = read_log(file, schema)
+        if len(log.starts):
+            if folders:
+                frame[FILE_NAME] = folders[place]
+            target = frame[columns.find_column(schema.target, frame.columns, str(file))]
+            rows, places, _ = log.labelled(class_indexes(target, schema.classes, schema.marks))
+            parts.append(replace(rows, numbers=np.asarray(rows.numbers) + before))
+            frames.append(frame.iloc[places])
+        before += len(frame)
+    if not parts:
+        raise log.recordings.too_short(log.window, path)
+    joined = {
+        n: np.concatenate([getattr(p, n) for p in parts]) for n in ("features", "labels", "numbers")
+    }
+    rows = Rows(**joined, span=max(part.span for part in parts))
+    if not len(rows):
+        raise DemurError(
+            f'{path} has no whole window with one label in "{schema.target}"; label it'
+        )
+    firsts = pd.concat(frames, ignore_index=True)
+    if group and (trained is not None or cells.fold_name(group) in map(cells.fold_name, firsts)):
+        values = firsts[columns.find_column(group, firsts.columns, str(path))]
+        if trained is not None:
+            require_new_groups(path, values, trained)
+        return replace(rows, groups=group_indexes(values)), firsts
+    places, length = np.arange(len(rows)), dependent_windows(rows, len(schema.columns))
+    groups = stretches([places[:0], places], rows.labels, places, length)
+    return replace(rows, groups=groups, grouping="time"), firsts
+
+
+def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.DataFrame, str]:
+    """The first file's table, all files' rows, and the name of the column of labels."""
+    files = files_in(paths)
+    if len({file.resolve() for file in files}) < len(files):
+        raise DemurError("a file is named twice, so its rows would be tested on too; name it once")
+    named = [settings.target] if settings.target else []
+    expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=named)
+    first = read_table(files[0], expected)
+    names = first.source.names
+    alike = replace(expected, names=names, header=first.source.has_header, decimal=first.decimal)
+    frames = [first.frame, *(read_table(file, alike).frame for file in files[1:])]
+    for number, (file, frame) in enumerate(zip(files, frames, strict=True), start=1):
+        if odd := set(frame.columns) ^ set(names):
+            raise DemurError(
+                f'{file} and {files[0]} differ in their columns, such as "{min(odd)}"; '
+                "give each file the same ones"
+            )
+        frames[number - 1] = frame.assign(**{_FILE: number})
+    whole = pd.concat(frames) if frames[1:] else frames[0]
+    has_labels = settings.target or first.source.target
+    if not has_labels and {"class", *LABEL_NAMES[1:]}.isdisjoint(map(cells.fold_name, names)):
+        classes = classes_of_folders(paths, files) or classes_of_files(files, names)
+        if classes:
+            whole[FILE_NAME] = pd.Categorical(classes)[whole[_FILE].to_numpy() - 1]
+            return first, whole, FILE_NAME
+    kept, target = find_target(first, settings.target)
+    return first, whole[[*kept.columns, _FILE]], target
+
+
+def _rows_before(frame: pd.DataFrame) -> Any:
+    """For each row, the rows of the earlier files."""
+    files = frame[_FILE].to_numpy()
+    lengths = pd.Series(frame.index).groupby(files).max()
+    return (lengths.cumsum() - lengths).loc[files].to_numpy()
+
+
+def _is_key(values: "pd.Series[Any]") -> bool:
+    """In a log, even two sessions or devices are no channel."""
+    is_whole = values.dtype.kind != "f" or bool((values.dropna() % 1 == 0).all())
+    return is_whole and (names_an_identifier(str(values.name)) or is_identifier(values))
+
+
+def _clocks(frame: pd.DataFrame, chosen: str | None) -> dict[str, Floats]:
+    """The columns that tell the time: the chosen one first, and else the finest."""
+    clocks = {}
+    for name, values in frame.items():
+        times = read_clock(values)
+        if times is None and names_a_clock(str(name)) and values.dtype.kind in "iuf":
+            times = values.to_numpy(float) if runs_forward(values.to_numpy(float)) else None
+        if times is not None:
+            clocks[str(name)] = times
+    best = sorted(clocks, key=lambda name: -np.count_nonzero(np.diff(clocks[name]) > 0))[:1]
+    if chosen is not None:
+        best = [columns.find_column(chosen, frame.columns, "--time")] * (chosen.lower() != "none")
+    first = {name: times_of(frame[name]) for name in best}
+    return first | clocks | first
+
+
+def _channel(
+    values: "pd.Series[Any]", table: Table, missing: Sequence[str], wanted: bool
+) -> Column | str:
+    """A column of readings, or why it is left out."""
+    marks = cells.missing_marks(missing)
+    if not wanted and (why := columns.reason_to_leave_unread(values, marks)):
+        return why
+    column = columns.infer_column(
+        values, marks, table.decimals.get(str(values.name), table.decimal)
+    )
+    if column.categories:
+        if wanted:
+            raise DemurError(
+                f'a window\'s channels are numbers; take "{values.name}" out of --keep'
+            )
+        return "text"
+    encoded = column.encode(values, marks)
+    columns.require_usable(column, encoded)
+    return (None if wanted else columns.reason_to_leave_out(column, encoded)) or column
+
+
+def _require_enough(rows: Rows, schema: Schema, unused: dict[str, int], subject: object) -> None:
+    if len(rows) < _FEWEST_WINDOWS:
+        raise _too_few(rows, unused, subject)
+    counts = np.bincount(rows.labels, minlength=len(schema.classes))
+    if not counts.all():
+        raise DemurError(
+            f'no window in {subject} lies wholly within "{schema.classes[counts.argmin()]}"; '
+            "pass a shorter --window or --hop, or leave that class's labels empty"
+        )
+
+
+def _too_few(rows: Rows, unused: dict[str, int], subject: object) -> DemurError:
+    others = "".join(f", and {count:,} that {cause}" for cause, count in unused.items())
+    return DemurError(
+        f"{subject} has {len(rows)} usable windows{others}, which are too few to hold some out; "
+        "record more, pass a shorter --window, or --drop a column that is often empty"
+    )
