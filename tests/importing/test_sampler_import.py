@@ -44,7 +44,7 @@ def test_a_sampler_is_distilled_into_a_classifier_and_a_student():
     labels = np.where(ROWS[:, 0] > 50, "high", "grounded")
     model = demur.distill(from_sampler(logistic), ROWS[:400], labels[:400], student_rows=10_000)
     samples, answer = logistic(ROWS[400:], 4000, 9), model.predict(ROWS[400:])
-    assert r2_score(samples.std(axis=0), answer.uncertainty) > 0.95
+    assert r2_score(samples.std(axis=0), answer.uncertainty) > 0.985
     assert np.abs(answer.probability - samples.mean(axis=0)).mean() < 0.01
     assert np.mean((answer.label == "high") == (samples.mean(axis=0)[:, 1] > 0.5)) > 0.98
 

@@ -58,14 +58,14 @@ def sampled(built, features):
 
 def test_uncertainty_follows_the_sampled_spread(built):
     _, spread = sampled(built, built.test)
-    assert r2_score(spread.ravel(), built.graph.run(built.test).uncertainty.ravel()) > 0.95
+    assert r2_score(spread.ravel(), built.graph.run(built.test).uncertainty.ravel()) > 0.965
 
 
 def test_uncertainty_follows_it_off_the_data_too(built):
     signs = np.random.default_rng(0).choice([-1, 1], built.test.shape)
     shifted = (built.test + signs * built.test.std(axis=0)).astype(np.float32)
     _, spread = sampled(built, shifted)
-    assert r2_score(spread.ravel(), built.graph.run(shifted).uncertainty.ravel()) > 0.85
+    assert r2_score(spread.ravel(), built.graph.run(shifted).uncertainty.ravel()) > 0.95
 
 
 def test_probabilities_follow_the_sampled_mean(built):

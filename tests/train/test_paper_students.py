@@ -76,7 +76,7 @@ def test_uncertainty_follows_the_sampled_spread(case, model):
     spread = case.spread
     if model.outputs == "top":
         spread = np.take_along_axis(spread, probability.argmax(axis=1)[:, None], 1).repeat(3, 1)
-    least = 0.75 if model.student == "cart" else 0.9
+    least = {"cart": 0.87, "xgboost": 0.96, "mlp": 0.965}[model.student]
     assert r2_score(spread.ravel(), uncertainty.ravel()) > least
 
 
@@ -120,7 +120,7 @@ def test_two_classes_share_one_model_and_the_classifier_learns_the_mean(data):
     mean, _ = case.teacher.moments(case.encoding.inputs(case.test), 1000, seed=1)
     undistilled = fitted(case, "cart").run(case.test).probability
     assert len(trees_of(graph).roots) == 1
-    assert r2_score(case.spread.ravel(), uncertainty.ravel()) > 0.75
+    assert r2_score(case.spread.ravel(), uncertainty.ravel()) > 0.8
     assert np.abs(probability - mean).mean() < np.abs(undistilled - mean).mean()
 
 
