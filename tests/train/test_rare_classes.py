@@ -54,6 +54,8 @@ def test_a_rare_class_that_is_noise_is_not_learned_by_heart():
 )
 def test_only_classes_of_few_rows_and_a_small_share_are_oversampled(counts, repeated):
     labels = np.repeat(np.arange(len(counts)), counts)
-    _, *others = Classification(len(counts)).likelihoods(labels, TeacherSettings())
-    found = [np.bincount(labels[each.rows]).tolist() for each in others]
-    assert found == ([repeated] if repeated else [])
+    likelihood = Classification(len(counts)).likelihood(labels, TeacherSettings())
+    truth = np.eye(len(counts))[labels]
+    revised = likelihood.revised(lambda: 0.3 * truth + 0.7 * truth[0])  # ranked, but not answered
+    assert (revised and np.bincount(labels[revised.rows]).tolist()) == repeated
+    assert likelihood.revised(lambda: truth) is None

@@ -1,7 +1,7 @@
 """A task says what a network's logits mean. Teachers and the head leave all of that to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,6 +40,10 @@ class Likelihood(ABC):
     def validate(self, mean: Floats, targets: Targets) -> tuple[Floats, dict[str, float]]:
         """For the members' mean prediction: each row's loss, and further figures by name."""
 
+    def revised(self, fitted: Callable[[], Floats]) -> "Likelihood | None":
+        """Another to train with, if the mean predictions on the training rows call for that."""
+        return None
+
 
 @stored(None, "outputs")
 @dataclass(frozen=True)
@@ -51,8 +55,7 @@ class Task(ABC):
         """The targets in the type that training takes, or a `DemurError` that names `part`."""
 
     @abstractmethod
-    def likelihoods(self, targets: Targets, settings: TeacherSettings) -> list[Likelihood]:
-        """The usual one, and any others that cross-validation should try against it."""
+    def likelihood(self, targets: Targets, settings: TeacherSettings) -> Likelihood: ...
 
     @abstractmethod
     def predict(self, logits: Floats) -> Floats:

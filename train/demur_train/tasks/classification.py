@@ -1,6 +1,6 @@
 """Classification: a softmax over the logits, and class indexes as targets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,16 +46,10 @@ class Classification(Task):
             )
         return targets.astype(np.int32)
 
-    def likelihoods(self, targets: Targets, settings: TeacherSettings) -> list[Likelihood]:
-        """A rare class's few rows may not outweigh the prior, so oversampling is tried as well."""
+    def likelihood(self, targets: Targets, settings: TeacherSettings) -> Likelihood:
         counts = np.bincount(targets, minlength=self.outputs)
-        weights = _class_weights(counts, settings)
-        wanted = min(int(_OVERSAMPLED_SHARE * counts.max()), _OVERSAMPLED_ROWS)
-        repeats = np.where(counts > 1, np.maximum(wanted // np.maximum(counts, 1), 1), 1)
-        plain = _Categorical(targets, weights, np.ones_like(counts))
-        if repeats.max() == 1 or settings.class_weights or settings.kl_weight is not None:
-            return [plain]
-        return [plain, _Categorical(targets, weights, repeats)]
+        adapts = not settings.class_weights and settings.kl_weight is None
+        return _Categorical(targets, _class_weights(counts, settings), np.ones_like(counts), adapts)
 
     def predict(self, logits: Floats) -> Floats:
         return op.softmax(logits)
@@ -114,10 +108,26 @@ class _Categorical(Likelihood):
     the network itself learns the true odds. This is known as logit adjustment.
     """
 
-    def __init__(self, labels: Integers, weights: Floats, repeats: Integers) -> None:
+    def __init__(self, labels: Integers, weights: Floats, repeats: Integers, adapts: bool) -> None:
+        self._labels, self._adapts = labels, adapts
         self.cases = int(len(labels) - np.bincount(labels).max())  # those outside the largest class
         self.rows = np.repeat(np.arange(len(labels)), repeats[labels])
         self._weights, self._shift = weights, np.log(repeats).astype(np.float32)
+
+    def revised(self, fitted: Callable[[], Floats]) -> Likelihood | None:
+        """Oversampling, if the few rows of a rare class did not outweigh the prior.
+
+        It is not the rule, since it lets a network memorise a class that is mostly noise.
+        """
+        counts = np.bincount(self._labels, minlength=len(self._weights))
+        wanted = min(int(_OVERSAMPLED_SHARE * counts.max()), _OVERSAMPLED_ROWS)
+        repeats = np.where(counts > 1, np.maximum(wanted // np.maximum(counts, 1), 1), 1)
+        if not self._adapts or repeats.max() == 1:
+            return None
+        probability = fitted()
+        if any(_is_held_back(probability, self._labels, i) for i in np.flatnonzero(repeats > 1)):
+            return _Categorical(self._labels, self._weights, repeats, adapts=False)
+        return None
 
     def traced_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         from demur_train.quiet_tensorflow import tf
@@ -129,6 +139,19 @@ class _Categorical(Likelihood):
         of_truth = mean[np.arange(len(targets)), targets]
         losses = -np.log(np.maximum(of_truth, 1e-7)) * self._weights[targets]
         return losses, {"accuracy": float(np.mean(mean.argmax(axis=1) == targets))}
+
+
+def _is_held_back(probability: Floats, labels: Integers, rare: int) -> bool:
+    """Whether a class's rows mostly rank first for it, and yet some get another answer.
+
+    The limits are a choice. Where classes overlap, true probabilities also give a recall below the
+    R-precision, so such a class may be oversampled without need.
+    """
+    own = labels == rare
+    r_precision = own[np.argsort(-probability[:, rare])[: own.sum()]].mean()
+    recall = np.mean(probability[own].argmax(axis=1) == rare)
+    separable = r_precision >= 0.75  # too clean to be noise, so any miss is worth another try
+    return bool(recall < 1 if separable else r_precision >= 0.5 and recall <= r_precision / 2)
 
 
 def _class_weights(counts: Integers, settings: TeacherSettings) -> Floats:

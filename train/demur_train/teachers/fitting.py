@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,15 +29,10 @@ Architecture = Callable[[np.random.Generator], Nodes]  # draws an untrained netw
 
 _STAGE = "Training the teacher"
 _PLAIN_STAGE = "Training a plain network"
-_CHOOSING_STAGE = "Testing whether to oversample rare classes"
-_FOLDS = 3
-_STEPS_IN_A_FOLD = 5000  # bounds the time on a large table
-_FOLD_MEMBERS = 32
-# A fold lacks a third of the rare rows, which harms the closer fit of oversampling most. So that
-# wins unless its loss is this many times the usual plan's. Set on synthetic tables.
-_FOLDS_HANDICAP = 1.25
+_REVISED_STAGE = "Training the teacher on oversampled rows"
 _LEARNED = "with a learned prior"
 _VALIDATION_MEMBERS = 8
+_REVISING_MEMBERS = 16
 _MOST_VALIDATION_ROWS = 8192
 _FEWEST_ROWS_TO_STOP_ON = 30
 # The next four were set by trial on the tables of the benchmarks.
@@ -89,20 +83,32 @@ def fit_teacher(
             f'the setting "{name}" has no effect unless the teacher is {kind}', stacklevel=2
         )
     validation = validation_inputs, validation_targets
-    plans = _plans((inputs, targets), validation, task, settings, seed, architecture)
-    plan = _cross_validated(plans, validation, seed, progress)
-    progress(_STAGE, 0, plan.epochs)
-    best = _train(_epochs(plan), plan, validation, seed, partial(progress, _STAGE))
-    remedies = _remedies(plan) if _stops_early(settings, len(validation_inputs)) else {}
+    plan_with = partial(_plan, (inputs, targets), validation, task, settings, seed, architecture)
+    plan = plan_with()
+    best = _best_fit(plan, validation, seed, progress, _STAGE)
+    revised = plan.likelihood.revised(
+        lambda: best.teacher.moments(inputs, _REVISING_MEMBERS, seed)[0]
+    )
+    if revised:
+        best = _best_fit(plan_with(revised), validation, seed, progress, _REVISED_STAGE)
+    return best.teacher, best.history
+
+
+def _best_fit(
+    plan: "TrainingPlan", validation: Labelled, seed: int, progress: Progress, stage: str
+) -> _Fit:
+    """The plan's fit, or that with a remedy for overfitting if its validation loss is lower."""
+    progress(stage, 0, plan.epochs)
+    best = _train(_epochs(plan), plan, validation, seed, partial(progress, stage))
+    remedies = _remedies(plan) if _stops_early(plan.settings, len(validation[0])) else {}
     for remedy, change in remedies.items():
         if not (best.overfits(plan.epochs) or (remedy == _LEARNED and _has_few_cases(plan))):
             continue
-        changed = change(plan)
-        trained = _epochs(changed)
-        fit = _train(trained, changed, validation, seed, partial(progress, f"{_STAGE} {remedy}"))
+        changed, report = change(plan), partial(progress, f"{stage} {remedy}")
+        fit = _train(_epochs(changed), changed, validation, seed, report)
         if fit.validation_loss < best.validation_loss:
             best, plan = fit, changed
-    return best.teacher, best.history
+    return best
 
 
 def fit_plain(
@@ -120,7 +126,7 @@ def fit_plain(
     """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
     validation = validation_inputs, validation_targets
     undropped = settings.model_copy(update={"dropout": 0.0})
-    plan, *_ = _plans((inputs, targets), validation, task, undropped, seed, architecture)
+    plan = _plan((inputs, targets), validation, task, undropped, seed, architecture)
 
     from demur_train.teachers.point_estimates import dropout_epochs
 
@@ -129,14 +135,15 @@ def fit_plain(
     return fit.teacher.central_network
 
 
-def _plans(
+def _plan(
     training: Labelled,
     validation: Labelled,
     task: Task,
     settings: TeacherSettings,
     seed: int,
     architecture: Architecture | None,
-) -> list["TrainingPlan"]:
+    likelihood: Likelihood | None = None,
+) -> "TrainingPlan":
     inputs, shape = training[0], training[0].shape[1:]
     if not len(inputs):
         raise DemurError("cannot train on 0 rows; give it labelled rows")
@@ -151,42 +158,15 @@ def _plans(
 
     network = architecture or partial(dense_network, shape, [*settings.hidden, task.outputs])
 
-    def plan(likelihood: Likelihood) -> TrainingPlan:
-        rows, random = likelihood.rows, np.random.default_rng(seed)
-        steps = math.ceil(len(rows) / (settings.batch_size or _adapted_batch_size(len(rows))))
-        batch = math.ceil(len(rows) / steps)  # even batches, so that none needs much filling
-        epochs = settings.epochs or _adapted_epochs(len(rows), batch)
-        data = inputs, targets, task, likelihood, rows
-        return TrainingPlan(*data, network, settings, epochs, batch, kl_weight, random)
-
-    return list(map(plan, task.likelihoods(targets, settings)))
-
-
-def _cross_validated(
-    plans: list["TrainingPlan"], validation: Labelled, seed: int, progress: Progress
-) -> "TrainingPlan":
-    """The plan with the least loss on rows that it was not trained on.
-
-    The validation rows alone hold too few of a rare class to choose by.
-    """
-    if len(plans) == 1:
-        return plans[0]
-    losses = np.zeros(len(plans))
-    by_target = np.argsort(plans[0].targets, kind="stable")
-    for done, (place, fold) in enumerate(np.ndindex(len(plans), _FOLDS)):
-        progress(_CHOOSING_STAGE, done, len(plans) * _FOLDS)
-        plan, held_out = plans[place], by_target[fold::_FOLDS]
-        rows = plan.rows[~np.isin(plan.rows, held_out)]
-        epochs = min(plan.epochs, math.ceil(_STEPS_IN_A_FOLD * plan.batch_size / len(rows)))
-        trial = replace(plan, rows=rows, epochs=epochs, random=np.random.default_rng([seed, fold]))
-        ((teacher, _),) = deque(_epochs(trial), maxlen=1)
-        for inputs, targets in ((plan.inputs[held_out], plan.targets[held_out]), validation):
-            if len(inputs):
-                mean, _ = teacher.moments(inputs, _FOLD_MEMBERS, seed)
-                losses[place] += plan.likelihood.validate(mean, targets)[0].sum()
-    progress(_CHOOSING_STAGE, len(plans) * _FOLDS, len(plans) * _FOLDS)
-    losses[0] *= _FOLDS_HANDICAP
-    return plans[losses.argmin()]
+    likelihood = likelihood or task.likelihood(targets, settings)
+    rows = len(likelihood.rows)
+    steps = math.ceil(rows / (settings.batch_size or _adapted_batch_size(rows)))
+    batch_size = math.ceil(rows / steps)  # even batches, so that none needs much filling
+    epochs = settings.epochs or _adapted_epochs(rows, batch_size)
+    random = np.random.default_rng(seed)
+    return TrainingPlan(
+        inputs, targets, task, likelihood, network, settings, epochs, batch_size, kl_weight, random
+    )
 
 
 def _epochs(plan: "TrainingPlan") -> Iterator[tuple[Teacher, float]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Floats
 from demur_train.optimisation import optimise
 from demur_train.parameters import Nodes, flatten, parameters_of, unflatten, with_parameters
 from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
@@ -26,7 +26,6 @@ class TrainingPlan:
     targets: Targets
     task: Task
     likelihood: Likelihood
-    rows: Integers  # those that make an epoch
     architecture: Callable[[np.random.Generator], Nodes]  # draws an untrained network
     settings: TeacherSettings
     epochs: int
@@ -68,7 +67,7 @@ class TrainingPlan:
         self, forward: Forward, start: Mapping[str, Floats]
     ) -> Iterator[tuple[dict[str, Floats], float]]:
         """Yield the parameters and the mean loss of a row after each epoch."""
-        settings, rows = self.settings, self.rows
+        settings, rows = self.settings, self.likelihood.rows
         arrays = [self.inputs.astype(np.float32, copy=False), self.targets]
 
         def loss(parameters: dict[str, Tensor], batch: list[Tensor], seed: Tensor) -> Tensor:
