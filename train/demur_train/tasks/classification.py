@@ -124,8 +124,8 @@ class _Categorical(Likelihood):
         repeats = np.where(counts > 1, np.maximum(wanted // np.maximum(counts, 1), 1), 1)
         if not self._adapts or repeats.max() == 1:
             return None
-        probability = fitted()
-        if any(_is_held_back(probability, self._labels, i) for i in np.flatnonzero(repeats > 1)):
+        probability, rare = fitted(), np.flatnonzero(repeats > 1).tolist()
+        if any(_is_held_back(probability, self._labels, i) for i in rare):
             return _Categorical(self._labels, self._weights, repeats, adapts=False)
         return None
 
