@@ -19,7 +19,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.classifier import BayesianClassifier
-from demur_export.c.folder import answer_words
 from demur_export.onnx.writer import to_onnx
 from demur_export.tflite.float_file import to_tflite
 from demur_runtime.arrays import Floats
@@ -129,10 +128,9 @@ def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, 
 
 
 def one_row_timer(backend: Backend, batch: Floats) -> Timer:
-    if isinstance(backend, NativeBackend):
+    if isinstance(backend, NativeBackend) and not backend.arena_bytes:
         predict_row = backend.library.demur_predict_row
-        words = answer_words(backend(batch[:1]).probability.shape[1])
-        return c_timer(predict_row, backend.constants, batch, answer_bytes=4 * words)
+        return c_timer(predict_row, backend.constants, batch, answer_bytes=4 * backend.words)
     return python_timer(backend, batch[:, None])
 
 

@@ -46,7 +46,7 @@ class Predictor:
     """Runs a model folder. Any number of threads may share a predictor.
 
     The backend `auto` takes the fastest of `c`, `tflite`, `onnx` and `numpy` that this machine
-    has. `tflite-int8` and `tflite-int16` run only when named.
+    has. `tflite-int8` and `tflite-int16` run only when named, but for an imported int8 network.
     """
 
     def __init__(self, model: str | os.PathLike[str], backend: str = "auto") -> None:

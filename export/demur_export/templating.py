@@ -1,7 +1,7 @@
 """Fills in the templates of generated source, with filters that keep users' text as text."""
 
+import re
 from collections.abc import Iterable
-from textwrap import fill
 from typing import Any
 
 import jinja2
@@ -57,8 +57,7 @@ def c_array(array: NDArray[Any], depth: int = 0) -> str:
     if array.ndim > 1:
         parts: Iterable[str] = (inner + c_array(part, depth + 1) for part in array)
         return "{\n" + ",\n".join(parts) + f"\n{outer}}}"
-    text = "{" + ", ".join(map(c_number, array)) + "}"
-    wrapped = fill(
-        text, 100, initial_indent=outer, subsequent_indent=outer + " ", break_on_hyphens=False
-    )
-    return wrapped.lstrip()
+    numbers = map(str, array.tolist()) if array.dtype.kind == "i" else map(c_number, array)
+    # Each line is the longest run of whole numbers that fits.
+    lines = re.findall(rf"\S.{{0,{98 - len(outer)}}}(?= |$)", "{" + ", ".join(numbers) + "}")
+    return f"\n{outer} ".join(lines)

@@ -1,120 +1,221 @@
+"""`c-int` against the integer graph, which the TFLite tests hold to TFLite Micro."""
+
 import subprocess
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 import made_up
-from demur_export.c import integer, integer_program
-from demur_export.c.folder import HostBuild, self_test_rows
-from demur_export.c.integer_program import IntegerProgram
-from demur_export.fixed_point.widths import quantise
-from demur_export.reference_rows import edge_rows, ordinary_rows
+import random_graphs
+from demur_export.c import folder as folders
+from demur_export.c import integer
+from demur_export.c.folder import HostBuild
+from demur_export.c.integer import program
+from demur_export.c.integer.folding import without_constant_channels
+from demur_export.c.integer.rescaling import Sums
+from demur_export.devices import OnDevice
+from demur_export.quantization import Recipe, quantize, smallest
+from demur_export.reference_rows import edge_rows, ordinary_rows, range_rows
 from demur_runtime import DemurError
-from demur_runtime.graph import NEVER, Graph
+from demur_runtime.c.generator import generate
+from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.decisions import decide
+from demur_runtime.graph.operations.base import Selection
+from demur_runtime.graph.quantization import Multiplier, Quantization
 
 pytestmark = made_up.needs("cc")
 
-SANITIZED = "cc -fsanitize=undefined -fno-sanitize-recover=all"
+SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Wextra -Werror -pedantic"
 
 
-def gridded_graph(coding, value_fraction, weight_fraction):
-    """A fixed-point graph of any width, which the search for cheap widths would not choose."""
-    random = np.random.default_rng(0)
+@pytest.fixture(autouse=True)
+def quick_builds(monkeypatch):
+    monkeypatch.setattr(folders, "FLAGS", ("-std=c99", "-O0"))
 
-    def dense(name, sources, inputs, outputs, relu):
-        node = made_up.dense(random, name, sources, inputs, outputs, relu)
-        weights, bias = (op.round_to_grid(a, weight_fraction) for a in (node.weights, node.bias))
-        return replace(node, weights=weights, bias=bias)
 
-    def rounding(name, source):
-        return op.Round(name, (source,), value_fraction, -8, 8 - 2.0**-value_fraction)
+def rounded(graph, bits):
+    return quantize(graph, ordinary_rows(graph.encoding, 100, seed=6), Recipe(bits))
 
-    nodes = (
-        rounding("rounded_inputs", "inputs"),
-        dense("sums", ["rounded_inputs"], coding.width, 7, True),
-        rounding("hidden", "sums"),
-        dense("logit_sums", ["hidden", "rounded_inputs"], 7 + coding.width, 3, False),
-        rounding("logits", "logit_sums"),
-        op.Margins("gaps", ("logits",)),
-        dense("score_sums", ["gaps"], 4, 3, True),
-        op.Largest("doubt", ("score_sums",)),
-        rounding("scores", "score_sums"),
-        op.Softmax("probability", ("logits",)),
-        op.HalfSigmoid("uncertainty", ("scores",)),
+
+def mobile_network(seed):
+    """The layers that have kernels of their own, in odd sizes, with some channels switched off."""
+    random = np.random.default_rng(seed)
+    encoding = random_graphs.shaped_encoding(random, tuple(random.integers(11, 15, 2).tolist()), 0)
+    net, x = random_graphs.Network(encoding, random), "inputs"
+
+    def conv(x, size, outputs, stride=1, depthwise=False, relu=True):
+        channels, strides = net.shape(x)[-1], (stride, stride)
+        padding = op.same_padding(net.shape(x), (size, size), strides)
+        geometry = {"stride": strides, "padding": padding, "groups": channels if depthwise else 1}
+        shape = (size, size, 1 if depthwise else channels, outputs)
+        return net.layer(op.Conv, (x,), shape, relu, **geometry)
+
+    x = conv(x, 3, 20)
+    net.nodes[-1].weights[..., 3:12] = 0
+    net.values = random_graphs.forward(net.nodes[-1:], net.values)
+    x = conv(conv(x, 3, 20, depthwise=True), 1, 16)
+    x = net.add(op.Add, (x, conv(x, 3, 16, relu=False)), True)
+    x = conv(conv(x, 3, 16, 2, depthwise=True, relu=False), 3, 37, stride=1 + seed % 2)
+    x = net.add(op.GlobalAveragePool, (x,))
+    net.dense(x, outputs=3, relu=False, name="logits", spread=2.0)
+    ending = random_graphs._head_ending(net, [x], 3)
+    return made_up.with_rate(Graph(encoding, (*net.nodes, *ending)))
+
+
+def wide_table(categories):
+    """Most inputs are one-hot or not centred, so that their zeros are skipped."""
+    coding = made_up.encoding([0] * 71 + categories, [False] * (71 + len(categories)))
+    low = np.minimum(coding.low, 0)
+    coding = replace(coding, center=0 * coding.center, low=low, high=np.abs(coding.high))
+    return made_up.head_graph(coding, hidden=(13, 7))
+
+
+GRAPHS = {
+    "table": lambda: rounded(random_graphs.random_graph("table", 1), 8),
+    "window": lambda: rounded(random_graphs.random_graph("window", 1), 16),
+    "image": lambda: rounded(random_graphs.random_graph("image", 0), 8),
+    "mobile8": lambda: rounded(mobile_network(0), 8),
+    "mobile16": lambda: rounded(mobile_network(1), 16),
+    "sparse8": lambda: rounded(wide_table([]), 8),
+    "sparse16": lambda: rounded(wide_table([9, 4]), 16),
+}
+
+
+@cache
+def graph_and_rows(name):
+    graph = GRAPHS[name]()
+    rows = ordinary_rows(graph.encoding, 12)
+    rows[6:][np.random.default_rng(0).random(rows[6:].shape) < 0.7] = 0
+    return graph, np.concatenate(
+        [rows, range_rows(graph.encoding, 6), edge_rows(graph.encoding, 1)]
     )
-    return made_up.with_rate(Graph(coding, nodes))
+
+
+def written(graph, path):
+    return integer.write_integer_folder(graph, made_up.schema_for(graph), "m", path)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_plain_c_gives_the_codes_of_the_reference_under_the_sanitizers(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("CC", f"cc {SANITIZED}")
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    graph, rows = graph_and_rows(name)
+    words, expected = HostBuild(written(graph, tmp_path)).answers(rows), decide(graph, rows)
+    logits, one = graph.quantizations["logits"], program.output_scale(graph.quantizations["logits"])
+    found = words[:, : graph.classes] / one[1]
+    np.testing.assert_allclose(found, logits.values(expected.logits), rtol=1e-4)
+    np.testing.assert_array_equal(words, integer.reference_answers(graph, rows))
+    assert 0 < expected.abstain.sum() < len(rows)
+
+
+@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@pytest.mark.parametrize(
+    ("name", "device"), [*((name, "cortex-m4") for name in GRAPHS), ("mobile8", "cortex-m0")]
+)
+def test_the_kernels_of_a_chip_give_the_codes_of_the_reference(tmp_path, name, device):
+    graph, rows = graph_and_rows(name)
+    built = OnDevice(
+        written(graph, tmp_path), graph, device, "-O1", "-Wall", "-Werror", direct=True
+    )
+    rows = rows[~graph.encoding.strays(rows).any(axis=1)]
+    np.testing.assert_array_equal(built.run(rows).answers, integer.reference_answers(graph, rows))
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("relu", [False, True])
+def test_one_product_and_one_shift_round_as_tflite_does_at_every_tie(bits, relu):
+    random, result = np.random.default_rng(0), Quantization(1, -3 * (bits == 8), bits)
+    multiplier = Multiplier.of([0.25, 2.0**-9, *2.0 ** random.uniform(-12, -3, 30)])
+    left, significand, offset, shift, nudge = Sums(
+        multiplier, np.full(32, 2**20), result, relu
+    ).rescaling()
+    sums = np.arange(-20_000, 20_000)[:, None]
+    found = (((sums << left) * significand >> 32) + offset - nudge * (sums < 0)) >> shift
+    expected = (multiplier.times if bits == 8 else multiplier.times_wide)(sums) + result.zero_point
+    np.testing.assert_array_equal(result.saturate(found, relu), result.saturate(expected, relu))
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_layers_that_no_quick_kernel_holds_are_exact_too(tmp_path, monkeypatch, bits):
+    monkeypatch.setattr(Sums, "rescaling", lambda *_: None)
+    graph, rows = graph_and_rows(f"mobile{bits}")
+    words = HostBuild(written(graph, tmp_path)).answers(rows)
+    np.testing.assert_array_equal(words, integer.reference_answers(graph, rows))
+
+
+def test_constant_channels_go_and_no_code_changes():
+    graph, rows = graph_and_rows("mobile8")
+    narrow = without_constant_channels(graph)
+    assert narrow.macs.classifier < graph.macs.classifier
+    np.testing.assert_equal(decide(narrow, rows), decide(graph, rows))
 
 
 @pytest.mark.parametrize(
     "graph",
     [
-        made_up.head_graph(classes=2),
         made_up.paper_graph("trees"),
-        made_up.paper_graph("mlp"),
         made_up.members_graph(members=2),
         made_up.with_rule(made_up.head_graph(), max_error=0.4, mistake_costs=["1=3"])[0],
     ],
-    ids=["head", "trees", "mlp", "members", "error rule with costs"],
+    ids=["trees", "members", "error rule with costs"],
 )
-def test_the_c_gives_the_fixed_point_graphs_answers(tmp_path, graph):
+def test_the_export_gives_the_integer_graphs_answers_and_runs_no_stored_code(tmp_path, graph):
     job = made_up.export_job(graph)
     assert integer.export(job, tmp_path).largest_error == 0
+    for source in tmp_path.rglob("*.[ch]"):
+        source.write_text("#error changed")
     rows = np.concatenate([ordinary_rows(graph.encoding, 200, seed=9), edge_rows(graph.encoding)])
-    for got, wanted in zip(integer.load(tmp_path)(rows), quantise(job).run(rows), strict=True):
-        np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_equal(integer.load(tmp_path)(rows), smallest(job).graph.run(rows))
 
 
 @pytest.mark.parametrize(
-    ("categories", "fractions", "threshold", "path"),
-    [
-        ([0] * 90, (12, 15), None, "dense(v.inputs + "),
-        ([0, 3, 0, 4], (17, 18), -NEVER, "wide_dense("),
-        ([2, 3], (4, 4), NEVER, "look_up("),
-    ],
-    ids=["sums past 32 bits", "values past 16 bits", "categories alone"],
+    ("categories", "expected"), [((0, 3, 0), b"-1 -1 1 2 0 "), ((0, 0, 0), b"-1 1 -1 2 0 ")]
 )
-def test_no_width_overflows(tmp_path, monkeypatch, categories, fractions, threshold, path):
-    monkeypatch.setenv("CC", SANITIZED)
-    graph = gridded_graph(made_up.encoding(categories), *fractions)
-    graph = replace(graph, threshold=threshold or graph.threshold)
-    assert any(line.startswith(path) for line in IntegerProgram(graph).lines)
-    coding = graph.encoding
-    worst = graph.nodes[1].weights[: coding.columns].T > 0
-    rows = np.concatenate([np.where(worst, coding.high, coding.low), self_test_rows(coding)])
-    folder = integer.write_integer_folder(graph, made_up.schema_for(graph), "wide", tmp_path)
-    logits, scores = graph.values(rows, "logits", "scores")
-    words = HostBuild(folder).answers(rows).reshape(len(rows), -1)
-    np.testing.assert_array_equal(words[:, :6], np.hstack([logits, scores]) * 2 ** fractions[0])
-    np.testing.assert_array_equal(words[:, 7], graph.run(rows).abstain)
-
-
-def test_any_code_is_safe_and_a_wild_one_names_its_column(tmp_path):
-    graph = gridded_graph(made_up.encoding((0, 3, 0)), 8, 8)
-    integer.write_integer_folder(graph, made_up.schema_for(graph), "m", tmp_path)
+def test_any_code_is_safe_and_a_wild_one_names_its_column(tmp_path, categories, expected):
+    coding = made_up.encoding(categories, np.array(categories) > 0)
+    written(rounded(made_up.head_graph(coding, hidden=(4,), head=(3,)), 16), tmp_path)
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "m.h"\nint main(void) { m_answer a; const int32_t rows[][3] ='
         "{{0, 2, 0}, {0, M_MISSING, 0}, {0, 3, 0}, {0, 0, INT32_MAX}, {M_MISSING, -1, 0}};"
         'for (int i = 0; i < 5; i++) { m_predict(rows[i], &a); printf("%d ", a.stray_column); } }'
     )
-    printed = subprocess.check_output(
-        f"{SANITIZED} main.c m.c && ./a.out", shell=True, cwd=tmp_path
-    )
-    assert printed.split() == [b"-1", b"-1", b"1", b"2", b"0"]
+    command = f"cc {SANITIZED} main.c m.c && ASAN_OPTIONS=detect_leaks=0 ./a.out"
+    assert subprocess.check_output(command, shell=True, cwd=tmp_path) == expected
 
 
-def test_loading_runs_no_code_of_the_folder(tmp_path):
-    job = made_up.export_job(made_up.head_graph(hidden=(4,), head=(3,)))
-    integer.export(job, tmp_path)
-    for source in tmp_path.rglob("*.[ch]"):
-        source.write_text("#error changed")
-    got = integer.load(tmp_path)(job.held_out).probability
-    np.testing.assert_array_equal(got, quantise(job).run(job.held_out).probability)
+@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+def test_the_entry_for_integer_inputs_guards_them(tmp_path):
+    graph, _ = graph_and_rows("mobile16")
+    graph = replace(graph, encoding=replace(graph.encoding, high=graph.encoding.center))
+    built = OnDevice(written(graph, tmp_path), graph, "cortex-m4", "-O1")
+    inputs = np.zeros((3, graph.encoding.size), "<i2")
+    inputs[1, 0] = inputs[2, -1] = 1
+    strays = built.firmware.run(inputs, 2 * graph.classes + 3).answers[:, -1]
+    assert strays.tolist() == [-1, 0, graph.encoding.columns - 1]
+
+
+def test_an_unknown_operation_is_refused_by_name(tmp_path):
+    class Greatest(Selection):
+        def apply(self, *values):
+            return values[0].max(axis=-1, keepdims=True)
+
+    def changed(graph):
+        (old,) = (node for node in graph.nodes if node.name == "doubt")
+        new = Greatest("doubt", old.sources, quantization=old.quantization)
+        return replace(graph, nodes=tuple(new if node is old else node for node in graph.nodes))
+
+    graph = made_up.head_graph(hidden=(4,), head=(3,))
+    with pytest.raises(DemurError, match="c-int has no Greatest"):
+        written(changed(rounded(graph, 16)), tmp_path)
+    with pytest.raises(DemurError, match="float C has no Greatest"):
+        generate(changed(graph))
 
 
 def test_c_that_computes_something_else_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(integer_program, "grid_threshold", lambda _: -100.0)
+    monkeypatch.setattr(program, "threshold_code", lambda _: -40_000)
     with pytest.raises(DemurError, match="leave c-int out"):
         integer.export(made_up.export_job(made_up.head_graph(hidden=(4,), head=(3,))), tmp_path)
 

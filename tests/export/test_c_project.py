@@ -12,7 +12,7 @@ import pytest
 import made_up
 from demur_export import c as c_project
 from demur_export.c.integer import write_integer_folder
-from demur_export.fixed_point.widths import quantise
+from demur_export.quantization import Recipe, quantize
 from demur_export.reference_rows import ordinary_rows
 from demur_export.settings import ExportSettings
 from demur_runtime.schema import Column, Schema
@@ -31,7 +31,7 @@ both_formats = pytest.mark.parametrize("kind", ["c", "c-int"])
 def graph_for(kind, seed=0):
     graph = made_up.head_graph(made_up.encoding((0, 5, 0, 0, 0)), (20, 9), classes=5, seed=seed)
     graph = replace(graph, costs=np.arange(1.0, 6)[:, None] * (1 - np.eye(5)))
-    return quantise(made_up.export_job(graph)) if kind == "c-int" else graph
+    return graph if kind == "c" else quantize(graph, ordinary_rows(graph.encoding, 300), Recipe(16))
 
 
 def write(kind, path, name="pump", schema=None, graph=None):
@@ -53,7 +53,7 @@ def shell(folder, command):
         ("c", ""),
         ("c", "-Ofast -march=native"),
         ("c", "-ffast-math -U__SSE2__ -U__ARM_NEON"),
-        ("c-int", ""),
+        ("c-int", "-Ofast"),
     ],
 )
 def test_the_folder_builds_without_warnings_and_passes_its_self_test(
@@ -85,11 +85,11 @@ def test_the_sanitizers_find_nothing_on_edge_cases(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "bias"), [("c", r"/\* logits_bias \*/"), ("c-int", r"logits\w*_bias\[\d+\] =")]
+    ("kind", "bias"), [("c", r"/\* logits_bias \*/"), ("c-int", r"c_logits_table\[\d+\] =")]
 )
 def test_the_self_test_fails_on_a_changed_weight(tmp_path, kind, bias):
     source = write(kind, tmp_path).source
-    source.write_text(re.sub(rf"({bias}\s+\{{)", r"\g<1>30000 + ", source.read_text()))
+    source.write_text(re.sub(rf"({bias}\s+\{{)", r"\g<1>3000000 + ", source.read_text()))
     with pytest.raises(AssertionError, match="differs from the reference"):
         shell(tmp_path, "make -s test CFLAGS=")
 

@@ -1,5 +1,6 @@
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ import made_up
 from demur_export.c import write_float_folder
 from demur_export.c.folder import self_test_rows
 from demur_export.c.integer import write_integer_folder
-from demur_export.devices import measure_on_device, run_on_device
-from demur_export.devices.emulation import DEVICES, emulate
-from demur_export.fixed_point.widths import quantise
+from demur_export.devices import OnDevice, device_cost, measure_on_device
+from demur_export.devices.emulation import DEVICES, Firmware
+from demur_export.quantization import Recipe, quantize
+from demur_export.reference_rows import ordinary_rows
 from demur_runtime import DemurError
 from demur_runtime.errors import UnavailableError
 from demur_runtime.manifest import Manifest
@@ -23,7 +25,7 @@ SCHEMA = made_up.schema_for(GRAPH)
 
 @pytest.fixture(scope="module")
 def fixed():
-    return quantise(made_up.export_job(GRAPH))
+    return quantize(GRAPH, ordinary_rows(GRAPH.encoding, 300), Recipe(16))
 
 
 @pytest.fixture
@@ -40,15 +42,20 @@ def model(tmp_path, fixed):
 def test_a_loop_of_known_length_measures_as_that(tmp_path, device):
     (tmp_path / "loop.c").write_text(
         "static volatile char kept[400]; static const char table[3000] = {1};\n"
-        "void demur_entry(const float *row, void *answer) { volatile char stack[2000];"
+        "void *demur_input(void) { static int row; return &row; }\n"
+        "void demur_entry(const void *row, void *answer) { volatile char stack[2000];"
         "int turns = *(const int *)row; stack[0] = kept[0] = table[turns & 1]; *(int *)answer = 7;"
         '__asm__ volatile(".syntax unified\\n1: subs %0, #1\\n bne 1b" : "+l"(turns) :: "cc"); }'
     )
     turns = np.array([[1000], [5_000_000]], np.int32)  # the second outlasts the timer's period
-    found = emulate(device, [tmp_path / "loop.c"], turns.view(np.float32), answer_words=1)
+    firmware = Firmware(device, [tmp_path / "loop.c"])
+    found = firmware.run(turns, answer_words=1)
     assert found.instructions == pytest.approx(2 * turns[:, 0], abs=50)
     assert (found.answers == 7).all()
-    assert (found.flash, found.static_ram, found.stack) == pytest.approx((3050, 400, 2000), abs=50)
+    sizes = firmware.flash, firmware.static_ram, found.stack
+    assert sizes == pytest.approx((3050, 400, 2000), abs=50)
+    # Each turn is a subtraction of 1 cycle and a taken branch of 3.
+    assert firmware.trace(turns[0])["inputs"] == pytest.approx((2000, 4000), abs=50)
 
 
 @needs_cortex
@@ -58,7 +65,15 @@ def test_both_folders_answer_edge_cases_rightly_on_the_chip(model, fixed, device
     figures = measure_on_device(model, device, rows[10:])
     assert figures["c"]["flash_bytes"] > 4 * sum(GRAPH.macs)
     assert 100 < figures["c-int"]["ram_bytes"] < 2000
-    if device == "cortex-m0":
+    for each in figures.values():
+        by_layer = {layer["name"]: layer["instructions"] for layer in each["layers"]}
+        assert sum(by_layer.values()) == pytest.approx(each["instructions"], rel=0.1)
+        assert by_layer["hidden2"] > 3 * by_layer["logits"]
+        assert each["instructions"] < each["worst_instructions"] < 2 * each["cycles"]
+    if device == "cortex-m4":
+        cost = device_cost(fixed, device, rows[10:])._asdict()
+        assert cost.items() <= figures["c-int"].items()
+    else:
         assert figures["c-int"]["instructions"] < figures["c"]["instructions"] / 3
 
 
@@ -67,7 +82,7 @@ def test_wrong_answers_on_the_chip_are_an_error(tmp_path, fixed):
     folder = write_integer_folder(fixed, SCHEMA, "m", tmp_path)
     folder.source.write_text(folder.source.read_text().replace("smlad ", "smlsd "))
     with pytest.raises(DemurError, match="differs from the reference"):
-        run_on_device(folder, fixed, "cortex-m4", self_test_rows(GRAPH.encoding))
+        OnDevice(folder, fixed, "cortex-m4").run(self_test_rows(GRAPH.encoding))
 
 
 @made_up.needs("arm-none-eabi-gcc")
@@ -77,7 +92,7 @@ def test_the_integer_model_calls_no_floating_point_routine(tmp_path, fixed):
     for chip, level in (("cortex-m0", "-O2"), ("cortex-m4", "-O0")):
         command = ["arm-none-eabi-gcc", f"-mcpu={chip}", level, *flags, source]
         assembly = subprocess.check_output(command, text=True)
-        assert set(re.findall(r"__aeabi_\w+", assembly)) <= {"__aeabi_lmul"}
+        assert set(re.findall(r"__aeabi_\w+", assembly)) <= {"__aeabi_lmul", "__aeabi_lasr"}
         assert ("smlad" in assembly) == (chip == "cortex-m4")
 
 
@@ -94,6 +109,12 @@ def test_the_self_test_passes_on_aarch64(tmp_path, fixed, kind):
         rb"(\d\d) of \1 rows", subprocess.check_output(command, shell=True, cwd=tmp_path)
     )
     assert bool(re.search(r"fmla\s+v\d+\.4s", (tmp_path / "m.s").read_text())) == (kind == "c")
+
+
+def test_integer_c_of_0_2_0_is_not_measured_and_the_remedy_is_named():
+    model = Path(__file__).parents[1] / "stored/format_1/integers/run/model"
+    with pytest.raises(DemurError, match="demur export --to c-int"):
+        measure_on_device(model, "cortex-m4")
 
 
 def test_missing_tools_are_named(model, no_compiler):

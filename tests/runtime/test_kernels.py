@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 
 import made_up
+import random_graphs
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_runtime.backends import native
 from demur_runtime.backends.native import NativeBackend, split_answers
+from demur_runtime.c import compiler as compiler_module
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.c.generator import answer_type, generate
+from demur_runtime.c.memory import Buffer, plan
 
 STRICT = "-Wall -Wextra -Werror -pedantic"
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -23,9 +27,9 @@ static answer together[ROWS], alone;
 int main(void)
 {
     if (!fread(&given, sizeof given, 1, stdin) || !fread(rows, sizeof rows, 1, stdin)) return 1;
-    predict_rows(&given, (const float *)rows, together, ROWS);
+    predict_rows(&given, (const float *)rows, together, ROWS, NULL);
     for (int row = 0; row < ROWS; row++) {
-        predict_row(&given, rows[row], &alone);
+        predict_members(&given, rows[row], &alone, NULL, NULL);
         if (SAME_BITS && memcmp(&alone, together + row, sizeof alone)) return 2;
     }
     return !fwrite(together, sizeof together, 1, stdout);
@@ -35,7 +39,7 @@ int main(void)
 
 def run_build(folder, compiler, emulator, graph, rows, same_bits=True):
     program, source, binary = generate(graph), folder / "main.c", folder / "main"
-    source.write_text(answer_type("answer", graph.classes) + program.code + MAIN)
+    source.write_text(answer_type("answer", graph) + program.code + MAIN)
     sizes = f"-DROWS={len(rows)} -DCOLUMNS={rows.shape[1]} -DSAME_BITS={same_bits:d}"
     subprocess.run(
         [*f"{compiler} {STRICT} {sizes}".split(), source, "-o", binary, "-lm"], check=True
@@ -43,6 +47,41 @@ def run_build(folder, compiler, emulator, graph, rows, same_bits=True):
     given = program.packed_constants().tobytes() + rows.tobytes()
     output = subprocess.check_output([*emulator, binary], input=given)
     return np.frombuffer(output, np.float32).reshape(len(rows), -1)
+
+
+@made_up.needs("gcc")
+@pytest.mark.parametrize("case", [("table", 1, 2), ("window", 1), ("image", 0)], ids=str)
+def test_every_operation_gives_the_reference_under_the_sanitizers(tmp_path, case):
+    graph = random_graphs.random_graph(*case)
+    rows = np.concatenate([ordinary_rows(graph.encoding, 9), edge_rows(graph.encoding, 1)])
+    answers = run_build(tmp_path, f"gcc -O0 {SANITIZED}", [], graph, rows)
+    actual = split_answers(answers, graph.classes)
+    for got, wanted in zip(actual[:3], graph.run(rows)[:3], strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
+
+
+@made_up.needs("cc")
+def test_a_model_too_large_for_the_stack_gets_an_arena_for_each_call(monkeypatch):
+    monkeypatch.setattr(native, "generate", lambda graph: generate(graph, stack_bytes=0))
+    monkeypatch.setattr(compiler_module, "NATIVE_FLAGS", ("-O0",))
+    graph = random_graphs.random_graph("image", 1, members=2)
+    backend, rows = NativeBackend(graph), ordinary_rows(graph.encoding, 3)
+    assert backend.arena_bytes > 0
+    np.testing.assert_allclose(backend(rows).uncertainty, graph.run(rows).uncertainty, atol=1e-5)
+
+
+def test_buffers_that_are_alive_together_never_overlap_and_others_share():
+    random = np.random.default_rng(0)
+    spans = np.sort(random.integers(0, 30, (40, 2))).tolist()
+    buffers = {str(i): Buffer(int(random.integers(1, 99)), *span) for i, span in enumerate(spans)}
+    offsets = plan(buffers, at_zero="7")
+    assert offsets["7"] == 0
+    for step in range(30):
+        alive = [name for name, each in buffers.items() if each.first <= step <= each.last]
+        taken = [offsets[name] + i for name in alive for i in range(buffers[name].size)]
+        assert len(taken) == len(set(taken))
+    chain = {str(step): Buffer(100, step, step + 1) for step in range(9)}
+    assert set(plan(chain).values()) == {0, 100}
 
 
 def wide_graph():
@@ -71,7 +110,7 @@ def wide_graph():
 )
 def test_each_build_gives_the_reference_with_the_same_bits_in_a_batch(tmp_path, compiler, emulator):
     graph, rows = wide_graph()
-    actual = split_answers(run_build(tmp_path, compiler, emulator, graph, rows))
+    actual = split_answers(run_build(tmp_path, compiler, emulator, graph, rows), graph.classes)
     for got, wanted in zip(actual[:3], graph.run(rows)[:3], strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
 
@@ -101,7 +140,7 @@ def test_the_guard_sees_every_odd_value_under_fast_math(tmp_path, compiler, mark
     strays = coding.strays(rows)
     expected = np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
     np.testing.assert_array_equal(answers.view(np.int32)[:, -1], expected)
-    np.testing.assert_allclose(split_answers(answers)[0], graph.run(rows)[0], atol=1e-5, rtol=0)
+    np.testing.assert_allclose(split_answers(answers, 3)[0], graph.run(rows)[0], atol=1e-5, rtol=0)
 
 
 @made_up.needs("cc")

@@ -10,7 +10,8 @@ from demur_runtime.backends.onnx import ONNX_FILE, OnnxBackend
 from demur_runtime.backends.tflite import TFLITE_FILE, TfliteBackend
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.errors import DemurError, UnavailableError, suggest
-from demur_runtime.graph import Outputs
+from demur_runtime.graph import Graph, Outputs
+from demur_runtime.graph.operations import Conv
 from demur_runtime.manifest import Manifest
 
 Backend = Callable[[Floats], Outputs]
@@ -22,7 +23,8 @@ def _integer_tflite(stem: str, folder: Path, manifest: Manifest) -> Backend:
     return IntegerTfliteBackend(model, InputScaling.from_json(scaling), manifest.graph)
 
 
-_FASTEST_FIRST = ("c", "tflite", "onnx", "numpy")  # of those that give the float model's answers
+# From here on, the tuned convolutions of the stock runtimes repay the microseconds of a call.
+_MANY_MULTIPLY_ADDS = 200_000
 
 BACKENDS: dict[str, Callable[[Path, Manifest], Backend]] = {
     "c": lambda _, manifest: NativeBackend(manifest.graph),
@@ -38,10 +40,19 @@ BACKENDS: dict[str, Callable[[Path, Manifest], Backend]] = {
 }
 
 
+def _fastest_first(graph: Graph) -> tuple[str, ...]:
+    """The backends that give the model's own answers."""
+    if graph.quantizations:  # an imported int8 network
+        return "tflite-int8", "numpy"
+    if sum(graph.macs) > _MANY_MULTIPLY_ADDS and any(isinstance(n, Conv) for n in graph.nodes):
+        return "tflite", "onnx", "c", "numpy"
+    return "c", "tflite", "onnx", "numpy"
+
+
 def open_backend(name: str, folder: Path, manifest: Manifest) -> tuple[str, Backend]:
     """The named backend, or for `auto` the fastest that is present, with its name."""
     if name == "auto":
-        *optional, name = _FASTEST_FIRST
+        *optional, name = _fastest_first(manifest.graph)
         for candidate in optional:
             try:
                 return candidate, BACKENDS[candidate](folder, manifest)

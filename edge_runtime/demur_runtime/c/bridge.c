@@ -6,7 +6,9 @@
 #include <numpy/arrayobject.h>
 
 /* The items of the tuple that a function for one row is bound to. */
-enum { FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS };
+enum {
+    FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS, HAS_NOVELTY
+};
 /* The slots of an Answer. */
 enum {
     LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, NOVELTY, ITS_REASONS, FEATURES, REASON, SLOT_COUNT
@@ -48,6 +50,16 @@ static PyObject *array_of(const void *values, int axes, npy_intp count, int type
     return (PyObject *)array;
 }
 
+static PyObject *novelty_of(PyObject *bound, const int32_t *word, int axes)
+{
+    float novelty;
+    if (BOUND(HAS_NOVELTY) != Py_True) {
+        Py_RETURN_NONE;
+    }
+    memcpy(&novelty, word, sizeof novelty);
+    return axes == 1 ? PyFloat_FromDouble(novelty) : array_of(word, 1, 1, NPY_FLOAT);
+}
+
 /* An Answer, which takes over the references in `values`; NULL if one of them is. */
 static PyObject *answer_of(PyObject *bound, PyObject **values)
 {
@@ -72,8 +84,8 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
     const int axes = PyArray_NDIM((PyArrayObject *)given);
     const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
     PyObject *features = features_of((PyArrayObject *)given, columns);
-    /* The struct of answer.h: two arrays of floats, then label, abstain and stray_column. */
-    int32_t *words = features ? PyMem_Malloc((2 * classes + 3) * sizeof *words) : NULL;
+    /* The struct of answer.h: two arrays of floats, then label, abstain, stray_column, novelty. */
+    int32_t *words = features ? PyMem_Malloc((2 * classes + 4) * sizeof *words) : NULL;
     if (!words) {
         Py_XDECREF(features);
         return PyErr_NoMemory();
@@ -89,7 +101,7 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
         [PROBABILITY] = array_of(words, axes, classes, NPY_FLOAT),
         [UNCERTAINTY] = array_of(words + classes, axes, classes, NPY_FLOAT),
         [ABSTAIN] = axes == 1 ? PyBool_FromLong(abstain) : array_of(&abstain, 1, 1, NPY_BOOL),
-        [NOVELTY] = Py_NewRef(Py_None),
+        [NOVELTY] = novelty_of(bound, words + 2 * classes + 3, axes),
         [ITS_REASONS] = Py_NewRef(BOUND(REASONS)),
         [FEATURES] = features,
         [REASON] = Py_NewRef(Py_None),

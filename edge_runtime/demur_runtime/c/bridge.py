@@ -5,13 +5,13 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from demur_runtime.c.compiler import WINDOWS, cached_library
+from demur_runtime.c.statements import read_source
 from demur_runtime.errors import UnavailableError
 
 
@@ -24,7 +24,7 @@ def load_bridge() -> Callable[..., Any] | None:
         return None
     # The versions are part of the source, so that an upgrade builds a new library.
     versions = f"// Python {sys.hexversion:x}{getattr(sys, 'abiflags', '')}, NumPy {np.__version__}"
-    source = files("demur_runtime.c").joinpath("bridge.c").read_text(encoding="utf-8")
+    source = read_source("bridge.c")
     flags = [f"-I{each}" for each in (headers, sysconfig.get_path("platinclude"), np.get_include())]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]

@@ -14,7 +14,7 @@ enum { FULL, SPARSE }; /* after ReLU most values are zero, and skipping them sav
 KERNEL uint64_t needed_inputs(int rows, const float *x, int x_stride, int count, int sparse)
 {
     uint64_t needed = 0;
-    if (!sparse) {
+    if (!sparse || !DEMUR_SKIP_ZEROS) {
         return UINT64_MAX >> (SLAB - count);
     }
     UNROLL for (int i = 0; i < count; i += LANES) {
@@ -106,7 +106,7 @@ KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse
         for (int i = 0; i < inputs; i++, weight += width) {
             uint32_t bits; /* an integer is quicker to test, above all with no FPU */
             memcpy(&bits, x + i, sizeof bits);
-            if (bits != 0) {
+            if (bits != 0 || !DEMUR_SKIP_ZEROS) {
                 UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
                     sum[k] = multiply_add(x[i], weight[k], sum[k]);
                 }

@@ -4,29 +4,32 @@ The `c` backend and the C export both wrap this code, which expects a type named
 """
 
 from dataclasses import dataclass
-from importlib.resources import files
+from functools import partial
 from string import Template
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime.c.frame import PADDING, Constants, Frame
-from demur_runtime.c.stages import function_body, hand_out_members
-from demur_runtime.c.statements import brackets, float_literal, indented
+from demur_runtime.c.float_cases import float_case
+from demur_runtime.c.float_frame import PADDING, FloatFrame
+from demur_runtime.c.frame import Constants
+from demur_runtime.c.statements import brackets, call, indented, read_source
 from demur_runtime.graph import Graph
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 
-__all__ = ["Program", "answer_type", "float_literal", "generate", "read_source"]
+STACK_BYTES = 64 * 1024  # that values may take; musl gives a thread twice this
 
-_KERNELS = ("float_bits.h", "target.h", "encode.h", "dense.h", "operations.h", "decide.h")
+_KERNELS = "float_bits.h", "step.h", "target.h", "encode.h", "dense.h", "operations.h", "decide.h"
 _ALIGNMENT = 64  # bytes in a cache line
-_BLOCK_ROWS = (16, 4, 1)  # the first whose values fit in the stack's allowance
-_STACK_FLOATS = 16 * 1024  # musl gives a thread twice this
+_BLOCK_ROWS = (16, 4)  # the first whose values fit on the stack
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     code: str
     constants: Constants  # the members of the struct `constants`, in order
+    arena_bytes: int  # that the caller must give; 0 if the values lie on the stack
 
     def packed_constants(self) -> NDArray[np.uint8]:
         """The struct's bytes, aligned to a cache line."""
@@ -37,31 +40,61 @@ class Program:
         return aligned
 
 
-def answer_type(name: str, classes: int) -> str:
-    return Template(read_source("answer.h")).substitute(name=name, classes=classes)
+def answer_type(name: str, graph: Graph) -> str:
+    novelty = "    float novelty;        /* the share of ordinary rows that are more familiar */\n"
+    fields = {"classes": graph.classes, "novelty": novelty * graph.has_novelty}
+    return Template(read_source("answer.h")).substitute(fields, name=name)
 
 
-def generate(graph: Graph) -> Program:
-    row = Frame(graph, rows=1)
-    fitting = (rows for rows in _BLOCK_ROWS if rows * row.floats_in_a_row <= _STACK_FLOATS)
-    block = Frame(graph, rows=next(fitting, 1))
-    row_body = [*function_body(row), *hand_out_members(row)]
+def answer_words(graph: Graph) -> int:
+    """The size of the answer struct, in 32-bit words."""
+    return 2 * graph.classes + 3 + graph.has_novelty
+
+
+def generate(graph: Graph, stack_bytes: int = STACK_BYTES) -> Program:
+    row = _function(graph, rows=1)
+    given = row.arena_bytes > stack_bytes
+    start = ["float *const arena = given;"] if given else [row.on_stack, "(void)given;"]
+    block_rows, block = 1, []
+    if not given and not graph.encoding.spatial_shape:
+        for rows in _BLOCK_ROWS:
+            if (function := _function(graph, rows)).arena_bytes <= stack_bytes:
+                block_rows, block = rows, [function.on_stack, *function.lines]
+                break
     # Padded arrays come first, which keeps each of them aligned.
-    constants = dict(sorted(row.constants.items(), key=lambda item: item[1].size % PADDING > 0))
+    constants = dict(sorted(row.frame.constants.items(), key=lambda it: it[1].size % PADDING > 0))
     members = [
         f"{'float' if array.dtype == np.float32 else 'int32_t'} {name}{brackets(array.shape)};"
         for name, array in constants.items()
     ]
     code = Template(read_source("program.c")).substitute(
-        kernels="\n".join(map(read_source, _KERNELS)),
+        kernels="\n".join([*map(read_source, _KERNELS), *row.frame.kernels]),
         constants=indented(members),
-        row=indented(row_body),
-        block=indented(function_body(block)),
-        block_rows=block.rows,
-        columns=graph.encoding.columns,
+        row=indented([*start, *row.lines]),
+        block=indented(block),
+        block_rows=block_rows,
+        size=graph.encoding.size,
     )
-    return Program(code, constants)
+    return Program(code, constants, row.arena_bytes if given else 0)
 
 
-def read_source(name: str) -> str:
-    return files("demur_runtime.c").joinpath(name).read_text(encoding="utf-8")
+class _Function(NamedTuple):
+    frame: FloatFrame
+    arena_bytes: int
+    lines: list[str]
+
+    @property
+    def on_stack(self) -> str:
+        return f"float arena[{self.arena_bytes // 4}] ALIGNED;"
+
+
+def _function(graph: Graph, rows: int) -> _Function:
+    frame = FloatFrame(graph, rows)
+    lines = [*frame.encode(), *frame.statements(partial(float_case, frame)), *frame.decide()]
+    if rows == 1 and (count := member_count(graph)):
+        handing = call("copy", frame.whole(MEMBER_PROBABILITY), count * graph.classes, "members")
+        lines += ["if (members) {", indented([handing]), "}"]
+    elif rows == 1:
+        lines.append("(void)members;")
+    arena_bytes, buffers = frame.layout()
+    return _Function(frame, arena_bytes, [*buffers, *frame.local_variables(), "", *lines])

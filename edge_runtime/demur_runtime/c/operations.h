@@ -7,6 +7,16 @@ KERNEL void copy(const float *x, int count, float *y)
     }
 }
 
+KERNEL void affine(const float *x, int positions, int channels, const float *gain,
+                   const float *offset, float *y)
+{
+    for (int position = 0; position < positions; position++, x += channels, y += channels) {
+        for (int i = 0; i < channels; i++) {
+            y[i] = multiply_add(x[i], gain[i], offset[i]);
+        }
+    }
+}
+
 /* Trees that descend side by side, so that one's loads wait while another's arrive. */
 #define TREES_AT_ONCE (LANES > 1 ? 8 : 1)
 
@@ -46,8 +56,8 @@ KERNEL float largest(const float *x, int count)
     return top;
 }
 
-/* Each logit minus the top one, then the runner-up's gap; none below `lowest`. */
-KERNEL void gaps(const float *logits, int classes, float lowest, float *y)
+/* Each logit minus the top one, then the runner-up's margin; none below `lowest`. */
+KERNEL void margins(const float *logits, int classes, float lowest, float *y)
 {
     float top = larger(logits[0], logits[1]), second = smaller(logits[0], logits[1]);
     for (int i = 2; i < classes; i++) {
@@ -60,11 +70,11 @@ KERNEL void gaps(const float *logits, int classes, float lowest, float *y)
     y[classes] = larger(second - top, lowest);
 }
 
-KERNEL void anchor(const float *offset, int offsets, const float *gap, int classes, float slope,
-                   float *y)
+KERNEL void anchor(const float *offset, int offsets, const float *margin, int classes,
+                   float slope, float *y)
 {
     for (int i = 0; i < classes; i++) {
-        const float nearest = smaller(gap[i], gap[classes]);
+        const float nearest = smaller(margin[i], margin[classes]);
         y[i] = multiply_add(slope, nearest, offset[offsets == 1 ? 0 : i]);
     }
 }

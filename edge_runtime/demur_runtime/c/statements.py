@@ -1,5 +1,6 @@
 """Small pieces of C text."""
 
+from importlib.resources import files
 from textwrap import indent
 from typing import Any
 
@@ -7,6 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _LINE_WIDTH = 88
+
+
+def read_source(name: str) -> str:
+    return files("demur_runtime.c").joinpath(name).read_text(encoding="utf-8")
 
 
 def float_literal(value: float) -> str:

@@ -4,24 +4,26 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.agreement import TOLERANCE, check_float, unsteady
-from demur_export.c.folder import CFolder, HostBuild, answer_words, self_test_rows
+from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, check_float, unsteady
+from demur_export.c.folder import CFolder, HostBuild, self_test_rows, stack_bytes, stray_columns
 from demur_export.job import Check, ExportJob
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import split_answers
 from demur_runtime.c.generator import answer_type, generate
-from demur_runtime.graph import Graph
+from demur_runtime.graph import NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.schema import Schema
+
+_TOLERANCES = {PROBABILITY: TOLERANCE, UNCERTAINTY: TOLERANCE, NOVELTY: TOLERANCE / NOVELTY_WEIGHT}
 
 
 def export(job: ExportJob, path: Path) -> Check:
     folder = write_float_folder(job.graph, job.schema, job.settings.name, path)
 
     def load() -> Backend:
-        build, words = HostBuild(folder), answer_words(job.graph.classes)
-        return lambda rows: split_answers(build.answers(rows).view(np.float32).reshape(-1, words))
+        build = HostBuild(folder)
+        return lambda rows: split_answers(build.answers(rows), job.graph.classes)
 
     return check_float(job, "compiled C", load)
 
@@ -29,19 +31,26 @@ def export(job: ExportJob, path: Path) -> Check:
 def write_float_folder(graph: Graph, schema: Schema, name: str, path: Path) -> CFolder:
     rows = self_test_rows(graph.encoding)
     rows = rows[~unsteady(graph, rows)]
-    probability, uncertainty, abstain, _ = graph.run(rows)
-    folder = CFolder(path, name, integer=False)
+    probability, uncertainty, abstain, novelty = graph.run(rows)
+    expected = {
+        PROBABILITY: probability,
+        UNCERTAINTY: uncertainty,
+        "label": _steady_labels(graph, probability),
+        "abstain": abstain,
+        "stray_column": stray_columns(graph.encoding, rows),
+        NOVELTY: novelty,
+    }
+    program = generate(graph, stack_bytes(graph.encoding))
+    folder = CFolder(path, name, program.arena_bytes)
     folder.write(
         schema,
         graph.encoding,
         rows,
-        answer_type=answer_type(f"{name}_answer", graph.classes),
-        program=generate(graph),
+        answer_type=answer_type(f"{name}_answer", graph),
+        program=program,
         members=member_count(graph),
-        by_class={"probability": probability, "uncertainty": uncertainty},
-        label=_steady_labels(graph, probability),
-        abstain=abstain,
-        tolerance=TOLERANCE,
+        expected={field: values for field, values in expected.items() if values is not None},
+        tolerances=_TOLERANCES,
     )
     return folder
 

@@ -14,12 +14,15 @@ from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.c.compiler import PROGRAM_SUFFIX, compile_c
+from demur_runtime.c.generator import STACK_BYTES
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
 
 FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast")
 
+_SELF_TEST_FEATURES = 50_000  # in all rows, which take 200 kB of a chip's flash
+_SHAPED_STACK_BYTES = 2048  # what a small task of an RTOS can spare
 _LONGEST_STRING = 4095  # that C99 promises
 # Programs stay out of the top folder, where Arduino and many IDEs compile every source.
 _PLACES = {
@@ -36,7 +39,13 @@ _PLACES = {
 class CFolder:
     path: Path
     name: str  # the prefix of its files and functions
-    integer: bool
+    arena_bytes: int  # that the caller gives; 0 if the model's values lie on the stack
+    code: str | None = None  # in integer C, the type of the network's inputs
+    takes_inputs: bool = False  # whether it has an entry point for those as they are
+
+    @property
+    def integer(self) -> bool:
+        return self.code is not None
 
     @property
     def source(self) -> Path:
@@ -46,12 +55,12 @@ class CFolder:
         """`rows` are those of the self-test."""
         names = [*schema.classes, *(n for c in schema.columns for n in (c.name, *c.categories))]
         longest = max(len(str(name).encode(errors="backslashreplace")) for name in names)
+        first = rows[0, : encoding.columns]
         context |= {
             "schema": schema,
             "encoding": encoding,
             "rows": rows,
-            "example": np.where(np.isnan(rows[0]), encoding.center, rows[0]),
-            "stray_column": stray_columns(encoding, rows),
+            "example": np.where(np.isnan(first), encoding.center, first),
             "has_long_names": longest > _LONGEST_STRING,
             "flags": " ".join(FLAGS),
         }
@@ -63,6 +72,12 @@ class CFolder:
 
     def render(self, template: str, **context: Any) -> str:
         name, integer = self.name, self.integer
+        words = {
+            "parameter": f", {name}_arena *memory",
+            "argument": ", memory",
+            "static": ", &arena",
+        }
+        arena = {use: text if self.arena_bytes else "" for use, text in words.items()}
         return (
             templates(__package__)
             .get_template(template)
@@ -71,6 +86,7 @@ class CFolder:
                 name=name,
                 NAME=name.upper(),
                 integer=integer,
+                arena={"bytes": self.arena_bytes, **arena},
                 header=f"{name}_encode.h" if integer else f"{name}.h",
                 predict=f"{name}_predict_features" if integer else f"{name}_predict",
             )
@@ -102,11 +118,12 @@ class HostBuild:
         self._execute("selftest", scratch)
 
     def answers(self, features: Floats) -> NDArray[np.int32]:
-        """The answer structs of all rows, one after another, as 32-bit words."""
+        """The answer structs of all rows, as rows × 32-bit words."""
         with tempfile.TemporaryDirectory() as scratch:
             features.astype(np.float32).tofile(Path(scratch, "rows.bin"))
             self._execute("pipe", Path(scratch))
-            return np.fromfile(Path(scratch, "answers.bin"), np.int32)
+            words = np.fromfile(Path(scratch, "answers.bin"), np.int32)
+        return words[1:].reshape(len(features), words[0])
 
     def _execute(self, program: str, folder: Path) -> None:
         command = [Path(self._scratch.name, program + PROGRAM_SUFFIX)]
@@ -118,15 +135,18 @@ class HostBuild:
             )
 
 
+def stack_bytes(encoding: Encoding) -> int:
+    """A model whose values take more gets an arena from its caller. A table's rarely does."""
+    return _SHAPED_STACK_BYTES if encoding.spatial_shape else STACK_BYTES
+
+
 def self_test_rows(encoding: Encoding) -> Floats:
-    return np.concatenate([ordinary_rows(encoding, 24), edge_rows(encoding, columns=2)])
+    rows = np.concatenate([ordinary_rows(encoding, 24), edge_rows(encoding, columns=2)])
+    count = np.clip(_SELF_TEST_FEATURES // encoding.size, 4, len(rows))
+    return rows.take(np.linspace(0, len(rows) - 1, count).astype(int), axis=0)
 
 
 def stray_columns(encoding: Encoding, features: Floats) -> Integers:
     """For each row, the first column that the range guard refuses, or -1."""
     strays = encoding.strays(features)
     return np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
-
-
-def answer_words(classes: int) -> int:
-    return 2 * classes + 3

@@ -1,16 +1,18 @@
 """Builds C for a Cortex-M chip, and runs it in QEMU, which counts instructions exactly."""
 
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime.arrays import Floats, Integers
+from demur_export.devices.cycles import Step, listed_instructions, traced_steps
+from demur_runtime.arrays import Integers
 from demur_runtime.c.compiler import first_error
 from demur_runtime.errors import DemurError, UnavailableError
 
@@ -36,76 +38,93 @@ DEVICES = {
 COMPILER, EMULATOR = "arm-none-eabi-gcc", "qemu-system-arm"
 FLAGS = "-mthumb -std=c99 -O2 -ffp-contract=fast -ffunction-sections -fdata-sections"
 
-_SIZE = "arm-none-eabi-size"
+_SIZE, _OBJDUMP = "arm-none-eabi-size", "arm-none-eabi-objdump"
 _LINKING = "-nostartfiles --specs=nano.specs -Wl,--gc-sections -lm"
-_EMULATING = "-display none -monitor none -serial none -semihosting -icount shift=7"
-_INSTRUCTION_SECONDS = 2**7 * 1e-9  # what that shift makes of each
+_EMULATING = "-display none -monitor none -serial none -semihosting -kernel firmware.elf"
+_INSTRUCTION_SECONDS = 2**7 * 1e-9  # what `-icount shift=7` makes of each
 _LONGEST_SECONDS = 600
+_MARK = re.compile(r"^([0-9a-f]+) .* demur_step\.(\w*)\.(\d+)$", re.MULTILINE)
 
 
 class Emulated(NamedTuple):
     answers: NDArray[np.int32]  # rows × words
     instructions: Integers  # rows; with about five for the call and the timer
-    flash: int  # bytes of code and constants, with what they take from libraries
-    static_ram: int
     stack: int  # the deepest that any row went
 
 
-def emulate(
-    device: str,
-    sources: Sequence[Path],
-    features: Floats,
-    answer_words: int,
-    flags: Sequence[str | Path] = (),
-) -> Emulated:
-    """Run `void demur_entry(const float *features, void *answer)` of `sources` on each row."""
-    if missing := [tool for tool in (COMPILER, _SIZE, EMULATOR) if not shutil.which(tool)]:
-        raise UnavailableError(
-            f"emulating {device} needs {' and '.join(missing)}; on Debian or Ubuntu, apt install "
-            "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
-        )
-    chip, here = DEVICES[device], Path(__file__).parent
-    compiler = [COMPILER, *FLAGS.split(), *chip.flags.split()]
-    with tempfile.TemporaryDirectory() as scratch:
+class Firmware:
+    """Sources, built for a device. They define the two functions that firmware.c declares."""
 
-        def run(*command: str | Path) -> str:
-            return _run(command, Path(scratch), device)
-
+    def __init__(self, device: str, sources: Sequence[Path], flags: Sequence[str | Path] = ()):
+        tools = COMPILER, _SIZE, _OBJDUMP, EMULATOR
+        if missing := [tool for tool in tools if not shutil.which(tool)]:
+            raise UnavailableError(
+                f"emulating {device} needs {' and '.join(missing)}; on Debian or Ubuntu, apt "
+                "install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
+            )
+        self._device, self._scratch = device, tempfile.TemporaryDirectory()
+        self._folder, here = Path(self._scratch.name), Path(__file__).parent
+        compiler = [COMPILER, *FLAGS.split(), *DEVICES[device].flags.split()]
         objects = [f"part{index}.o" for index in range(len(sources))]
+        compiling: list[str | Path] = [*compiler, *flags, "-include", here / "marks.h", "-c"]
         for source, built in zip(sources, objects, strict=True):
-            run(*compiler, *flags, "-c", source.resolve(), "-o", built)
+            self._run(*compiling, source.resolve(), "-o", built)
         linking: list[str | Path] = [*objects, "-T", here / "firmware.ld", *_LINKING.split()]
-        run(*compiler, *linking, "-Wl,-e,demur_entry", "-o", "alone.elf")
-        text, data, zeroed = map(int, run(_SIZE, "alone.elf").splitlines()[1].split()[:3])
-        sizes = f"-DCOLUMNS={features.shape[1]}", f"-DANSWER_WORDS={answer_words}"
-        run(*compiler, *sizes, here / "firmware.c", *linking, "-Wl,-e,reset", "-o", "firmware.elf")
-        features.astype("<f4").tofile(Path(scratch, "rows.bin"))
-        run(EMULATOR, *chip.board.split(), *_EMULATING.split(), "-kernel", "firmware.elf")
-        results = np.fromfile(Path(scratch, "results.bin"), "<i4").reshape(len(features), -1)
-    instructions = np.round(results[:, 0] / (chip.clock * _INSTRUCTION_SECONDS)).astype(int)
-    stack = int(results[:, 1].max())
-    return Emulated(results[:, 2:], instructions, text + data, data + zeroed, stack)
+        self._run(*compiler, *linking, "-Wl,-e,demur_entry,-u,demur_input", "-o", "alone.elf")
+        text, data, zeroed = map(int, self._run(_SIZE, "alone.elf").splitlines()[1].split()[:3])
+        self.flash = text + data  # bytes of code and constants, with what they take from libraries
+        self.static_ram = data + zeroed
+        self._run(*compiler, here / "firmware.c", *linking, "-Wl,-e,reset", "-o", "firmware.elf")
 
+    def run(self, rows: NDArray[Any], answer_words: int) -> Emulated:
+        """Each row's bytes are the input of one call."""
+        self._run(*self._emulator(rows, answer_words, timed=True), "-icount", "shift=7")
+        results = np.fromfile(self._folder / "results.bin", "<i4").reshape(len(rows), -1)
+        ticks_each = DEVICES[self._device].clock * _INSTRUCTION_SECONDS
+        instructions = np.round(results[:, 0] / ticks_each).astype(int)
+        return Emulated(results[:, 2:], instructions, int(results[:, 1].max()))
 
-def _run(command: Sequence[str | Path], folder: Path, device: str) -> str:
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_LONGEST_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise DemurError(f"{command[0]} did not finish for {device}; try a smaller model") from None
-    if "overflowed" in done.stderr:
-        raise DemurError(f"the model needs over 4 MB on {device}; choose a smaller one")
-    if done.returncode != 0:
-        cause = first_error(done.stderr or f"exit status {done.returncode}")
-        raise UnavailableError(
-            f"{command[0]} failed for {device} ({cause}); check that it works, with newlib"
-        )
-    return done.stdout
+    def trace(self, row: NDArray[Any]) -> dict[str, Step]:
+        """The instructions and modelled cycles of one call, for each step that the C marks."""
+        listing = self._run(_OBJDUMP, "-d", "-t", "firmware.elf")
+        # Of marks at one address the last holds, since nothing runs between them.
+        found = sorted(_MARK.findall(listing), key=lambda mark: int(mark[2]))
+        marks = {int(address, 16): name for address, name, _ in found}
+        command = [*self._emulator(row[None], 0, timed=False), "-d", "in_asm,exec,nochain"]
+        with subprocess.Popen(
+            command, cwd=self._folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as emulator:
+            assert emulator.stderr is not None
+            m0 = self._device == "cortex-m0"
+            return traced_steps(emulator.stderr, listed_instructions(listing), marks, m0)
+
+    def _emulator(self, rows: NDArray[Any], answer_words: int, timed: bool) -> list[str]:
+        sizes = np.array([rows[0].nbytes, answer_words, len(rows), timed], "<i4")
+        (self._folder / "rows.bin").write_bytes(sizes.tobytes() + rows.tobytes())
+        return [EMULATOR, *DEVICES[self._device].board.split(), *_EMULATING.split()]
+
+    def _run(self, *command: str | Path) -> str:
+        device = self._device
+        try:
+            done = subprocess.run(
+                command,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_LONGEST_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise DemurError(
+                f"{command[0]} did not finish for {device}; try a smaller model"
+            ) from None
+        if "overflowed" in done.stderr:
+            raise DemurError(f"the model needs over 4 MB on {device}; choose a smaller one")
+        if done.returncode != 0:
+            cause = first_error(done.stderr or f"exit status {done.returncode}")
+            raise UnavailableError(
+                f"{command[0]} failed for {device} ({cause}); check that it works, with newlib"
+            )
+        return done.stdout

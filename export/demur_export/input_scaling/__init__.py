@@ -64,12 +64,9 @@ def scaling_header(graph: Graph, schema: Schema, prefix: str) -> str:
     return _render("one_hot_scaling.h", graph, schema, prefix, set_code=set_code, **ports)
 
 
-def column_scaling_header(graph: Graph, schema: Schema, prefix: str, predicts: bool = True) -> str:
-    """A header whose `<prefix>_encode(features, codes)` gives one code for each feature.
-
-    With `predicts`, it also has `<prefix>_predict_features`.
-    """
-    return _render("column_scaling.h", graph, schema, prefix, guarded=False, predicts=predicts)
+def column_scaling_header(graph: Graph, schema: Schema, prefix: str, ending: str) -> str:
+    """A header whose `<prefix>_encode(features, codes)` gives one code for each feature."""
+    return _render("column_scaling.h", graph, schema, prefix, guarded=False, ending=ending)
 
 
 def _landmarks(graph: Graph) -> Floats:

@@ -17,19 +17,20 @@ static const constants trained = {
 
 {% include "names.c" %}
 
-void {{ name }}_predict(const float *features, {{ name }}_answer *result)
+{% set given = "memory->values" if arena.bytes else "NULL" %}
+void {{ name }}_predict(const float *features, {{ name }}_answer *result{{ arena.parameter }})
 {
-    predict_row(&trained, features, result);
+    predict_members(&trained, features, result, NULL, {{ given }});
 }
 
-void {{ name }}_predict_rows(const float *features, {{ name }}_answer *results, size_t rows)
+void {{ name }}_predict_rows(const float *features, {{ name }}_answer *results, size_t rows{{ arena.parameter }})
 {
-    predict_rows(&trained, features, results, rows);
+    predict_rows(&trained, features, results, rows, {{ given }});
 }
 {% if members %}
 
-void {{ name }}_predict_members(const float *features, {{ name }}_answer *result, float *members)
+void {{ name }}_predict_members(const float *features, {{ name }}_answer *result, float *members{{ arena.parameter }})
 {
-    predict_members(&trained, features, result, members);
+    predict_members(&trained, features, result, members, {{ given }});
 }
 {% endif %}

@@ -2,37 +2,28 @@
 
 #include "{{ name }}.h"
 
-typedef {{ name }}_answer answer;
-typedef int{{ program.total_bits }}_t total; /* holds every sum, on any row */
-typedef {{ program.input_type }} input;
-
-#define MISSING {{ NAME }}_MISSING
-#define INPUT_ONE {{ one }}
-
-{% include "integer_kernels.h" %}
-
+{{ program.kernels | join("\n") }}
 /* The model. */
 
-static const column columns[{{ NAME }}_COLUMNS] = {
-{% for column in codes %}
-    { {{- column | join(", ") -}} },
-{% endfor %}
-};
-
-{% for constant in program.constants %}
-static const {{ constant.type }} {{ constant.name }}[{{ constant.values.size }}]{{ " PAIRED" if constant.type == "int16_t" else "" }} =
-    {{ constant.values.ravel() | c_array(1) }};
+{% for constant, array in program.constants.items() %}
+static const {{ array.dtype }}_t c_{{ constant }}[{{ array.size }}] =
+    {{ array | c_array(1) }};
 
 {% endfor %}
 {% include "names.c" %}
 
-void {{ name }}_predict(const int32_t *codes, {{ name }}_answer *result)
+void {{ name }}_run(const {{ code }} *v_input_codes, {{ name }}_answer *result{{ arena.parameter }})
 {
-    struct {
-{% for field in program.fields %}
-        {{ field }}
-{% endfor %}
-    } v;
-
+{% if arena.bytes %}
+    int16_t *const arena = memory->values;
+{% else %}
+    union {
+        int32_t aligned;
+        int16_t values[{{ program.value_bytes // 2 }}];
+    } memory;
+    int16_t *const arena = memory.values;
+{% endif %}
 {{ program.lines | join("\n") | indent(4, first=True) }}
 }
+
+{% include "plain_guard.c" if plain else "table_guard.c" %}

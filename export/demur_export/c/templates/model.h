@@ -7,7 +7,16 @@
 #include <stddef.h>
 {% block types %}{% endblock %}
 #define {{ NAME }}_COLUMNS {{ schema.columns | length }}
+/* The numbers in a row{{ ", as [%s][COLUMNS]" % encoding.spatial_shape | join("][") if encoding.spatial_shape }}. */
+#define {{ NAME }}_FEATURES {{ encoding.size }}
 #define {{ NAME }}_CLASSES {{ schema.classes | length }}
+{% if arena.bytes %}
+
+/* The model's working memory, which is too large for a stack. Each call needs one to itself, and
+ * between calls it is yours to use. */
+#define {{ NAME }}_ARENA_BYTES {{ arena.bytes }}
+{% block arena %}{% endblock %}
+{% endif %}
 
 #ifdef __cplusplus
 extern "C" {

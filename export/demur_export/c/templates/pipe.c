@@ -1,4 +1,5 @@
-/* Answers the binary rows of rows.bin into answers.bin, so that demur can check the folder. */
+/* Answers the binary rows of rows.bin into answers.bin, which starts with the words in an
+ * answer, so that demur can check the folder. */
 
 #include <stdio.h>
 
@@ -6,12 +7,17 @@
 
 int main(void)
 {
-    float features[{{ NAME }}_COLUMNS];
+    static float features[{{ NAME }}_FEATURES];
+{% if arena.bytes %}
+    static {{ name }}_arena arena;
+{% endif %}
     {{ name }}_answer answer;
     FILE *rows = fopen("rows.bin", "rb"), *answers = fopen("answers.bin", "wb");
-    while (rows && answers && fread(features, sizeof features, 1, rows) == 1) {
-        {{ predict }}(features, &answer);
+    const int32_t words = sizeof answer / sizeof words;
+    const int open = rows && answers && fwrite(&words, sizeof words, 1, answers);
+    while (open && fread(features, sizeof features, 1, rows) == 1) {
+        {{ predict }}(features, &answer{{ arena.static }});
         fwrite(&answer, sizeof answer, 1, answers);
     }
-    return !rows || !answers || fclose(rows) || fclose(answers);
+    return !open || fclose(rows) || fclose(answers);
 }

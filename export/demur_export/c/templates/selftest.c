@@ -1,5 +1,5 @@
-/* Compares this build with demur's reference, on synthetic rows that include gaps and values
- * out of range. Run it on each new compiler or target: make test */
+/* Compares this build with demur's reference, on synthetic rows that include missing values and
+ * values out of range. Run it on each new compiler or target: make test */
 
 #include <math.h>
 #include <stdio.h>
@@ -10,41 +10,40 @@
 #define ROWS {{ rows | length }}
 
 /* Floats as bits, since NAN is no constant to every compiler. */
-static const uint32_t feature_bits[ROWS][{{ NAME }}_COLUMNS] = {{ rows | c_bits | c_array }};
+static const uint32_t feature_bits[ROWS][{{ NAME }}_FEATURES] = {{ rows | c_bits | c_array }};
 
-{% for field, values in by_class.items() %}
-static const {{ "int32_t" if integer else "float" }} {{ field }}[ROWS][{{ NAME }}_CLASSES] = {{ values | c_array }};
+{% if not integer %}
+/* A label is -1 where rounding may decide between two classes. */
+{% endif %}
+{% for field, values in expected.items() %}
+static const {{ "float" if field in tolerances else "int32_t" }} {{ field }}[ROWS]{{ "[%s_CLASSES]" % NAME if values.ndim > 1 }} = {{ values | c_array }};
 
 {% endfor %}
 {% if not integer %}
-/* -1 where rounding may decide between two classes. */
-{% endif %}
-static const int32_t label[ROWS] = {{ label | c_array }};
-
-static const int32_t abstain[ROWS] = {{ abstain | c_array }};
-
-static const int32_t stray_column[ROWS] = {{ stray_column | c_array }};
-
-{% if not integer %}
 {% include "float_bits.h" %}
 
-static int is_near(const float *found, float expected)
+static int is_near(const float *found, float expected, float tolerance)
 {
-    return !demur_is_nan(found) && fabsf(*found - expected) <= {{ tolerance | c_number }};
+    return !demur_is_nan(found) && fabsf(*found - expected) <= tolerance;
 }
 
 {% endif %}
+{% macro same(field, index="") %}
+{% if field in tolerances %}
+same &= is_near(&answer->{{ field }}{{ index }}, {{ field }}[row]{{ index }}, {{ tolerances[field] | c_number }});
+{%- else %}
+same &= answer->{{ field }}{{ index }} == {{ field }}[row]{{ index }}{{ " || label[row] < 0" if field == "label" }};
+{%- endif %}
+{% endmacro %}
 static int agrees(const {{ name }}_answer *answer, int row)
 {
-    int same = answer->abstain == abstain[row] && answer->stray_column == stray_column[row];
-    same &= answer->label == label[row]{{ "" if integer else " || label[row] < 0" }};
+    int same = 1;
+{% for field, values in expected.items() if values.ndim == 1 %}
+    {{ same(field) }}
+{% endfor %}
     for (int i = 0; i < {{ NAME }}_CLASSES; i++) {
-{% for field in by_class %}
-{% if integer %}
-        same &= answer->{{ field }}[i] == {{ field }}[row][i];
-{% else %}
-        same &= is_near(&answer->{{ field }}[i], {{ field }}[row][i]);
-{% endif %}
+{% for field, values in expected.items() if values.ndim > 1 %}
+        {{ same(field, "[i]") }}
 {% endfor %}
     }
     return same;
@@ -53,18 +52,21 @@ static int agrees(const {{ name }}_answer *answer, int row)
 int main(void)
 {
     int failures = 0;
+    static float features[{{ NAME }}_FEATURES];
+{% if arena.bytes %}
+    static {{ name }}_arena arena;
+{% endif %}
 {% if not integer %}
     static {{ name }}_answer together[ROWS];
-    static float all_features[ROWS * {{ NAME }}_COLUMNS];
+    static float all_features[ROWS * {{ NAME }}_FEATURES];
 
     memcpy(all_features, feature_bits, sizeof all_features);
-    {{ name }}_predict_rows(all_features, together, ROWS);
+    {{ name }}_predict_rows(all_features, together, ROWS{{ arena.static }});
 {% endif %}
     for (int row = 0; row < ROWS; row++) {
         {{ name }}_answer alone;
-        static float features[{{ NAME }}_COLUMNS];
         memcpy(features, feature_bits[row], sizeof features);
-        {{ predict }}(features, &alone);
+        {{ predict }}(features, &alone{{ arena.static }});
         if (!agrees(&alone, row){{ "" if integer else " || !agrees(&together[row], row)" }}) {
             printf("row %d differs from the reference\n", row);
             failures++;

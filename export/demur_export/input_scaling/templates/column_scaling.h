@@ -18,15 +18,6 @@ static inline void {{ name }}_encode(const float *features, int32_t *codes)
         codes[i] = missing ? {{ NAME }}_MISSING : {{ name }}_code(column, &features[i]);
     }
 }
-{% if predicts %}
 
-/* Scales a row and answers it. */
-static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer)
-{
-    int32_t codes[{{ encoding.size }}];
-    {{ name }}_encode(features, codes);
-    {{ name }}_predict(codes, answer);
-}
-{% endif %}
-
+{{ ending }}
 #endif

@@ -1,0 +1,28 @@
+/* Scales a row and answers it. */
+static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer{{ arena.parameter }})
+{
+{% if plain %}
+    {{ inputs }}
+    int32_t stray = INT32_MAX;
+    for (int32_t first = 0; first < {{ NAME }}_FEATURES; first += {{ NAME }}_COLUMNS) {
+        for (int32_t i = 0; i < {{ NAME }}_COLUMNS; i++) {
+            const {{ name }}_column *const column = &{{ name }}_columns[i];
+            const float *const value = &features[first + i];
+            int32_t code = {{ name }}_code(column, value);
+            if (code < column->low_code || code > column->high_code{{ " || %s_is_missing(column, value)" % name if encoding.marks }}) {
+                code = {{ name }}_is_missing(column, value) ? 0 : code;
+                code = code < column->low_code ? column->low_code : code;
+                code = code > column->high_code ? column->high_code : code;
+                stray = i < stray ? i : stray;
+            }
+            inputs[first + i] = ({{ code }})(code + {{ zero_point }});
+        }
+    }
+    answer->stray_column = stray == INT32_MAX ? -1 : stray;
+    {{ name }}_run(inputs, answer{{ arena.argument }});
+{% else %}
+    int32_t codes[{{ NAME }}_FEATURES];
+    {{ name }}_encode(features, codes);
+    {{ name }}_predict(codes, answer{{ arena.argument }});
+{% endif %}
+}
