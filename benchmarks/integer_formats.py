@@ -14,8 +14,8 @@ from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED
 from demur.evaluation.metrics import fidelity
 from demur_export.c import integer
 from demur_export.devices import measure_on_device
-from demur_export.devices.emulation import emulate
-from demur_export.fixed_point.trial_rows import spaced_rows
+from demur_export.devices.emulation import Firmware
+from demur_export.quantization.rows import spaced_rows
 from demur_runtime import Predictor
 from host_rivals import emlearn
 from measuring import print_table
@@ -25,9 +25,14 @@ FIDELITY_ROWS = 5000
 DEVICE_ROWS = 16
 
 EMLEARN_ENTRY = """
-void demur_entry(const float *inputs, void *label)
+static float inputs[%d];
+void *demur_input(void)
 {
-    *(int32_t *)label = eml_net_predict(&net, inputs, %d);
+    return inputs;
+}
+void demur_entry(const void *given, void *label)
+{
+    *(int32_t *)label = eml_net_predict(&net, given, sizeof inputs / sizeof *inputs);
 }
 """
 
@@ -65,7 +70,7 @@ def emlearn_instructions(graph, device, features):
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "net.c")
         source.write_text(code + EMLEARN_ENTRY % inputs.shape[1])
-        found = emulate(device, [source], inputs, 1, ["-I", emlearn.includedir])
+        found = Firmware(device, [source], ["-I", emlearn.includedir]).run(np.float32(inputs), 1)
     if not np.array_equal(found.answers[:, 0], logits.argmax(axis=1)):
         raise RuntimeError("emlearn's code gives other classes than the model")
     return found.instructions.mean()

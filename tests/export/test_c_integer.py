@@ -55,6 +55,7 @@ def mobile_network(seed):
 
     x = conv(x, 3, 20)
     net.nodes[-1].weights[..., 3:12] = 0
+    net.nodes[-1].bias[3:10] = -1
     net.values = random_graphs.forward(net.nodes[-1:], net.values)
     x = conv(conv(x, 3, 20, depthwise=True), 1, 16)
     x = net.add(op.Add, (x, conv(x, 3, 16, relu=False)), True)
