@@ -140,7 +140,7 @@ def test_c_answers_with_the_cheapest_class_and_the_first_stray_column(tmp_path):
     rows, backend = edge_rows(graph.encoding), predictor._run
     words = np.empty((len(rows), 9), np.int32)
     pointers = (each.ctypes.data for each in (backend.constants, rows, words))
-    backend.library.demur_predict_rows(*pointers, len(rows))
+    backend.library.demur_predict_rows(*pointers, len(rows), None)
     strays = graph.encoding.strays(rows)
     assert words[:, -1].tolist() == np.where(strays.any(1), strays.argmax(1), -1).tolist()
 

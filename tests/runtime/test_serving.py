@@ -63,7 +63,9 @@ def test_another_thread_runs_while_a_batch_is_in_c(model):
     seen_halfway = False
     for _ in range(20):  # a busy machine may not schedule this thread during one call
         answers[[0, -1]] = np.nan
-        worker = threading.Thread(target=backend.library.demur_predict_rows, args=arguments)
+        worker = threading.Thread(
+            target=backend.library.demur_predict_rows, args=(*arguments, None)
+        )
         worker.start()
         while worker.is_alive() and not seen_halfway:
             seen_halfway = not np.isnan(answers[0, 0]) and np.isnan(answers[-1, 0])
