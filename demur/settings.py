@@ -145,6 +145,8 @@ class EvaluateSettings(SettingsGroup):
 def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Values with changes. A new abstention rule takes the place of the old one."""
     replaced = [name for names in (RULES, DECISIONS) if changes.keys() & names for name in names]
+    if changes.keys() & set(RULES) - {"abstain_rate"}:
+        replaced.append("abstain_on")
     return {name: value for name, value in values.items() if name not in replaced} | dict(changes)
 
 

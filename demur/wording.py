@@ -12,6 +12,13 @@ Figures = Mapping[str, Any]
 NOT_GIVEN = "not measurable"
 RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
+_SIGNALS = {
+    "all": "most unfamiliar or doubtful",
+    "uncertainty": "most uncertain",
+    "confidence": "least confident",
+    "novelty": "most unfamiliar",
+}
+
 
 def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str = "") -> str:
     ((name, limit),) = rule.items()
@@ -21,7 +28,7 @@ def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str =
     if settings.from_:  # demur cannot know what an imported network has seen
         sure += ", if the network was not trained on this table"
     return {
-        "abstain_rate": f"abstain on the {share} most uncertain rows",
+        "abstain_rate": f"abstain on the {share} {_SIGNALS[settings.abstain_on]} rows",
         "max_uncertainty": f"abstain above an uncertainty of {limit:g}",
         "max_error": f"keep the error among the answered rows within {share}, with {sure}",
         "min_sensitivity": f"flag or decline at least {share} of the positive class, with {sure}",

@@ -8,6 +8,7 @@ import numpy as np
 from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows
 from demur.data.tables.subgroups import Subgroups
+from demur.data.tables.unknown_classes import UnknownClass
 from demur.evaluation import metrics, probes
 from demur.evaluation.classification import (
     Classified,
@@ -16,6 +17,7 @@ from demur.evaluation.classification import (
 )
 from demur.evaluation.fidelity import fidelity_figures
 from demur.evaluation.intervals import row_counts
+from demur.evaluation.verdict import against_confidence, rough_rate
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY
@@ -48,6 +50,7 @@ def evaluate_model(
     *,
     plain: Nodes | None = None,
     by: Sequence[Subgroups] = (),
+    unknown: Sequence[UnknownClass] = (),
 ) -> dict[str, Any]:
     """Figures as JSON values, with None for those that the rows cannot give.
 
@@ -60,7 +63,12 @@ def evaluate_model(
         name: move(some[:_PROBED_ROWS], evidence.training, graph.encoding)
         for name, move in (("shifted", probes.shifted), ("out_of_range", probes.out_of_range))
     }
-    abstain = graph.run(rows.features).abstain
+    odd = {
+        # Where all columns are categories or codes, shifting changes nothing.
+        "shifted": moved["shifted"][: 0 if graph.encoding.whole.all() else None],
+        "faulty": probes.faulty(some[:_PROBED_ROWS], evidence.training, graph.encoding),
+    }
+    abstain, (rule, limit) = graph.run(rows.features).abstain, evidence.settings.rule
     judges = _judges(teacher, model, plain)
     classes = model.schema.classes
     positive = positive_class(classes, evidence.settings.positive)
@@ -68,8 +76,10 @@ def evaluate_model(
         **row_counts(rows),
         "positive": None if positive is None else classes[positive],
         "majority_share": float(np.bincount(rows.labels).max() / len(rows)),
-        "rule": dict([evidence.settings.rule]),
+        "rule": {rule: limit},
         "rule_covers": model.rule.covers,
+        "against_confidence": against_confidence(graph, rows, odd, unknown),
+        "rough_rate": rough_rate(limit, len(evidence.held_out)) if rule == "abstain_rate" else None,
         "shares_answered": SHARES_ANSWERED.round(2).tolist(),
     }
     for done, (name, judge) in enumerate(judges.items()):

@@ -9,6 +9,12 @@ from demur.wording import NOT_GIVEN, Figures, with_interval
 from demur_runtime.schema import Label
 
 JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
+VERDICTS = {
+    "yes": "the rule declines most odd rows, and about as many errors as confidence alone",
+    "partly": "the rule helps, but misses many odd rows, or errors that confidence alone catches",
+    "no": "a plain threshold on confidence would serve as well as the rule",
+    "unclear": "there are no odd rows to try the rule on; name a class in --unknown",
+}
 
 _MOST_CLASSES = 30
 _MOST_CLASSES_UNDER_A_FIGURE = 5
@@ -33,6 +39,7 @@ _PROBES = {
     "shifted_abstain_rate": "  on shifted rows",
     "out_of_range_abstain_rate": "  on rows out of range",
 }
+_CAUGHT = {"errors": "Errors", "shifted": "Shifted rows", "faulty": "Faulty rows"}
 _GROUPS = {"groups": "groups", "copies": "distinct rows", "time": "stretches of time"}
 
 
@@ -55,6 +62,19 @@ def class_table(judge: Figures, classes: Sequence[Label]) -> TextTable:
         for each in (figures[k] for k in sorted(shown))
     ]
     return TextTable([title, "Rows", "Recall", "Declined", "Wrong if answered"], rows)
+
+
+def confidence_table(evaluation: Figures) -> TextTable:
+    """What the rule declines, beside a threshold on confidence that declines as many test rows."""
+    caught = evaluation["against_confidence"]
+    kinds = [(title, caught[kind]) for kind, title in _CAUGHT.items()]
+    kinds += [(f"Unknown class {each['class']}", each) for each in caught["unknown"]]
+    rows = [
+        [title, f"{each['rows']:,}", f"{each['rule']:.1%}", f"{each['confidence']:.1%}"]
+        for title, each in kinds
+        if each["rows"]
+    ]
+    return TextTable(["Declined", "Rows", "By the rule", "By confidence alone"], rows)
 
 
 def comparison_table(evaluation: Figures, classes: Sequence[Label]) -> TextTable:

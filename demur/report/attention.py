@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from demur.evaluation.classification import by_class
 from demur.evaluation.tables import class_errors_in_words
+from demur.evaluation.verdict import is_missed
 from demur.report.leakage import Leak
 from demur.wording import some_of
 from demur_runtime.schema import Label, Schema
@@ -24,6 +25,7 @@ _LOST_ACCURACY = 0.02
 _MANY_OUT_OF_RANGE = 0.02
 _SAME_CLASS = 0.98
 _LEAKS_NAMED = 3
+_RULES_ON_ALL_ERRORS = {"abstain_rate", "max_uncertainty"}
 _CHANCE_OR_SHIFT = "That can be chance, or a sign that these rows differ from the validation rows."
 
 
@@ -39,7 +41,7 @@ def findings(
     found = list(_leaks(schema, leaks))
     if evaluation := metrics.get("evaluation"):
         found += [*_quality(evaluation, has_costs), *_classes(evaluation, schema.classes)]
-        found += _uncertainty(evaluation, schema.classes)
+        found += [*_uncertainty(evaluation, schema.classes), *_abstention(evaluation)]
     return [*found, *export_findings(metrics)]
 
 
@@ -174,6 +176,35 @@ def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Find
             "Many test rows lie outside the training data",
             f"{model['guard_rate']:.1%} hold a value out of range, a new category or an "
             "unexpected missing value, and so get no answer.",
+        )
+
+
+def _abstention(evaluation: Metrics) -> Iterator[Finding]:
+    if rough := evaluation.get("rough_rate"):
+        yield Finding(
+            "uncertainty",
+            "The threshold is rough",
+            f"It rests on few held-out rows, so it may decline from {rough[0]:.1%} to "
+            f"{rough[1]:.1%} of new ordinary rows. More rows narrow that.",
+        )
+    if (caught := evaluation.get("against_confidence")) is None:  # format 1
+        return
+    errors = caught["errors"]
+    # The other rules aim at something else, such as costs or one class's misses.
+    if caught["catches_fewer_errors"] and evaluation["rule"].keys() & _RULES_ON_ALL_ERRORS:
+        yield Finding(
+            "uncertainty",
+            "Confidence alone catches more errors",
+            f"It declines {errors['confidence']:.1%} of them, and the rule {errors['rule']:.1%}. "
+            "If unfamiliar rows never come, distill again with --abstain-on confidence.",
+        )
+    if missed := [each for each in caught["unknown"] if is_missed(each)]:
+        shares = [f'{1 - each["rule"]:.1%} of "{each["class"]}"' for each in missed]
+        yield Finding(
+            "uncertainty",
+            "An unknown class is mostly answered",
+            f"The model answers {some_of(shares)}. Raise --abstain-rate, or add columns that "
+            "tell such rows from the known classes.",
         )
 
 

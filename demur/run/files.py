@@ -25,6 +25,7 @@ from demur_runtime.records import (
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule
 from demur_train.parameters import Nodes
+from demur_train.settings.abstention import RULES
 
 Part = TypeVar("Part")
 
@@ -61,6 +62,8 @@ class RunFiles:
         values = self.config.get("settings")
         if not isinstance(values, dict):
             raise damaged(self.path / CONFIG, "it holds no settings")
+        if all(values.get(rule) is None for rule in RULES if rule != "abstain_rate"):
+            values = {"abstain_on": "uncertainty", **values}  # format 1 had no other signal
         try:
             return validated(Settings, values)
         except DemurError as error:

@@ -1,6 +1,7 @@
 """The one forward pass in NumPy."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,17 @@ def needed_for(nodes: Iterable[Operation], *names: str) -> tuple[Operation, ...]
         if node.name in needed:
             needed.update(node.sources)
     return tuple(node for node in nodes if node.name in needed)
+
+
+def renamed(nodes: Iterable[Operation], names: Mapping[str, str]) -> list[Operation]:
+    return [
+        replace(
+            node,
+            name=names.get(node.name, node.name),
+            sources=tuple(names.get(source, source) for source in node.sources),
+        )
+        for node in nodes
+    ]
 
 
 def members_of(nodes: Iterable[Operation]) -> dict[str, int]:

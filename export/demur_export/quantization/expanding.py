@@ -1,6 +1,5 @@
 """Float-to-float passes, which leave only operations that have an integer form."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,23 +8,13 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import novelty_if_any
+from demur_runtime.graph.forward import renamed
 
 # TFLite Micro has these for 8-bit codes, as functions of one code that a table can hold.
 TABLES = ("sigmoid", "tanh")
 
 _PIECES = {8: 12, 16: 24}  # they follow each activation to about 0.01 and 0.003
 _CURVED = np.linspace(-8, 8, 1025)  # beyond this range every activation is straight
-
-
-def renamed(nodes: Iterable[op.Operation], names: Mapping[str, str]) -> list[op.Operation]:
-    return [
-        replace(
-            node,
-            name=names.get(node.name, node.name),
-            sources=tuple(names.get(source, source) for source in node.sources),
-        )
-        for node in nodes
-    ]
 
 
 def readers_of(graph: Graph, name: str) -> list[op.Operation]:

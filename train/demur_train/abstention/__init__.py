@@ -3,9 +3,10 @@
 from demur_train.abstention.costs import CheapestAction
 from demur_train.abstention.disagreement import Disagreement
 from demur_train.abstention.guarantee import ErrorGuarantee
+from demur_train.abstention.rate import AbstainRate
 from demur_train.abstention.rule import Evidence, Rule
 from demur_train.abstention.sensitivity import SensitivityGuarantee
-from demur_train.abstention.uncertainty import AbstainRate, UncertaintyLimit
+from demur_train.abstention.uncertainty import UncertaintyLimit
 
 __all__ = ["Evidence", "Rule", "rule_for"]
 

@@ -7,11 +7,13 @@ import numpy as np
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
-from demur_train.abstention.rule import Rule, layer, margins_if_absent
+from demur_train.abstention.rule import margins_if_absent
+from demur_train.abstention.unfamiliar import RuleOnFamiliarRows
+from demur_train.curves import layer
 from demur_train.tasks.classification import MARGINS
 
 
-class CheapestAction(Rule):
+class CheapestAction(RuleOnFamiliarRows):
     """A row abstains if each answer's expected cost is above the cost of abstaining."""
 
     def doubt(self, graph: Graph) -> Sequence[Operation]:

@@ -16,14 +16,13 @@ from demur_runtime.graph.operations import Dense, Largest, Mean, Operation
 from demur_train.abstention.rule import (
     Evidence,
     Rule,
-    bends,
-    layer,
     margins_if_absent,
     threshold_for_share,
     top_score,
     values_with,
 )
 from demur_train.abstention.uncertainty import has_log_scores
+from demur_train.curves import bends, layer
 from demur_train.tasks.classification import MARGINS
 
 _DISTANCES = np.array([0.02, 0.1, 0.3, 0.7, 1.4, 2.5, 4, 6, 9])  # from the threshold, in log-odds

@@ -20,12 +20,12 @@ from demur_runtime.graph.operations import Operation
 from demur_train.abstention.confidence import low_confidence
 from demur_train.abstention.rule import (
     Evidence,
-    Rule,
-    layer,
     thresholds_between,
     top_score,
     values_with,
 )
+from demur_train.abstention.unfamiliar import RuleOnFamiliarRows, highest_threshold
+from demur_train.curves import layer
 
 _THRESHOLDS = 200
 _EARLY_START_SHARE = 0.2  # of the allowed chance, for a start at half the likeliest coverage
@@ -36,7 +36,7 @@ _COVERED = {
 }
 
 
-class ErrorGuarantee(Rule):
+class ErrorGuarantee(RuleOnFamiliarRows):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         if evidence.held_out_labels is None or evidence.unseen_labels is None:
@@ -71,7 +71,7 @@ class ErrorGuarantee(Rule):
         doubt, wrong = _answerable(graph, self.evidence.unseen, self._unseen_labels)
         scale = len(self.evidence.unseen) / len(self.evidence.held_out)
         if (groups := self.evidence.few_groups) is not None:
-            groups = groups[~graph.encoding.strays(self.evidence.unseen).any(axis=1)]
+            groups = groups[_passing(graph, self.evidence.unseen)]
         found = certified_threshold(
             *held_out, doubt, wrong, self.limit, self._chance, scale, groups
         )
@@ -187,9 +187,16 @@ def _design_effect(doubt: Floats, wrong: Flags, groups: Integers, thresholds: Fl
     return np.asarray(np.maximum(between / np.maximum(binomial, 1e-9), 1))
 
 
+def _passing(graph: Graph, features: Floats) -> Flags:
+    """The rows that some threshold answers: in range, familiar, and with nothing saturated."""
+    familiar = graph.values(features, DOUBT)[0][:, 0] <= highest_threshold(graph)
+    stopped = graph.encoding.strays(features).any(axis=1) | graph.saturated(features)
+    return np.asarray(familiar & ~stopped)
+
+
 def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Floats, Flags]:
-    """Doubt and error of the rows that the range guard lets pass, and that saturate nothing."""
-    passing = ~(graph.encoding.strays(features).any(axis=1) | graph.saturated(features))
+    """The abstention score and the error of each passing row."""
+    passing = _passing(graph, features)
     doubt, probability = graph.values(features[passing], DOUBT, PROBABILITY)
     return doubt[:, 0], graph.choose(probability) != labels[passing]
 

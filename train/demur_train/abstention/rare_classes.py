@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
-from demur_train.abstention.rule import Evidence, layer, margins_if_absent
+from demur_train.abstention.rule import Evidence, margins_if_absent, output_nodes
+from demur_train.curves import layer
 from demur_train.tasks.classification import MARGINS
 
 _CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
@@ -30,7 +31,7 @@ def sparing_rare_classes(
 
     So the relief counts in full at a clear lead, and not at all at a tie with a common class.
     """
-    scored = replace(graph, nodes=(*graph.nodes_for(PROBABILITY, UNCERTAINTY), *scoring))
+    scored = replace(graph, nodes=(*output_nodes(graph), *scoring))
     relief = _relief(scored, evidence, rate)
     if not relief.any():
         return scoring

@@ -3,13 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, NEVER, PROBABILITY, SCORES, UNCERTAINTY, Graph
-from demur_runtime.graph.operations import Dense, Largest, Margins, Operation
+from demur_runtime.graph import (
+    DOUBT,
+    LOGITS,
+    NEVER,
+    NOVELTY,
+    PROBABILITY,
+    SCORES,
+    UNCERTAINTY,
+    Graph,
+)
+from demur_runtime.graph.operations import Largest, Margins, Operation
 from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
 from demur_train.settings import AbstentionSettings
@@ -44,8 +52,8 @@ class Rule(ABC):
     def compile(self, graph: Graph) -> Graph:
         """The graph with this rule's doubt, threshold and costs."""
         graph = replace(graph, costs=self.costs)
-        kept = graph.nodes_for(PROBABILITY, UNCERTAINTY)
-        return self.with_threshold(replace(graph, nodes=(*kept, *self.doubt(graph))))
+        nodes = (*output_nodes(graph), *self.scoring(graph))
+        return self.with_threshold(replace(graph, nodes=nodes, unfamiliar=self.unfamiliar(graph)))
 
     def with_threshold(self, graph: Graph) -> Graph:
         """Set the threshold anew, on a graph that has this rule's doubt, such as a rounded one."""
@@ -59,8 +67,21 @@ class Rule(ABC):
         """The operations that end in `doubt`. By default, that is the largest uncertainty."""
         return [top_score(graph, DOUBT)]
 
+    def scoring(self, graph: Graph) -> Sequence[Operation]:
+        """All operations of the abstention score: `doubt`, and what a kind of rule adds to it."""
+        return self.doubt(graph)
+
+    def unfamiliar(self, graph: Graph) -> float:
+        """The novelty above which a row abstains because it is unfamiliar."""
+        return NEVER
+
     @abstractmethod
     def threshold(self, graph: Graph) -> float: ...
+
+
+def output_nodes(graph: Graph) -> tuple[Operation, ...]:
+    """The operations of every output but the abstention, to which a rule adds its own."""
+    return graph.nodes_for(PROBABILITY, UNCERTAINTY, NOVELTY)
 
 
 def top_score(graph: Graph, name: str) -> Largest:
@@ -73,23 +94,9 @@ def margins_if_absent(graph: Graph) -> list[Operation]:
     return [] if present else [Margins(MARGINS, (LOGITS,))]
 
 
-def layer(name: str, sources: Sequence[str], weights: Any, bias: Any, relu: bool = False) -> Dense:
-    """A dense layer from plain numbers. A vector of weights makes one output."""
-    matrix = np.array(weights, dtype=np.float32)
-    matrix = matrix.reshape(len(matrix), -1)
-    biases = np.broadcast_to(np.float32(bias), matrix.shape[1]).copy()
-    return Dense(name, tuple(sources), matrix, biases, relu)
-
-
-def bends(knots: Floats, values: Floats) -> Floats:
-    """The weights of ReLUs at all but the last knot that join these points, up to a constant."""
-    return np.diff(np.diff(values) / np.diff(knots), prepend=0)
-
-
 def values_with(graph: Graph, nodes: Sequence[Operation], features: Floats, *names: str) -> Floats:
     """The named values side by side, in the graph with these further operations."""
-    kept = graph.nodes_for(PROBABILITY, UNCERTAINTY)
-    wider = replace(graph, nodes=(*kept, *nodes, top_score(graph, DOUBT)))
+    wider = replace(graph, nodes=(*output_nodes(graph), *nodes, top_score(graph, DOUBT)))
     return np.concatenate(wider.values(features, *names), axis=1)
 
 

@@ -17,7 +17,9 @@ from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Operation
 from demur_train.abstention.guarantee import rows_needed
 from demur_train.abstention.mistakes import positive_class
-from demur_train.abstention.rule import Evidence, Rule, layer, margins_if_absent
+from demur_train.abstention.rule import Evidence, margins_if_absent
+from demur_train.abstention.unfamiliar import RuleOnFamiliarRows
+from demur_train.curves import layer
 from demur_train.tasks.classification import MARGINS
 
 # Past the decision threshold the score falls this many times as fast as it rose, so few alarms are
@@ -29,7 +31,7 @@ _COVERED = {
 }
 
 
-class SensitivityGuarantee(Rule):
+class SensitivityGuarantee(RuleOnFamiliarRows):
     """Declines the negative answers that are nearest to being positive."""
 
     def __init__(self, evidence: Evidence) -> None:

@@ -1,22 +1,10 @@
-"""Rules on uncertainty alone."""
+"""The rule with a fixed limit on uncertainty."""
 
 import math
-from collections.abc import Sequence
 
 from demur_runtime.graph import Graph
-from demur_runtime.graph.operations import HalfSigmoid, Operation
-from demur_train.abstention.rare_classes import sparing_rare_classes
-from demur_train.abstention.rule import Rule, threshold_for_share
-
-
-class AbstainRate(Rule):
-    """The most uncertain share of rows abstains."""
-
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
-        return sparing_rare_classes(graph, super().doubt(graph), self.evidence, self.limit)
-
-    def threshold(self, graph: Graph) -> float:
-        return threshold_for_share(graph, self.evidence.held_out, self.limit)
+from demur_runtime.graph.operations import HalfSigmoid
+from demur_train.abstention.rule import Rule
 
 
 class UncertaintyLimit(Rule):

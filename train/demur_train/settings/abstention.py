@@ -1,7 +1,7 @@
 """The settings that choose an abstention rule."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -25,7 +25,10 @@ class AbstentionSettings(SettingsGroup):
         default=None,
         ge=0,
         lt=1,
-        description=f"Rule: this most uncertain share abstains; {_USUAL_RATE} if no rule is set.",
+        description=f"Rule: this share of ordinary rows abstains; {_USUAL_RATE} if no rule is set.",
+    )
+    abstain_on: Literal["all", "uncertainty", "confidence", "novelty"] = Field(
+        default="all", description="The signals by which abstain_rate chooses its rows."
     )
     max_uncertainty: float | None = Field(
         default=None, gt=0, lt=0.5, description="Rule: abstain above this uncertainty."
@@ -102,6 +105,9 @@ class AbstentionSettings(SettingsGroup):
             ]
             if len(given) > 1:
                 raise ValueError(f"{given[0]} and {given[1]} exclude each other; pass one")
+        if self.abstain_on != "all" and self.rule[0] != "abstain_rate":
+            other = self.rule[0].replace("_", "-")
+            raise ValueError(f"--abstain-on belongs to --abstain-rate, and not --{other}; drop one")
         if self.abstain_cost is not None and self.decision_threshold is not None:
             raise ValueError(
                 "--abstain-cost is weighed against --mistake-costs; pass those instead"

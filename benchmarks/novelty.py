@@ -1,0 +1,154 @@
+"""Leaves each class out of training in turn, and counts how much of it each method declines.
+
+python benchmarks/novelty.py DATA_FOLDER [--only NAME ...] [--seed N]
+
+Every method declines 5% of the ordinary test rows. MAGIC and Adult have two classes, so only their
+errors are counted. For MNIST, the unknown rows are Fashion-MNIST.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_digits
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NearestNeighbors
+
+import demur
+from demur_runtime.graph import DOUBT, NOVELTY
+from demur_train.novelty import NOVELTY_SCORE
+
+DECLINED = 0.05
+MOST_UNKNOWN_ROWS = 3000
+MOST_PEER_ROWS = 10_000  # on which the mixture is fitted
+LEFT_OUT_AT_A_TIME = {"Dry bean": 1, "Letter": 4, "Gas": 1, "Shuttle": 1, "Digits": 1}
+TABLES = (*LEFT_OUT_AT_A_TIME, "MAGIC", "Adult", "MNIST")
+
+
+def load(name, data):
+    """Features as a data frame, and labels."""
+    if name == "Digits":
+        X, y = load_digits(return_X_y=True)
+        return pd.DataFrame(X).add_prefix("column"), y
+    if name == "MNIST":
+        arrays = np.load(data / "mnist/mnist.npz")
+        return pixels(arrays["x_train"]), arrays["y_train"]
+    if name == "Dry bean":
+        table, target = (
+            pd.read_excel(data / "dry_bean/Dry_Bean_Dataset.xlsx", engine="calamine"),
+            -1,
+        )
+    else:
+        pattern, separator, target = {
+            "Letter": ("letter/*.data", ",", 0),
+            "Gas": ("gas_drift/*.dat", ",", 0),
+            "Shuttle": ("shuttle/*.trn", " ", -1),
+            "MAGIC": ("magic_gamma/*.data", ",", -1),
+            "Adult": ("adult/*.data", ",", -1),
+        }[name]
+        parts = (pd.read_csv(f, sep=separator, header=None) for f in sorted(data.glob(pattern)))
+        table = pd.concat(parts, ignore_index=True).add_prefix("column")
+    y = table.pop(table.columns[target]).to_numpy()
+    return table.drop(columns="column1") if name == "Gas" else table, y  # the concentration
+
+
+def pixels(images):
+    return pd.DataFrame(images.reshape(len(images), -1)).add_prefix("pixel")
+
+
+def cases(name, data):
+    """The case's name, the known rows and their labels, and the unknown rows."""
+    X, y = load(name, data)
+    if name == "MNIST":
+        fashion = np.load(data / "fashion_mnist/fashion_mnist_test.npz")["x_test"]
+        yield "Fashion-MNIST", X, y, pixels(fashion)
+    elif name not in LEFT_OUT_AT_A_TIME:
+        yield "none", X, y, X[:0]
+    else:
+        classes, step = np.unique(y), LEFT_OUT_AT_A_TIME[name]
+        for left_out in np.split(classes, range(step, len(classes), step)):
+            unknown = np.isin(y, left_out)
+            yield ",".join(map(str, left_out)), X[~unknown], y[~unknown], X[unknown]
+
+
+def peer_scores(teacher, X, y, rows, seed):
+    """Each peer's score for `rows`. The last two see the standardised inputs."""
+    ensemble = demur.BayesianClassifier("ensemble", hidden=teacher.hidden, random_state=seed)
+    known, inputs = (teacher.encoding_.inputs(teacher.features(each)) for each in (X, rows))
+    components = min(2 * len(np.unique(y)), len(known) // 200)
+    mixture = GaussianMixture(components, reg_covar=1e-2, max_iter=30, random_state=seed)
+    return {
+        "teacher": teacher.moments(rows, 100)[1].max(axis=1),
+        "ensemble": ensemble.fit(X, y).moments(rows)[1].max(axis=1),
+        "mixture": -mixture.fit(known[:MOST_PEER_ROWS].astype(float)).score_samples(inputs),
+        "neighbour": NearestNeighbors(n_neighbors=1).fit(known).kneighbors(inputs)[0][:, 0],
+    }
+
+
+def measure(name, X, y, unknown, seed):
+    """For each method, the share of the unknown rows and of the model's errors that it declines."""
+    X, test, y, truth = train_test_split(X, y, test_size=0.2, random_state=seed)
+    unknown = unknown.sample(min(len(unknown), MOST_UNKNOWN_ROWS), random_state=seed)
+    rows, images = pd.concat([test, unknown]), name == "MNIST"
+    teacher = demur.BayesianClassifier(random_state=seed, **({"hidden": (128,)} if images else {}))
+    model = demur.distill(teacher := teacher.fit(X, y), X)
+    answer, features = model.predict(rows), teacher.features(rows)
+    score, novelty = (each[:, 0] for each in model.graph.values(features, DOUBT, NOVELTY_SCORE))
+    guarded = model.graph.encoding.strays(features).any(axis=1)
+    odds = np.sort(np.log(answer.probability.astype(float).clip(1e-300)))
+    scores = {
+        "demur": np.where(guarded, np.finfo(float).max, score),
+        NOVELTY: novelty,
+        "confidence": np.logaddexp.reduce(odds[:, :-1], axis=1) - odds[:, -1],
+        **(peer_scores(teacher, X, y, rows, seed) if name in LEFT_OUT_AT_A_TIME else {}),
+    }
+    wrong = answer.label[: len(test)] != truth
+    declined = {
+        method: each > np.quantile(each[: len(test)], 1 - DECLINED)
+        for method, each in scores.items()
+    }
+    for method, flags in (declined | {"demur, own threshold": answer.abstain}).items():
+        ordinary, odd = flags[: len(test)], flags[len(test) :]
+        yield {
+            "method": method,
+            "ordinary": ordinary.mean(),
+            "unknown": odd.mean() if len(odd) else np.nan,
+            "errors": ordinary[wrong].sum(),
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    found = []
+    for name in arguments.only:
+        for case, X, y, unknown in cases(name, arguments.data):
+            print(name, case, file=sys.stderr)
+            each = measure(name, X, y, unknown, arguments.seed)
+            found += [{"table": name, "case": case, **figures} for figures in each]
+    show(pd.DataFrame(found))
+
+
+def show(found):
+    def by_table(values, how="mean"):
+        return found.pivot_table(values, "table", "method", how, sort=False)
+
+    unknown, errors = by_table("unknown"), by_table("errors", "sum")
+    left_out = found[found.table.isin(LEFT_OUT_AT_A_TIME)].groupby("method").unknown
+    unknown.loc["Mean of the cases"], unknown.loc["Worst case"] = left_out.mean(), left_out.min()
+    errors = errors.div(errors["confidence"], axis=0).drop(index="MNIST", errors="ignore")
+    errors.loc["Mean of the tables"] = errors.mean()
+    print("Unknown rows declined, %", (100 * unknown).round(1).to_string(), sep="\n")
+    print("\nErrors caught, against confidence", errors.round(2).to_string(), sep="\n")
+    own = 100 * by_table("ordinary")["demur, own threshold"]
+    print("\nOrdinary rows that the model's own threshold declines, %", own.round(1), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

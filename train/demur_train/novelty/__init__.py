@@ -1,0 +1,112 @@
+"""Novelty: how unlike the training rows a row is, from a small head on any network's activations.
+
+The head is dense layers only, so every format runs it. It holds weights, and no row of the data.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, Graph
+from demur_runtime.graph.forward import forward, needed_for, renamed
+from demur_runtime.graph.operations import Dense
+from demur_train.architecture import random_network
+from demur_train.curves import bends, layer, upper_quantiles
+from demur_train.novelty.outliers import outliers
+from demur_train.parameters import Nodes
+from demur_train.progress import Progress, silent
+from demur_train.students.head import flat_activations
+
+NOVELTY_SCORE = "novelty_score"  # rises with novelty, and without bound
+
+_STAGE = "Learning what is familiar"
+# The head's multiply-adds: a share of the classifier's, which keeps the whole model within 1.25
+# times the time, and limits that keep it useful on a tiny network and small beside a large one.
+_BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 400, 6000
+_SECOND_WIDTH = 8
+_WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
+_ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
+_MACS_TO_SPEND = 2e10  # on their activations: a few seconds
+_VALUES_IN_A_BLOCK = 1 << 22
+# The shares of more novel rows at which `novelty` is exact. They are dense where rules decide.
+_TAILS = np.array([1, 0.9, 0.7, 0.4, 0.2, 0.1, 0.04, 0.01, 0])
+
+
+def with_novelty(
+    graph: Graph, training: Floats, held_out: Floats, seed: int, progress: Progress = silent
+) -> Graph:
+    """The graph with `NOVELTY`, learnt on `training` features and ranked among `held_out` ones."""
+    progress(_STAGE, 0, 1)
+    random = np.random.default_rng(seed)
+    pools, sources = _sources(graph)
+    graph = replace(graph, nodes=(*graph.nodes, *(n for n in pools if n.name not in graph.shapes)))
+    real, outlying = _examples(graph, sources, training, random)
+
+    from demur_train.novelty.training import trained_head  # imports TensorFlow
+
+    head = trained_head(_untrained_head(graph, sources, random), real, outlying, random)
+    graph = replace(graph, nodes=(*graph.nodes, *head))
+    scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
+    progress(_STAGE, 1, 1)
+    return replace(graph, nodes=(*graph.nodes, *_ranking(scores)))
+
+
+def with_novelty_of(graph: Graph, model: Graph) -> Graph:
+    """A graph of members with the model's novelty, if it has one, and the layers that it reads."""
+    nodes = model.nodes_for(NOVELTY)
+    names = {n.name: f"novelty_{n.name}" for n in nodes if not n.name.startswith(NOVELTY)}
+    return replace(graph, nodes=(*graph.nodes, *renamed(nodes, names)))
+
+
+def _sources(graph: Graph) -> tuple[Nodes, tuple[str, ...]]:
+    """The flat values that the head reads, and the pooling that they need."""
+    pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
+    narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
+    names = narrow or names[-1:]
+    if not pools and len(names) > 3:  # the second is a linear view of the first, and the widest
+        names = [names[0], *names[-2:]]
+    return needed_for(pools, *names), tuple(names)
+
+
+def _untrained_head(
+    graph: Graph, sources: tuple[str, ...], random: np.random.Generator
+) -> tuple[Dense, ...]:
+    inputs = sum(graph.shapes[name][0] for name in sources)
+    macs = np.clip(_BUDGET * graph.macs_for(LOGITS), _FEWEST_MACS, _MOST_MACS)
+    width = int(np.clip(round(macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64))  # fills C's vectors
+    widths = [inputs, width, _SECOND_WIDTH, 1]
+    return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)
+
+
+def _examples(
+    graph: Graph, sources: tuple[str, ...], training: Floats, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The sources side by side, for training rows and for equally many outliers."""
+    count = int(np.clip(_MACS_TO_SPEND / (2 * graph.macs_for(*sources) + 1), _FEWEST_ROWS, _ROWS))
+    inputs = graph.encoding.inputs(training[random.permutation(len(training))[:count]])
+    nodes, step = graph.nodes_for(*sources), max(_VALUES_IN_A_BLOCK // graph.values_in_a_row, 1)
+
+    def read(rows: Floats) -> Floats:
+        blocks = (
+            forward(nodes, {INPUTS: rows[at : at + step]}) for at in range(0, len(rows), step)
+        )
+        return np.concatenate([np.hstack([each[name] for name in sources]) for each in blocks])
+
+    # A thousand at a time, so that images never fill the memory.
+    drawn = (outliers(inputs, graph.encoding, 1000, random) for _ in range(count // 1000))
+    outlying = np.concatenate([read(rows) for rows in drawn])
+    real = read(inputs)
+    return real[np.resize(np.arange(len(real)), len(outlying))], outlying
+
+
+def _ranking(scores: Floats) -> Nodes:
+    """Straight pieces from `NOVELTY_SCORE` to the share of `scores` that are below it.
+
+    The ReLUs open downwards, so that any score beyond the highest gives exactly 1.
+    """
+    knots, tails = upper_quantiles(scores, _TAILS)
+    below = layer(
+        "novelty_below", [NOVELTY_SCORE], -np.ones((1, len(knots) - 1)), knots[:0:-1], True
+    )
+    return below, layer(NOVELTY, [below.name], -bends(-knots[::-1], tails[::-1]), 1, relu=True)

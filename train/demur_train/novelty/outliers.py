@@ -1,0 +1,70 @@
+"""Synthetic outliers: rows that share some structure with the training rows, and break the rest.
+
+A class that training never saw keeps the columns' correlations, but lies between or beside the
+known classes. A faulty sensor breaks the correlations. There are kinds of outlier for both.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph.encoding import Encoding
+
+# From three draws of rows × size, and a strength from 0 to 1 for each row, to the changed rows.
+Change = Callable[[Floats, Floats, np.random.Generator], Floats]
+
+_SPANNING_ROWS = 256  # whose random sums have the covariance of the data
+
+
+def _gaussian(drawn: Floats, _: Floats, random: np.random.Generator) -> Floats:
+    """From one normal distribution, a little wider than the data."""
+    mean, spanning = drawn[0].mean(axis=0), drawn[1, :_SPANNING_ROWS]
+    mixes = random.standard_normal((drawn.shape[1], len(spanning)), np.float32)
+    return np.asarray(mean + mixes @ (spanning - mean) * (1.1 / len(spanning) ** 0.5))
+
+
+def _blend(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
+    """Between two rows, which fills the gaps between clusters."""
+    return np.asarray(drawn[0] + (0.25 + 0.25 * strength) * (drawn[1] - drawn[0]))
+
+
+def _step(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
+    """Moved along the difference of two other rows."""
+    return np.asarray(drawn[0] + (0.25 + 0.55 * strength) * (drawn[1] - drawn[2]))
+
+
+def _noise(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
+    noise = random.standard_normal(drawn[0].shape, np.float32) * drawn[1].std(axis=0).mean()
+    return np.asarray(drawn[0] + (0.1 + 0.9 * strength**2) * noise)
+
+
+def _swap(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
+    """Some values are another row's."""
+    return np.where(random.random(drawn[0].shape) < 0.15 + 0.35 * strength, drawn[1], drawn[0])
+
+
+# The shares, and the sizes above, were set by trial on tables with a class left out.
+KINDS: dict[Change, float] = {_gaussian: 2, _blend: 1, _step: 1, _noise: 1, _swap: 1}
+_OTHER_CATEGORY = 0.3  # the chance that a category is another row's
+
+
+def outliers(inputs: Floats, encoding: Encoding, count: int, random: np.random.Generator) -> Floats:
+    """About `count` float32 network inputs within the guard's range, made from real `inputs`."""
+    numbers, shape = len(encoding.numeric), inputs.shape[1:]
+    limits = (np.stack([encoding.low, encoding.high]) - encoding.center) * encoding.gain
+    low, high = np.sort(limits[:, encoding.numeric], axis=0)
+    parts = []
+    for change, share in KINDS.items():
+        size = max(round(count * share / sum(KINDS.values())), 2)
+        drawn = inputs[random.integers(len(inputs), size=(3, size))]
+        # Categories and missing values have nothing in between, so whole columns are swapped.
+        swapped = random.random((size, encoding.columns)) < _OTHER_CATEGORY
+        swapped = swapped[:, encoding.input_columns].reshape(size, *[1] * (len(shape) - 1), -1)
+        rows = np.where(swapped, drawn[1], drawn[0])
+        if numbers:
+            strength = random.random((size, 1), np.float32)
+            changed = change(drawn[..., :numbers].reshape(3, size, -1), strength, random)
+            rows[..., :numbers] = changed.reshape(size, *shape[:-1], numbers).clip(low, high)
+        parts.append(rows)
+    return np.concatenate(parts)
