@@ -1,6 +1,6 @@
 """Leaves each class out of training in turn, and counts how much of it each method declines.
 
-python benchmarks/novelty.py DATA_FOLDER [--only NAME ...] [--seed N]
+python benchmarks/novelty.py DATA_FOLDER [--only NAME ...] [--seed N] [--quick]
 
 Every method declines 5% of the ordinary test rows. MAGIC and Adult have two classes, so only their
 errors are counted. For MNIST, the unknown rows are Fashion-MNIST.
@@ -25,6 +25,7 @@ DECLINED = 0.05
 MOST_UNKNOWN_ROWS = 3000
 MOST_PEER_ROWS = 10_000  # on which the mixture is fitted
 LEFT_OUT_AT_A_TIME = {"Dry bean": 1, "Letter": 4, "Gas": 1, "Shuttle": 1, "Digits": 1}
+QUICK_STUDENT = {"student_rows": 20_000, "student_epochs": 20}
 TABLES = (*LEFT_OUT_AT_A_TIME, "MAGIC", "Adult", "MNIST")
 
 
@@ -88,13 +89,13 @@ def peer_scores(teacher, X, y, rows, seed):
     }
 
 
-def measure(name, X, y, unknown, seed):
+def measure(name, X, y, unknown, seed, student):
     """For each method, the share of the unknown rows and of the model's errors that it declines."""
     X, test, y, truth = train_test_split(X, y, test_size=0.2, random_state=seed)
     unknown = unknown.sample(min(len(unknown), MOST_UNKNOWN_ROWS), random_state=seed)
     rows, images = pd.concat([test, unknown]), name == "MNIST"
     teacher = demur.BayesianClassifier(random_state=seed, **({"hidden": (128,)} if images else {}))
-    model = demur.distill(teacher := teacher.fit(X, y), X)
+    model = demur.distill(teacher := teacher.fit(X, y), X, **student)
     answer, features = model.predict(rows), teacher.features(rows)
     score, novelty = (each[:, 0] for each in model.graph.values(features, DOUBT, NOVELTY_SCORE))
     guarded = model.graph.encoding.strays(features).any(axis=1)
@@ -125,12 +126,14 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--quick", action="store_true", help="Distill briefly in left-out cases.")
     arguments = parser.parse_args()
     found = []
     for name in arguments.only:
         for case, X, y, unknown in cases(name, arguments.data):
             print(name, case, file=sys.stderr)
-            each = measure(name, X, y, unknown, arguments.seed)
+            student = QUICK_STUDENT if arguments.quick and name in LEFT_OUT_AT_A_TIME else {}
+            each = measure(name, X, y, unknown, arguments.seed, student)
             found += [{"table": name, "case": case, **figures} for figures in each]
     show(pd.DataFrame(found))
 

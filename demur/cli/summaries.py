@@ -97,11 +97,13 @@ def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[An
     )
     rule = rule_in_words(figures["rule"], settings, figures["rule_covers"])
     lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
+    lines["Verdict"] = tables.VERDICTS[figures["against_confidence"]["verdict"]]
     if left_out := figures["training_rows_left_out"]:
         lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
     if basis := tables.intervals_in_words(figures):
         lines["Intervals"] = basis
     show_lines(lines)
+    _show_table(tables.confidence_table(figures))
     _show_table(tables.class_table(model, classes))
     plain_console().print()
 
