@@ -51,6 +51,10 @@ class DataSettings(ReadingSettings):
         default="auto",
         description="Hold out random rows or the latest; auto takes the latest of a log.",
     )
+    unknown: tuple[str, ...] = Field(
+        default=(),
+        description="Classes that the model should decline: left out of training, scored apart.",
+    )
     keep: tuple[str, ...] = Field(
         default=(),
         description="Columns to use though they look constant, or like identifiers or clocks.",
@@ -134,6 +138,11 @@ class MembersSettings(BaseModel):
 
 
 class EvaluateSettings(SettingsGroup):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    unknown: tuple[str, ...] = Field(
+        default=(), description="Classes in DATA that the model never saw, and should decline."
+    )
     by: tuple[str, ...] = Field(
         default=(), description="Columns by whose subgroups to give the figures; inputs or not."
     )

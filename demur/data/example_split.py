@@ -7,7 +7,7 @@ import pandas as pd
 
 from demur.data.examples import GROUP, Examples, require_examples
 from demur.data.tables.dataset import Dataset
-from demur.data.tables.rows import Rows, Split
+from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import plan_split
 from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
@@ -51,7 +51,7 @@ def split_examples(
     parts, unlabelled = plan.split(rows), len(examples.x) - len(rows) * rows.labelled
     if test_file:
         testing = require_examples([test_file], schema.shape, for_testing=True)
-        parts.append(testing.rows(schema))
+        parts.append(testing.rows(with_classes(schema, settings.unknown)))
     tested, groups = parts[-1], (testing if test_file else examples).group
     cells = (
         pd.DataFrame({GROUP: groups}).iloc[np.asarray(tested.numbers) - 1]
@@ -61,7 +61,8 @@ def split_examples(
     subgroups = spare_subgroups(cells, (), tested.groups, GROUP)
     why = plan.why.replace(", as --group asks", "")
     why = why if settings.split == "random" else why.replace("random, as --split asks", "random")
-    return Dataset(schema, Split(*parts), {}, unlabelled, plan.group, plan.kind, why, subgroups)
+    split = Split(parts[0], parts[1], parts[2])
+    return Dataset(schema, split, {}, unlabelled, plan.group, plan.kind, why, subgroups)
 
 
 def copies_frame(rows: Rows) -> pd.DataFrame:

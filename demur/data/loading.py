@@ -12,6 +12,7 @@ from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.dataset import Dataset, load_dataset, load_labelled
 from demur.data.tables.labels import find_classes
 from demur.data.tables.rows import Rows
+from demur.data.unknown import without_unknown
 from demur.settings import DataSettings
 from demur_runtime import cells
 from demur_runtime.errors import DemurError
@@ -21,6 +22,10 @@ from demur_train.settings.teacher import Network
 
 def load_training_data(paths: Sequence[Path], settings: DataSettings, network: Network) -> Dataset:
     """The rows for a teacher that is trained here. Arrays are a table for a dense `network`."""
+    return without_unknown(_load(paths, settings, network), settings.unknown)
+
+
+def _load(paths: Sequence[Path], settings: DataSettings, network: Network) -> Dataset:
     if settings.window is not None:
         return load_log(paths, settings)
     images = image_examples(paths)

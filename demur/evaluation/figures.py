@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.classifier import BayesianClassifier
-from demur.data.tables.rows import Rows
+from demur.data.tables.rows import Rows, UnknownClass
 from demur.data.tables.subgroups import Subgroups
-from demur.data.tables.unknown_classes import UnknownClass
 from demur.evaluation import metrics, probes
 from demur.evaluation.classification import (
     Classified,

@@ -53,7 +53,7 @@ def out_of_range(features: Floats, training: Floats, encoding: Encoding, seed: i
     finite = np.isfinite(training)
     low = np.min(training, axis=0, where=finite, initial=np.inf).astype(np.float64)
     high = np.max(training, axis=0, where=finite, initial=-np.inf).astype(np.float64)
-    usable = np.flatnonzero((encoding.categories == 0) & (high > low))
+    usable = np.flatnonzero(np.resize(encoding.categories == 0, encoding.size) & (high > low))
     if len(usable) == 0:
         return features[:0]
     random = np.random.default_rng(seed)

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import beta, binom
 
-from demur.data.tables.rows import Rows
-from demur.data.tables.unknown_classes import UnknownClass
+from demur.data.tables.rows import Rows, UnknownClass
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import PROBABILITY, Graph
 

@@ -11,9 +11,10 @@ from demur.data.loading import load_new_rows
 from demur.data.signals.windows import is_log
 from demur.data.tables.columns import find_column
 from demur.data.tables.files import read_for_schema
-from demur.data.tables.rows import Rows
+from demur.data.tables.rows import Rows, UnknownClass, with_classes
 from demur.data.tables.subgroups import Subgroups, read_subgroups, subgroups_of
 from demur.data.tables.writing import as_text, write_csv, writing
+from demur.data.unknown import known_and_unknown
 from demur.evaluation.figures import evaluate_model
 from demur.evaluation.new_rows import used_in_training
 from demur.predictions import answer_table
@@ -30,29 +31,45 @@ def evaluate_run(
     data: Path | None = None,
     by: Sequence[str] = (),
     predictions: Path | None = None,
+    unknown: Sequence[str] = (),
 ) -> dict[str, Any]:
-    rows, left_out = (run.split.test, 0) if data is None else _new_rows(run, data)
+    if data is not None:
+        rows, never_seen, left_out = _new_rows(run, data, unknown)
+    elif set(unknown) <= set(run.settings.unknown):
+        rows, never_seen, left_out = run.split.test, run.split.unknown, 0
+    else:
+        raise DemurError(
+            "--unknown names classes of DATA, and there is none; give a file after the run, or "
+            "build again with --unknown"
+        )
     if predictions is not None:
         _require_predictions(run, rows, predictions)
     subgroups = [_subgroups(run, rows, name, data) for name in by]
     if run.model.schema.spatial_shape and data is None and not by:
         # Signals differ most from one wearer or patient to the next.
         subgroups = [each for each in run.subgroups if each.column == run.metrics["data"]["group"]]
-    figures = evaluate_model(run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups)
+    figures = evaluate_model(
+        run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups, unknown=never_seen
+    )
     if predictions is not None:
         _write_predictions(run, rows, predictions)
     return figures | {"training_rows_left_out": left_out}
 
 
-def _new_rows(run: RunFiles, data: Path) -> tuple[Rows, int]:
-    rows = load_new_rows(data, run.model.schema, run.metrics["data"].get("group"))
+def _new_rows(
+    run: RunFiles, data: Path, unknown: Sequence[str]
+) -> tuple[Rows, tuple[UnknownClass, ...], int]:
+    """The rows to score, those of unknown classes, and how many served to train the run."""
+    schema, possible = run.model.schema, [*unknown, *run.settings.unknown]
+    rows = load_new_rows(data, with_classes(schema, possible), run.metrics["data"].get("group"))
+    rows, never_seen = known_and_unknown(rows, schema, unknown, possible)
     used = used_in_training(rows, run.split)
     if used.all():
         raise DemurError(
             f"all {len(rows):,} labelled rows of {data} served to train this run; "
             "give other rows, or name no file to score the run's test rows"
         )
-    return rows.take(np.flatnonzero(~used)), int(used.sum())
+    return rows.take(np.flatnonzero(~used)), never_seen, int(used.sum())
 
 
 def _subgroups(run: RunFiles, rows: Rows, name: str, data: Path | None) -> Subgroups:

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import made_up
-from demur.data.tables.rows import Rows
-from demur.data.tables.unknown_classes import UnknownClass
+from demur.data.tables.rows import Rows, UnknownClass
 from demur.evaluation import probes
 from demur.evaluation.verdict import against_confidence, rough_rate
 from demur_export.reference_rows import ordinary_rows

@@ -23,7 +23,7 @@ from demur.data.tables.identifiers import is_identifier, names_an_identifier, na
 from demur.data.tables.labels import class_indexes, find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
-from demur.data.tables.rows import Rows, Split
+from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, stretches
 from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
@@ -103,9 +103,10 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
         left_out[group] = "groups the rows"
     if settings.test:
         apart = group is not None and (settings.group is not None or names_people(group))
-        test, spare = load_windows(settings.test, schema, group, firsts[group] if apart else None)
+        wider = with_classes(schema, settings.unknown)
+        test, spare = load_windows(settings.test, wider, group, firsts[group] if apart else None)
         parts, spare = [*parts, test], spare.filter([n for n in left_out if n not in clocks])
-    split = Split(*parts)
+    split = Split(parts[0], parts[1], parts[2])
     owners = split.test.groups if split.test.grouping == "groups" else None
     subgroups = spare_subgroups(spare, schema.marks, owners, group)
     why = plan.why + "".join(

@@ -1,6 +1,7 @@
 """Labelled rows as features, and their split for training, validation and testing."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from demur.data.tables.limits import MOST_CLASSES
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.migration import renamed
+from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_runtime.stored import stored
 
 HELD_OUT_SHARE = 0.15
@@ -79,16 +81,36 @@ class Rows:
         return {name: each for name in _ARRAYS if (each := getattr(self, name)) is not None}
 
 
-@stored("split", "training", "validation", "test")
+@stored("unknown_class", "name", "features")
+@dataclass(frozen=True, eq=False)
+class UnknownClass:
+    """The rows of a class that the model is not trained on, and should decline."""
+
+    name: str
+    features: Floats
+
+
+def with_classes(schema: Schema, names: Sequence[str]) -> Schema:
+    """The schema with those of the named classes that it lacks, after its own."""
+    for name in names:
+        if class_column(schema.classes).index(name) == UNKNOWN_CATEGORY:
+            schema = replace(schema, classes=(*schema.classes, name))
+    return schema
+
+
+@stored("split", "training", "validation", "test", "unknown")
 @dataclass(frozen=True, eq=False)
 class Split:
     training: Rows
     validation: Rows  # for thresholds; half for early stopping, and half that training never sees
     test: Rows  # for reported figures, and nothing else
+    unknown: tuple[UnknownClass, ...] = ()  # likewise
 
     def require_sound(self) -> None:
         """For a split that was read from a file."""
         width = self.training.features.shape[1]
+        if any(each.features.shape[1:] != (width,) for each in self.unknown):
+            raise ValueError("the rows of its unknown classes do not match the others")
         for rows in (self.training, self.validation, self.test):
             indexes = [a for a in (rows.labels, rows.groups, rows.numbers) if a is not None]
             if (
