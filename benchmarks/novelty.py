@@ -8,6 +8,8 @@ errors are counted. For MNIST, the unknown rows are Fashion-MNIST.
 
 import argparse
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,13 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 
 import demur
-from demur_runtime.graph import DOUBT, NOVELTY
+from demur.evaluation.latency import one_row_timer, side_by_side
+from demur.settings import Settings
+from demur_export.devices import device_cost
+from demur_export.job import UnsuitedError
+from demur_export.quantization import quantized, smallest
+from demur_runtime.backends.native import NativeBackend
+from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY
 from demur_train.novelty import NOVELTY_SCORE
 
 DECLINED = 0.05
@@ -89,7 +97,20 @@ def peer_scores(teacher, X, y, rows, seed):
     }
 
 
-def measure(name, X, y, unknown, seed, student):
+def costs(model, features):
+    """The time of a row in C and the flash of `c-int`, over those of the model without novelty."""
+    graph = model.graph
+    bare = model.rule.compile(replace(graph, nodes=graph.nodes_for(PROBABILITY, UNCERTAINTY)))
+    graphs = {"with": graph, "without": bare}
+    backends = {key: NativeBackend(each) for key, each in graphs.items()}
+    timers = {key: one_row_timer(each, features[:256]) for key, each in backends.items()}
+    times = [each["median_us"] for each in side_by_side(timers, rows=1).values()]
+    jobs = (replace(model, graph=each).export_job(Settings()) for each in graphs.values())
+    flash = [device_cost(smallest(job).graph, "cortex-m4").flash_bytes for job in jobs]
+    return {"time": times[0] / times[1], "flash": flash[0] / flash[1]}
+
+
+def measure(name, X, y, unknown, seed, student, first):
     """For each method, the share of the unknown rows and of the model's errors that it declines."""
     X, test, y, truth = train_test_split(X, y, test_size=0.2, random_state=seed)
     unknown = unknown.sample(min(len(unknown), MOST_UNKNOWN_ROWS), random_state=seed)
@@ -111,7 +132,14 @@ def measure(name, X, y, unknown, seed, student):
         method: each > np.quantile(each[: len(test)], 1 - DECLINED)
         for method, each in scores.items()
     }
-    for method, flags in (declined | {"demur, own threshold": answer.abstain}).items():
+    declined["own threshold"] = answer.abstain
+    if first:
+        yield {"method": "demur", **costs(model, features)}
+        job = model.export_job(Settings())
+        with suppress(UnsuitedError):
+            declined["int8"] = quantized(job, 8).graph.run(features).abstain
+            declined["float"] = answer.abstain
+    for method, flags in declined.items():
         ordinary, odd = flags[: len(test)], flags[len(test) :]
         yield {
             "method": method,
@@ -130,15 +158,18 @@ def main():
     arguments = parser.parse_args()
     found = []
     for name in arguments.only:
-        for case, X, y, unknown in cases(name, arguments.data):
+        for number, (case, X, y, unknown) in enumerate(cases(name, arguments.data)):
             print(name, case, file=sys.stderr)
             student = QUICK_STUDENT if arguments.quick and name in LEFT_OUT_AT_A_TIME else {}
-            each = measure(name, X, y, unknown, arguments.seed, student)
+            each = measure(name, X, y, unknown, arguments.seed, student, first=number == 0)
             found += [{"table": name, "case": case, **figures} for figures in each]
     show(pd.DataFrame(found))
 
 
 def show(found):
+    is_rounded = found.method.isin(["int8", "float"])
+    found, rounded = found[~is_rounded], found[is_rounded]
+
     def by_table(values, how="mean"):
         return found.pivot_table(values, "table", "method", how, sort=False)
 
@@ -149,8 +180,12 @@ def show(found):
     errors.loc["Mean of the tables"] = errors.mean()
     print("Unknown rows declined, %", (100 * unknown).round(1).to_string(), sep="\n")
     print("\nErrors caught, against confidence", errors.round(2).to_string(), sep="\n")
-    own = 100 * by_table("ordinary")["demur, own threshold"]
+    own = 100 * by_table("ordinary")["own threshold"]
     print("\nOrdinary rows that the model's own threshold declines, %", own.round(1), sep="\n")
+    cost = found.groupby("table", sort=False)[["time", "flash"]].first()
+    print("\nIn each table's first case, against no novelty", cost.round(2), sep="\n")
+    shares = rounded.pivot_table(["ordinary", "unknown"], "table", "method", sort=False)
+    print("\nDeclined there in float and in int8, %", (100 * shares).round(1), sep="\n")
 
 
 if __name__ == "__main__":

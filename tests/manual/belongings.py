@@ -41,6 +41,11 @@ def tables_of_each_kind(run):
     return a_run(run)
 
 
+def machines_in_three_states(run):
+    made_up.machines(600).to_csv("machines.csv", index=False)
+    return a_run(run)
+
+
 def pump_readings(_):
     return a_table(machines(target="state"), "readings.csv")
 
@@ -106,6 +111,7 @@ def for_page(name, run):
         "README.md": lambda _: a_table(),
         "method.md": lambda _: a_table(),
         "tutorial.md": lambda _: {},
+        "abstention.md": machines_in_three_states,
         "tables.md": tables_of_each_kind,
         "microcontrollers.md": pump_readings,
         "fpga.md": detector_events,
