@@ -80,7 +80,7 @@ def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
     found, rows = search(job), ordinary_rows(job.graph.encoding, 4000, seed=77)
     assert luts(found.graph) <= 700 < luts(search(made_up.export_job(job.graph)).graph) / 4
     reached = distance(found.graph.run(rows), job.graph.run(rows))
-    assert reached.uncertainty_r2 >= 0.9 and reached.same_class > 0.93
+    assert reached.uncertainty_r2 >= 0.9 and reached.probability_rms_error < 0.03
     assert reached.abstain_rate == pytest.approx(reached.float_abstain_rate, abs=0.04)
     assert found.curve[0]["luts"] <= 700 < found.curve[-1]["luts"]
 

@@ -19,6 +19,7 @@ from demur_fpga.ports import ROUNDED_INPUTS
 from demur_fpga.search.finishing import finished, with_rounded_weights, without_idle_units
 from demur_fpga.search.goals import (
     LEAST_FIDELITY,
+    USUAL_PRICE,
     CloseToFloat,
     Goal,
     Trial,
@@ -46,13 +47,13 @@ class Effort(NamedTuple):
     epochs: int
     most_steps: int
     work: float  # multiply-adds of all forward passes, which limit the steps of a large model
-    learning_rate: float
+    learning_rate: float  # in errors that the float model tolerates
     most_rows: int
 
 
 # Set by trial on MAGIC and Letter, for about 10 s without a budget and 100 s with one.
-_QUICK = Effort(30, 9000, 1.6e10, 1e-3, 60_000)
-_THOROUGH = Effort(120, 150_000, 2.5e11, 3e-3, 300_000)
+_QUICK = Effort(30, 12_000, 3e10, 0.055, 60_000)
+_THOROUGH = Effort(120, 150_000, 2.5e11, 0.25, 300_000)
 
 _START_BITS = (6, 8, 10, 13, 16)
 _BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = 192, 32, 8e6
@@ -62,7 +63,6 @@ _REAL_SHARE = 0.5  # real rows for each synthetic one, of which some are real to
 _SHIFTED_WEIGHT = 0.1  # on shifted rows it matters most that the design abstains
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block draws its own members
 _STUDENT_COST_WEIGHT = 2.0  # without a budget, uncertainty should add little to a classifier
-_FIRST_PRICE = 2.0  # of all the plain design's logic, in allowed errors
 _MARGIN = 1.05  # another budget makes another search, which may end a little larger
 _FURTHEST = 5.0  # times a tolerance; no design that is further off ships
 
@@ -128,19 +128,18 @@ class _Search:
 
     def trials(self) -> list[Trial]:
         """A plainly rounded design, then one from each epoch of training."""
-        start, plain = self._plain()
+        start, plain, tolerated = self._plain()
         goal, effort = self._goal, self._effort
         trials = [plain if goal is self._close else goal.judged(plain.graph)]
-        price = _FIRST_PRICE / plain.luts
+        goal.price = USUAL_PRICE / plain.luts
 
         def review(graph: Graph | None) -> tuple[Mapping[str, float], float]:
-            nonlocal price
             if graph is not None:
                 trials.append(goal.judged(finished(graph)))
-                price *= goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
+                goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
             return {
                 name: goal.weights[name] / goal.allowances[name] for name in goal.outputs
-            }, price
+            }, goal.price
 
         learned = {}
         for name, flags in self._roundings.learned.items():
@@ -164,21 +163,24 @@ class _Search:
             epochs=effort.epochs,
             steps=self._steps,
             batch_size=self._batch_size,
-            learning_rate=effort.learning_rate,
+            learning_rate=effort.learning_rate * tolerated,
         )
         return trials
 
-    def _plain(self) -> tuple[Graph, Trial]:
-        """The coarsest plain rounding that is well within the tolerances, or else the closest."""
+    def _plain(self) -> tuple[Graph, Trial, float]:
+        """The coarsest plain rounding that is well within the tolerances, or else the closest.
+
+        Also the error that the model just tolerates in a value, as a share of its usual size.
+        """
         tried = []
         has_steps = any(isinstance(node, op.Trees) for node in self._graph.nodes)
         for bits in _START_BITS:
             start = self._roundings.graph(bits)
             trial = self._close.judged(finished(with_rounded_weights(start, bits + 3)))
-            tried.append((max(trial.ratios.values()), start, trial))
+            tried.append((max(trial.ratios.values()), start, trial, bits))
             if tried[-1][0] < 0.5 or (len(tried) > 1 and tried[-1][0] > 0.8 * tried[-2][0]):
                 break
-        worst, start, trial = min(tried, key=lambda each: each[0])
+        worst, start, trial, bits = min(tried, key=lambda each: each[0])
         if worst > _FURTHEST * (10 if has_steps else 1) and self._budget is None:
             raise UnsuitedError(
                 f"no bit width keeps this model close to float: the closest is {worst:.0f} times "
@@ -186,7 +188,8 @@ class _Search:
             )
         # Trees change leaves at the least change of their inputs, so no design does much better.
         self._close.limits = {name: max(1, 1.5 * each) for name, each in trial.ratios.items()}
-        return start, self._close.judged(trial.graph)
+        tolerated = 2.0**-bits / np.clip(worst, 0.01, 1) ** 0.5
+        return start, self._close.judged(trial.graph), float(tolerated)
 
     def _targets(self) -> dict[str, tuple[Floats, Floats]]:
         """For each output, what is wanted on each row, and how much that row counts."""

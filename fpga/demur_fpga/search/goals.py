@@ -19,6 +19,9 @@ from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 
 LEAST_FIDELITY = 0.9
+# At the best trade, all of a design's logic is worth about this many allowed errors. One bit less
+# saves a fixed share of the logic and quadruples the error, so that holds for any model.
+USUAL_PRICE = 2.5
 
 _JUDGED_ROWS = 4096
 _CLOSE_CALLS = 0.1  # the share of rows from which changes of class are forecast
@@ -58,6 +61,7 @@ class Goal(ABC):
         self.score_scale = max(float(near[1] - near[0]), 0.02 * float(scores.std()), 1e-6)
         self._declined = self._shifted_rate(graph, scores)
         self.weights = dict.fromkeys(self.outputs, 1.0)
+        self.price = math.nan  # of a LUT, in allowed errors
         self.allowances: dict[str, float] = {}  # the mean loss of each output at a ratio of 1
 
     def values(self, graph: Graph, features: Floats) -> dict[str, Floats]:
@@ -75,8 +79,8 @@ class Goal(ABC):
     ) -> Trial: ...
 
     @abstractmethod
-    def steer(self, trial: Trial, done: float) -> float:
-        """Adapt the weights after this share of the run, and give a factor for the price."""
+    def steer(self, trial: Trial, done: float) -> None:
+        """Adapt the weights and the price after this share of the run."""
 
     def _shifted_rate(self, graph: Graph, scores: Floats) -> float:
         """The share of shifted rows that abstain, at the float model's rate on ordinary rows."""
@@ -141,7 +145,7 @@ class CloseToFloat(Goal):
             found[NOVELTY] /= self.allowances[NOVELTY]
         return Trial(graph, luts, {name: float(found[name] / self.limits[name]) for name in found})
 
-    def steer(self, trial: Trial, done: float) -> float:
+    def steer(self, trial: Trial, done: float) -> None:
         worst = max(*trial.ratios.values(), 1e-3)
         for name, ratio in trial.ratios.items():
             self._lean(name, ratio / worst, 0.05, 1)
@@ -149,7 +153,9 @@ class CloseToFloat(Goal):
         self.weights = {name: weight / top for name, weight in self.weights.items()}
         # Large steps add an error of their own, which goes as the learning rate falls.
         aim = np.interp(done, (0.45, 0.8, 1), (self._EARLY_AIM, 0.95, 0.9))
-        return float(np.clip((aim / worst) ** 0.6, 0.6, 2 if done < 0.6 else 1.15))
+        self.price *= float(np.clip((aim / worst) ** 0.6, 0.6, 2 if done < 0.6 else 1.1))
+        if done < 0.6:  # so far, a lower price would hardly lower the error
+            self.price = max(self.price, USUAL_PRICE / trial.luts)
 
 
 class WithinBudget(Goal):
@@ -189,7 +195,7 @@ class WithinBudget(Goal):
         right = graph.choose(values[PROBABILITY]) == self._labels
         return Trial(graph, luts, ratios, float(right[: len(self._real)].mean()), 1 - unexplained)
 
-    def steer(self, trial: Trial, done: float) -> float:
+    def steer(self, trial: Trial, done: float) -> None:
         self._first_luts = self._first_luts or trial.luts
         # Large steps add an error of their own, which goes as the learning rate falls.
         aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.9), (self._EARLY_AIM, 1))
@@ -203,7 +209,7 @@ class WithinBudget(Goal):
         wanted = 0.985 * self.budget * max(self._first_luts / self.budget, 1) ** left
         # Pruning is hard to undo, so it halts where no weight on the fidelity would keep that.
         room = (self._HEAVIEST / self.weights[UNCERTAINTY]) ** 0.5 / excess
-        return float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
+        self.price *= float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
 
     def _right_by_class(self, probability: Floats) -> Integers:
         right = self._graph.choose(probability) == self._labels

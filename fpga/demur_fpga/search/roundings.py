@@ -129,7 +129,7 @@ class Roundings:
 
 
 def _integer_bits(size: Floats) -> Integers:
-    """The least exponent of a power of two that is above each size."""
+    """The least exponent of a power of two above each size."""
     return np.asarray(np.frexp(np.maximum(size, 2.0**-24))[1], int)
 
 
