@@ -18,6 +18,7 @@ def convolutional_graph(kind):
     encoding = replace(made_up.encoding((0, 0), (False, False)), spatial_shape=shape, marks=(-9.0,))
     net = random_graphs.Network(encoding, random)
     if kind == "window":
+        encoding = replace(encoding, most_pinned=(4, 5))
         x = net.add(op.Reshape, ("inputs",), (1, 9, 2))
         x = net.layer(op.Conv, (x,), (1, 3, 2, 2), True, stride=(1, 2), padding=((0, 0), (1, 1)))
         branch = net.layer(op.Conv, (x,), (1, 2, 1, 2), False, groups=2, dilation=(1, 2))

@@ -23,6 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXCUSES = {
     r"\b(pip|apt) install\b": "installs software; test_installing.py builds the wheels",
     r"^python benchmarks/": "a benchmark, on large public data",
+    r"--max-luts": "takes a minute or two; tests/fpga has small cases",
     r"--synthesize": "needs a vendor's tool, or minutes of Yosys; tests/fpga has small cases",
     r"^dask |--scheduler": "needs a cluster; test_sweeps.py starts one",
     r"\btorch\.": "PyTorch is no dependency",

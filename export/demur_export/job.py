@@ -30,6 +30,7 @@ class Outline:
     has_members: bool = False
     counts_votes: bool = False
     nodes: tuple[Operation, ...] = ()  # those that are known so far
+    macs: int = 0  # theirs, for one row
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -39,6 +40,7 @@ class Outline:
             bool(member_count(graph)),
             any(isinstance(node, Mean) and node.name != PROBABILITY for node in graph.nodes),
             graph.nodes,
+            sum(graph.macs),
         )
 
 

@@ -79,6 +79,7 @@ def input_ports(graph: Graph, features: Floats) -> tuple[Floats, Flags]:
     encoded[..., numbers] += np.ldexp(beyond[..., encoding.numeric], -fraction[numbers])
     strays = encoding.stray_values(features) & (beyond == 0)
     stray = strays.reshape(len(features), encoding.size).any(axis=1)
+    stray |= encoding.pinned(features).any(axis=1)
     return encoded.reshape(len(features), input_count(graph)), np.asarray(stray)
 
 

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import demur
+import made_up
 from demur import DemurError
 from demur.cli import main
 from demur_runtime import Predictor
@@ -23,10 +24,19 @@ FILES = sorted(
     str(path.relative_to(STORED / "run")) for path in (STORED / "run").rglob("*") if path.is_file()
 )
 QUICK_STUDENT = ["--student-rows", "256", "--student-epochs", "1"]
-ANEW = [STORED / "table.csv", "--target", "state", "--hidden", "4", "--epochs", "1", "--force"]
+ANEW = ["--target", "state", "--hidden", "4", "--epochs", "1", "--force"]
 COMMANDS = {
-    "build": lambda run: ["build", *ANEW, *QUICK_STUDENT, "--to", "onnx", "--out", run],
-    "train": lambda run: ["train", *ANEW, "--out", run],
+    "build": lambda run: [
+        "build",
+        run.with_name("table.csv"),
+        *ANEW,
+        *QUICK_STUDENT,
+        "--to",
+        "onnx",
+        "--out",
+        run,
+    ],
+    "train": lambda run: ["train", run.with_name("table.csv"), *ANEW, "--out", run],
     "distill": lambda run: ["distill", run, *QUICK_STUDENT],
     "export": lambda run: ["export", run, "--to", "tflite", "--name", "pump"],
     "evaluate": lambda run: ["evaluate", run],
@@ -53,6 +63,7 @@ sys.addaudithook(tell_watchers)
 @pytest.fixture
 def small(tmp_path, monkeypatch):
     monkeypatch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0)
+    made_up.machines(300).to_csv(tmp_path / "table.csv", index=False)
     return shutil.copytree(STORED / "run", tmp_path / "run")
 
 

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import made_up
+from demur_export.job import Outline
 from demur_export.reference_rows import edge_rows
 from demur_fpga.search import search
+from demur_fpga.settings import FpgaSettings
 from demur_fpga.verilog import files as rtl_files
 from demur_fpga.verilog import project as verilog_project
 from demur_runtime.errors import DemurError, UnavailableError
@@ -98,6 +100,12 @@ def test_a_failing_simulator_gives_its_cause_and_a_log(tmp_path, monkeypatch):
     with pytest.raises(DemurError, match="out of memory") as caught:
         verilog_project.export(small_job("head"), tmp_path / "project")
     assert "out of memory" in Path(re.search(r"log is (.*?);", str(caught.value))[1]).read_text()
+
+
+def test_a_large_convolutional_network_is_refused_with_the_limit():
+    outline = replace(Outline.of(small_job("window").graph), macs=40_001)
+    with pytest.raises(DemurError, match=r"40,001 multiply-adds.* 40,000; export to hls4ml"):
+        verilog_project.require(outline, FpgaSettings())
 
 
 def test_without_alkaid_the_extra_is_named(tmp_path, monkeypatch):

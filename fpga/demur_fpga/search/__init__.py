@@ -55,6 +55,7 @@ class Effort(NamedTuple):
 _QUICK = Effort(30, 9000, 2.2e10, 0.08, 60_000)
 _THOROUGH = Effort(120, 150_000, 2.5e11, 0.25, 300_000)
 
+_MOST_MACS = 2_000_000  # a larger model would take the search and the simulation many minutes
 _START_BITS = (6, 8, 10, 13, 16)
 _BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = 192, 32, 8e6
 _FEWEST_STEPS = 20  # in an epoch
@@ -78,6 +79,11 @@ _found: WeakKeyDictionary[ExportJob, Found] = WeakKeyDictionary()
 def require_fixed_point_form(outline: Outline) -> None:
     require_decisions_on_logits(outline)
     require_operations(outline.nodes)
+    if outline.macs > _MOST_MACS:
+        raise UnsuitedError(
+            f"the model takes {outline.macs:,} multiply-adds a row, and the limit for an FPGA "
+            f"design is {_MOST_MACS:,}; choose a smaller network, or another format"
+        )
 
 
 def search(job: ExportJob) -> Found:

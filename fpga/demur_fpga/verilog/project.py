@@ -14,13 +14,20 @@ from demur_fpga.verilog.simulation import SIMULATORS, Simulation
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import Outputs
+from demur_runtime.graph.operations import Conv
 
 _LUT_ROWS_TO_SIMULATE = 5_000_000  # a large design is checked on fewer held-out rows
+_MOST_UNROLLED = 40_000  # multiply-adds, each of which gets adders of its own
 _MOST_LUTS = 2_000_000  # about what the largest FPGAs hold
 
 
 def require(outline: Outline, settings: FpgaSettings) -> None:
     require_fixed_point_form(outline)
+    if any(isinstance(node, Conv) for node in outline.nodes) and outline.macs > _MOST_UNROLLED:
+        raise UnsuitedError(
+            f"the network takes {outline.macs:,} multiply-adds a row, and the limit for "
+            f"convolutions is {_MOST_UNROLLED:,}; export to hls4ml, which reuses their logic"
+        )
     _require_alkaid()
     if settings.synthesize:
         open_synthesis.require_tools(settings)
