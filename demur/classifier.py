@@ -12,11 +12,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from demur.data.example_split import copies_frame
+from demur.data.examples import Examples, shaped_schema
+from demur.data.shapes import shape_for
 from demur.data.tables import columns
 from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
 from demur.data.tables.layout import positional_names
 from demur.data.tables.rows import Rows, early_stopping_half
-from demur.data.tables.splitting import plan_split
+from demur.data.tables.splitting import SplitPlan, plan_split
 from demur.settings import validated
 from demur.storage.layout import TEACHER_RECORD
 from demur_runtime.arrays import Floats
@@ -31,6 +34,7 @@ from demur_train.settings import TeacherSettings
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
 from demur_train.teachers.migration import FORMAT_1
+from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
 _ARRAYS = "teacher.npz"
@@ -62,6 +66,7 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds. They
     are chosen as for a file: in whole groups, with their copies, or as the end of a log.
     A data frame's identifiers and clocks are left out, while an array keeps all its columns.
+    An array of signals or images, with the channels last, gets a convolutional network.
     """
 
     random_state: Any
@@ -103,7 +108,11 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return validated(TeacherSettings, values)
 
     def fit(self, X: Any, y: Any) -> Self:
-        frame = as_frame(X)
+        shaped = None if is_named(X) else as_array(X, flat=False)
+        shape = None if shaped is None else shape_for(shaped, self.settings.chosen_network)
+        if shape is None and self.settings.network == "conv":
+            raise DemurError('network="conv" is for signals and images; pass an array of numbers')
+        frame = as_frame(X) if shape is None else X
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y)
         check_classification_targets(y)
@@ -111,6 +120,12 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(classes) < 2:
             raise DemurError("y holds one class; a classifier needs rows of two classes or more")
         seed = _seed(self.random_state)
+        if shaped is not None and shape is not None:
+            Examples("X", shaped).require_finite()
+            schema = shaped_schema(shape, tuple(classes.tolist()), target="")
+            rows = Rows(Examples("X", shaped).features(schema), labels)
+            plan = plan_split(copies_frame(rows), labels, 1, seed, split="random", group="none")
+            return self._fit_planned(schema, rows, plan, seed)
         try:
             plan = plan_split(frame, labels, 1, seed, strict=False)
             if is_named(X) and 0 < len(plan.no_inputs) < frame.shape[1]:
@@ -125,7 +140,9 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for column in found:
             columns.require_usable(column, column.encode(frame[column.name], frozenset()))
         schema = Schema(found, tuple(classes.tolist()))
-        rows = Rows(schema.encode(frame), labels)
+        return self._fit_planned(schema, Rows(schema.encode(frame), labels), plan, seed)
+
+    def _fit_planned(self, schema: Schema, rows: Rows, plan: SplitPlan, seed: int) -> Self:
         training, validation = plan.split(rows)
         if not self.settings.early_stopping:
             return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
@@ -141,15 +158,15 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit to rows that a schema has encoded already."""
         encoding = encoding_for(schema, training.features, self.settings.scaling)
+        inputs, task = encoding.inputs(training.features), Classification(len(schema.classes))
         teacher, history = fit_teacher(
-            encoding.inputs(training.features),
+            inputs,
             training.labels,
             encoding.inputs(validation.features),
             validation.labels,
-            task=Classification(len(schema.classes)),
-            settings=self.settings,
             seed=seed,
             progress=progress,
+            **recipe_for(schema, encoding, inputs, training.labels, task, self.settings),
         )
         self.history_ = history
         seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
@@ -184,7 +201,9 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Rows as float32 features of rows × columns."""
         check_is_fitted(self)
         if not is_named(X):
-            X = as_array(X)
+            X = as_array(X, flat=not self.schema_.spatial_shape)
+            if self.schema_.spatial_shape:
+                return np.atleast_2d(self.schema_.encode(X))
             if X.ndim == 2 and X.shape[1] != self.n_features_in_:
                 raise DemurError(
                     f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
@@ -233,9 +252,9 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.seen_ = np.empty(0, np.uint64) if seen is None else seen
         self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
         self.classes_ = schema.labels
-        self.n_features_in_ = len(schema.columns)
+        self.n_features_in_ = encoding.size
         self.__dict__.pop("feature_names_in_", None)
-        if schema.names != tuple(positional_names(len(schema.columns))):
+        if not schema.spatial_shape and schema.names != positional_names(len(schema.columns)):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
 

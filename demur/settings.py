@@ -55,6 +55,18 @@ class DataSettings(ReadingSettings):
         default=(),
         description="Classes that the model should decline: left out of training, scored apart.",
     )
+    window: int | None = Field(
+        default=None, ge=2, description="Cut a log into windows of this many readings."
+    )
+    hop: int | None = Field(
+        default=None,
+        ge=1,
+        description="Readings from one window to the next; half of one if unset.",
+    )
+    time: str | None = Field(
+        default=None,
+        description="A log's clock, whose jumps no window crosses; found if unset; or none.",
+    )
     keep: tuple[str, ...] = Field(
         default=(),
         description="Columns to use though they look constant, or like identifiers or clocks.",
@@ -65,6 +77,13 @@ class DataSettings(ReadingSettings):
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark, where the cells do not show it."
     )
+
+    @model_validator(mode="after")
+    def _hop_and_time_need_a_window(self) -> Self:
+        for name in ("hop", "time"):
+            if self.window is None and getattr(self, name) is not None:
+                raise ValueError(f"{flag(name)} is for the windows of a log; add --window")
+        return self
 
 
 class TrainStep(TeacherSettings, DataSettings):

@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from demur.report import quality_plots, uncertainty_plots
+from demur.report import quality_plots, signal_plots, uncertainty_plots
 from demur.report.fpga_plot import against_luts
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
@@ -23,6 +23,8 @@ def figures_of(view: RunView) -> dict[str, Figure]:
     figures = {}
     if "training" in view.metrics:
         figures["training"] = quality_plots.training_curves(view.metrics["training"])
+    if view.schema.spatial_shape:
+        figures |= _signals(view)
     if view.has_model:
         figures |= quality_plots.ranking_curves(
             view.outputs.probability, view.test.labels, view.schema.classes
@@ -34,6 +36,15 @@ def figures_of(view: RunView) -> dict[str, Figure]:
     if "curve" in view.metrics.get("fpga", {}):
         figures["luts"] = against_luts(view.metrics["fpga"])
     return figures | _explained(view)
+
+
+def _signals(view: RunView) -> dict[str, Figure]:
+    figures, schema = signal_plots.typical_rows(view.schema, view.run.split.training), view.schema
+    rows = view.most_uncertain
+    for place, (row, label) in enumerate(zip(rows.features, rows.labels, strict=True), start=1):
+        title = f"Uncertain: {schema.classes[label]}"
+        figures[f"uncertain_{place}"] = signal_plots.row_plot(schema, row, title)
+    return figures
 
 
 def _evaluated(view: RunView) -> dict[str, Figure]:

@@ -53,7 +53,9 @@ class RunView:
     @cached_property
     def findings(self) -> list[Finding]:
         split, encoding = self.run.split, self.run.teacher.encoding_
-        leaks = find_leaks(split.training, split.validation, encoding.categories)
+        leaks = []
+        if not encoding.spatial_shape:
+            leaks = find_leaks(split.training, split.validation, encoding.categories)
         return findings(self.metrics, self.schema, leaks, self.has_costs)
 
     @cached_property
@@ -91,6 +93,13 @@ class RunView:
         """The test rows of most uncertainty, if they were asked for."""
         if not self.settings.explained_rows or isinstance(self.overview, str):
             return None
+        return explain(self._explained, self.most_uncertain.features), self.most_uncertain
+
+    @cached_property
+    def most_uncertain(self) -> Rows:
+        """As many test rows as were asked for."""
+        if not self.settings.explained_rows:
+            return self.test.take(np.arange(0))
         teacher = self.run.teacher
         uncertainty = (
             self.outputs.uncertainty
@@ -98,8 +107,7 @@ class RunView:
             else teacher.moments(self.test.features[:_SAMPLED_ROWS], 100)[1]
         )
         order = np.argsort(-uncertainty.max(axis=1), kind="stable")
-        rows = self.test.take(order[: self.settings.explained_rows])
-        return explain(self._explained, rows.features), rows
+        return self.test.take(order[: self.settings.explained_rows])
 
     @property
     def _explained(self) -> Model | BayesianClassifier:

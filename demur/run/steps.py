@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from demur.classifier import BayesianClassifier
+from demur.data.loading import load_training_data
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import latency
@@ -28,6 +29,7 @@ from demur_runtime.schema import Schema
 from demur_train.progress import Progress
 from demur_train.settings.kinds import STUDENTS
 from demur_train.teachers.fitting import fit_plain
+from demur_train.teachers.recipes import recipe_for
 
 
 def train(
@@ -35,7 +37,10 @@ def train(
 ) -> None:
     settings = draft.settings
     own = load_network(settings.from_, settings.classes) if settings.from_ else None
-    dataset = load_dataset(data, settings, own.width if own else 0)
+    if own:
+        dataset = load_dataset(data, settings, own.width)
+    else:
+        dataset = load_training_data(data, settings, settings.chosen_network)
     draft.config = provenance(data, settings.test, settings.from_)
     draft.settings = settings.without_private_folders()
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
@@ -59,15 +64,16 @@ def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
     teacher = BayesianClassifier.from_settings(settings, settings.seed)
     draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
     draft.metrics["training"] = teacher.history_
+    encoding, task = teacher.encoding_, teacher.teacher_.task
+    inputs = encoding.inputs(training.features)
     draft.plain = fit_plain(
-        teacher.encoding_.inputs(training.features),
+        inputs,
         training.labels,
-        teacher.encoding_.inputs(stopping.features),
+        encoding.inputs(stopping.features),
         stopping.labels,
-        task=teacher.teacher_.task,
-        settings=settings,
         seed=settings.seed,
         progress=progress,
+        **recipe_for(schema, encoding, inputs, training.labels, task, settings),
     )
 
 

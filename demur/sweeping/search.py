@@ -10,11 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from demur.data.loading import load_training_data
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.writing import replacing
 from demur.importing import load_network
 from demur.importing.network import ImportedNetwork
-from demur.run.provenance import provenance
+from demur.run.provenance import data_digest, provenance
 from demur.settings import DataSettings, ExportStep, Settings
 from demur.storage.folder import is_vacant, locked, remove
 from demur.sweeping.folds import Folds, make_folds, without_unseen_half
@@ -23,9 +24,10 @@ from demur.sweeping.ranking import Standing, ranked, standing, write_config, wri
 from demur.sweeping.trial import Job, Outcome
 from demur_runtime import __version__
 from demur_runtime.errors import DemurError, UnavailableError
-from demur_runtime.records import file_digest, read_versioned_json, write_versioned_json
+from demur_runtime.records import read_versioned_json, write_versioned_json
 from demur_runtime.schema import Schema
 from demur_train.progress import Progress, silent
+from demur_train.settings.teacher import Network
 
 RECORD, TRIALS, LOGS = "sweep.json", "trials", "tensorboard"
 RANKING, PLOT, BEST = "ranking.csv", "trade-offs.svg", "best.toml"
@@ -101,17 +103,22 @@ class _Tables:
 
     def of(self, settings: Settings) -> tuple[Schema, Folds, ImportedNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
-        return self._read(reading, settings.from_, settings.classes, settings.has_guarantee)
+        imported = settings.from_, settings.classes
+        return self._read(reading, settings.chosen_network, *imported, settings.has_guarantee)
 
     def _read_afresh(
         self,
         settings: DataSettings,
+        kind: Network,
         networks: tuple[Path, ...],
         classes: tuple[str, ...],
         guaranteed: bool,
     ) -> tuple[Schema, Folds, ImportedNetwork | None]:
         network = load_network(networks, classes) if networks else None
-        dataset = load_dataset(self.plan.data, settings, network.width if network else 0)
+        if network:
+            dataset = load_dataset(self.plan.data, settings, network.width)
+        else:
+            dataset = load_training_data(self.plan.data, settings, kind)
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split
         return dataset.schema, make_folds(split, self.plan.sweep.folds, settings.seed), network
 
@@ -140,7 +147,7 @@ def _require_usable(out: Path, config: Path) -> None:
 
 def _named_trials(plan: Plan) -> dict[str, _Trial]:
     """A trial's name is a digest of all that its result depends on."""
-    digest = functools.cache(file_digest)
+    digest = functools.cache(data_digest)
     trials = {}
     for candidate in plan.candidates:
         values = candidate.model_dump(exclude={"test", "from_", *ExportStep.model_fields})

@@ -90,7 +90,7 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     _require_enough(rows, schema, unused, subject)
 
     firsts = frame.iloc[places].reset_index(drop=True)
-    by_file = [_FILE] * (settings.group is None and frame[_FILE].iloc[-1] > 1)
+    by_file = [_FILE] if settings.group is None and frame[_FILE].iloc[-1] > 1 else []
     plan = plan_windows(
         rows, firsts[candidates + by_file], len(channels), 2 - bool(settings.test), settings
     )

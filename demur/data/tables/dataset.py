@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from demur.data.examples import examples_for
 from demur.data.tables import columns
 from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.files import Paths, Table, as_paths, read_for_schema, read_table
@@ -203,6 +204,8 @@ def load_labelled(
 
     `trained` is the training file's column of groups, none of which may come again.
     """
+    if examples := examples_for(path, schema):
+        return examples.rows(schema)
     frame = read_for_schema(path, schema, sheet)
     target = columns.find_column(schema.target, frame.columns, str(path))
     labels = class_indexes(frame[target], schema.classes, schema.marks)

@@ -21,6 +21,7 @@ from demur_train.tasks import Likelihood, Targets, Task
 from demur_train.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
+    from demur_train.optimisation import Augment
     from demur_train.teachers.plan import TrainingPlan
 
 History = dict[str, list[float]]  # curves by epoch
@@ -34,6 +35,11 @@ _LEARNED = "with a learned prior"
 _VALIDATION_MEMBERS = 8
 _REVISING_MEMBERS = 16
 _MOST_VALIDATION_ROWS = 8192
+_MOST_SHAPED_VALIDATION_ROWS = 1024  # of signals or images, each of which costs far more
+# In nats, a judgement. Signals come from few people, so the standard error understates the noise.
+_SHAPED_LOSS_NOISE = 0.1
+_AUGMENTED_ROWS = 1024
+_BLURRING_LOSS = 0.1  # nats; a judgement
 _FEWEST_ROWS_TO_STOP_ON = 30
 # The next four were set by trial on the tables of the benchmarks.
 # The exact ELBO underfits, and on few rows even this weight lets the prior silence the data.
@@ -72,6 +78,7 @@ def fit_teacher(
     seed: int,
     progress: Progress = silent,
     architecture: Architecture | None = None,
+    augment: "Augment | None" = None,
 ) -> tuple[Teacher, History]:
     """Train on encoded inputs of rows × input shape.
 
@@ -83,7 +90,8 @@ def fit_teacher(
             f'the setting "{name}" has no effect unless the teacher is {kind}', stacklevel=2
         )
     validation = validation_inputs, validation_targets
-    plan_with = partial(_plan, (inputs, targets), validation, task, settings, seed, architecture)
+    network = architecture, augment
+    plan_with = partial(_plan, (inputs, targets), validation, task, settings, seed, *network)
     plan = plan_with()
     best = _best_fit(plan, validation, seed, progress, _STAGE)
     revised = plan.likelihood.revised(
@@ -99,7 +107,7 @@ def _best_fit(
 ) -> _Fit:
     """The plan's fit, or that with a remedy for overfitting if its validation loss is lower."""
     progress(stage, 0, plan.epochs)
-    best = _train(_epochs(plan), plan, validation, seed, partial(progress, stage))
+    best = _train_augmented(_epochs, plan, validation, seed, progress, stage)
     remedies = _remedies(plan) if _stops_early(plan.settings, len(validation[0])) else {}
     for remedy, change in remedies.items():
         if not (best.overfits(plan.epochs) or (remedy == _LEARNED and _has_few_cases(plan))):
@@ -122,16 +130,16 @@ def fit_plain(
     seed: int,
     progress: Progress = silent,
     architecture: Architecture | None = None,
+    augment: "Augment | None" = None,
 ) -> Nodes:
     """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
     validation = validation_inputs, validation_targets
     undropped = settings.model_copy(update={"dropout": 0.0})
-    plan = _plan((inputs, targets), validation, task, undropped, seed, architecture)
+    plan = _plan((inputs, targets), validation, task, undropped, seed, architecture, augment)
 
     from demur_train.teachers.point_estimates import dropout_epochs
 
-    trained = dropout_epochs(plan)
-    fit = _train(trained, plan, validation, seed, partial(progress, _PLAIN_STAGE))
+    fit = _train_augmented(dropout_epochs, plan, validation, seed, progress, _PLAIN_STAGE)
     return fit.teacher.central_network
 
 
@@ -142,6 +150,7 @@ def _plan(
     settings: TeacherSettings,
     seed: int,
     architecture: Architecture | None,
+    augment: "Augment | None",
     likelihood: Likelihood | None = None,
 ) -> "TrainingPlan":
     inputs, shape = training[0], training[0].shape[1:]
@@ -164,8 +173,9 @@ def _plan(
     batch_size = math.ceil(rows / steps)  # even batches, so that none needs much filling
     epochs = settings.epochs or _adapted_epochs(rows, batch_size)
     random = np.random.default_rng(seed)
+    schedule = epochs, batch_size, kl_weight
     return TrainingPlan(
-        inputs, targets, task, likelihood, network, settings, epochs, batch_size, kl_weight, random
+        inputs, targets, task, likelihood, network, settings, *schedule, random, augment
     )
 
 
@@ -195,6 +205,33 @@ def _stops_early(settings: TeacherSettings, validation_rows: int) -> bool:
     return settings.early_stopping and validation_rows >= _FEWEST_ROWS_TO_STOP_ON
 
 
+def _train_augmented(
+    epochs_of: Callable[["TrainingPlan"], Iterator[tuple[Teacher, float]]],
+    plan: "TrainingPlan",
+    validation: Labelled,
+    seed: int,
+    progress: Progress,
+    stage: str,
+) -> _Fit:
+    """Where classes differ by a little speed, amplitude or tilt, augmentation blurs them.
+
+    If the augmented rows stay hard, a fit without them is tried, and the better one is kept.
+    """
+    fit = _train(epochs_of(plan), plan, validation, seed, partial(progress, stage))
+    if plan.augment is None or plan.settings.augment or not len(validation[0]):
+        return fit
+    random = np.random.default_rng(seed)
+    rows = random.permutation(len(plan.inputs))[:_AUGMENTED_ROWS]
+    inputs = plan.augment(plan.inputs[rows], plan.targets[rows], random)
+    mean, _ = fit.teacher.moments(inputs, _VALIDATION_MEMBERS, seed)
+    loss = plan.likelihood.validate(mean, plan.targets[rows])[0].mean()
+    if loss < min(fit.validation_loss + _BLURRING_LOSS, 2 * _BLURRING_LOSS):
+        return fit
+    plan, report = replace(plan, augment=None), partial(progress, f"{stage} with no augmentation")
+    other = _train(epochs_of(plan), plan, validation, seed, report)
+    return min(fit, other, key=lambda each: each.validation_loss)
+
+
 def _train(
     trained: Iterator[tuple[Teacher, float]],
     plan: "TrainingPlan",
@@ -206,7 +243,8 @@ def _train(
 
     The lowest itself comes too soon, since the weights' scales settle later than their means.
     """
-    watched = np.random.default_rng(seed).permutation(len(validation[0]))[:_MOST_VALIDATION_ROWS]
+    most = _MOST_VALIDATION_ROWS if plan.inputs.ndim == 2 else _MOST_SHAPED_VALIDATION_ROWS
+    watched = np.random.default_rng(seed).permutation(len(validation[0]))[:most]
     inputs, targets = validation[0][watched], validation[1][watched]
     stopping = _stops_early(plan.settings, len(watched))
     patience = plan.settings.patience or math.ceil(plan.epochs / 3)
@@ -220,7 +258,8 @@ def _train(
             found = {"loss": float(losses.mean()), **others}
             figures |= {f"validation_{name}": figure for name, figure in found.items()}
             standard_error = losses.std() / math.sqrt(len(losses))
-            acceptable_loss = min(acceptable_loss, float(losses.mean() + standard_error))
+            noise = max(standard_error, _SHAPED_LOSS_NOISE * (inputs.ndim > 2))
+            acceptable_loss = min(acceptable_loss, float(losses.mean() + noise))
         for name, figure in figures.items():
             history.setdefault(name, []).append(figure)
         if not stopping or figures["validation_loss"] <= acceptable_loss:

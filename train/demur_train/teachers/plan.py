@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_train.optimisation import optimise
+from demur_train.optimisation import Augment, optimise
 from demur_train.parameters import Nodes, flatten, parameters_of, unflatten, with_parameters
 from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
 from demur_train.settings import TeacherSettings
@@ -32,6 +32,7 @@ class TrainingPlan:
     batch_size: int
     kl_weight: float
     random: np.random.Generator
+    augment: Augment | None = None
 
     @property
     def prior(self) -> Tensor:
@@ -89,5 +90,6 @@ class TrainingPlan:
             optimizer=settings.optimizer,
             schedule=settings.schedule,
             random=self.random,
+            augment=self.augment,
             remedy=f"pass a --learning-rate below {settings.learning_rate:g}",
         )

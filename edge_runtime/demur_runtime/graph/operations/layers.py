@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.operations.base import Layer, Operation
-from demur_runtime.graph.operations.sliding import NO_PADDING, Padding, Pair, taps
+from demur_runtime.graph.operations.sliding import NO_PADDING, Padding, Pair, patches, taps
 from demur_runtime.graph.quantization import Operand
 from demur_runtime.stored import stored
 
@@ -77,11 +77,12 @@ class Conv(Layer):
         inputs, outputs = weights.shape[-2:]
         if value.shape[-1] != inputs * self.groups:
             raise ValueError(f"{self.name}: the weights do not fit {value.shape[-1]} channels")
-        read = taps(value, self.size, self.stride, self.padding, self.dilation)
-        shape = (*read[0].shape[:-1], outputs)
+        geometry = self.size, self.stride, self.padding, self.dilation
         if self.groups == 1:
-            patches = np.concatenate(read, axis=-1).reshape(-1, len(read) * inputs)
-            return np.asarray(patches @ weights.reshape(-1, outputs)).reshape(shape)
+            seen, kernel = patches(value, *geometry), weights.reshape(-1, outputs)
+            return np.reshape(seen.reshape(-1, len(kernel)) @ kernel, (*seen.shape[:3], outputs))
+        read = taps(value, *geometry)
+        shape = (*read[0].shape[:-1], outputs)
         kernels = weights.reshape(len(read), inputs, self.groups, -1)
         parts = (
             np.einsum("...gi,igo->...go", tap.reshape(*shape[:-1], self.groups, inputs), kernel)

@@ -1,6 +1,7 @@
 """The geometry that convolution and pooling share."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from demur_runtime.arrays import Floats
 
@@ -23,6 +24,26 @@ def same_padding(
     return along(0), along(1)
 
 
+def patches(
+    image: Floats,
+    size: Pair,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair = (1, 1),
+    fill: float = 0.0,
+) -> Floats:
+    """A view of rows × output height × output width × kernel height × kernel width × channels."""
+    if image.ndim != 4 or min(*size, *stride, *dilation) < 1:
+        raise ValueError("a kernel needs height × width × channels, and sizes of 1 or more")
+    if padding != NO_PADDING:
+        image = np.pad(image, ((0, 0), *padding, (0, 0)), constant_values=fill)
+    reach = tuple((size[axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
+    if reach[0] > image.shape[1] or reach[1] > image.shape[2]:
+        raise ValueError("a kernel is larger than its padded input")
+    view = np.moveaxis(sliding_window_view(image, reach, axis=(1, 2)), 3, -1)
+    return view[:, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+
+
 def taps(
     image: Floats,
     size: Pair,
@@ -32,15 +53,5 @@ def taps(
     fill: float = 0.0,
 ) -> list[Floats]:
     """For each place in a kernel, row by row, a view of what it reads at every output position."""
-    if image.ndim != 4 or min(*size, *stride, *dilation) < 1:
-        raise ValueError("a kernel needs height × width × channels, and sizes of 1 or more")
-    if padding != NO_PADDING:
-        image = np.pad(image, ((0, 0), *padding, (0, 0)), constant_values=fill)
-    height, width = (image.shape[1 + axis] - (size[axis] - 1) * dilation[axis] for axis in (0, 1))
-    if min(height, width) < 1:
-        raise ValueError("a kernel is larger than its padded input")
-    return [
-        image[:, top : top + height : stride[0], left : left + width : stride[1]]
-        for top in range(0, size[0] * dilation[0], dilation[0])
-        for left in range(0, size[1] * dilation[1], dilation[1])
-    ]
+    seen = patches(image, size, stride, padding, dilation, fill)
+    return [seen[:, :, :, top, left] for top, left in np.ndindex(size)]

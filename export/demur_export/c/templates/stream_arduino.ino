@@ -1,0 +1,40 @@
+/* Streams a sensor's readings to the model, on a 32-bit board. Copy the folder that holds
+ * {{ name }}.h into your Arduino libraries, and read your own sensor in `read_sensor`. */
+
+#include <stdlib.h>
+
+#include <{{ header }}>
+
+/* Between two readings. It must be that of the training log{{ ", whose clock advanced by %g" | format(period) if period }}. */
+#define PERIOD_MICROSECONDS {{ (period * 1e6) | round | int if 0 < period < 1 else 20000 }}UL
+
+{% include "example_reading.c" %}
+
+void setup()
+{
+    Serial.begin(115200);
+}
+
+void loop()
+{
+    static unsigned long last = micros();
+    float reading[{{ NAME }}_COLUMNS];
+    {{ name }}_answer answer;
+
+    if (micros() - last < PERIOD_MICROSECONDS) {
+        return;
+    }
+    last += PERIOD_MICROSECONDS;
+    read_sensor(reading);
+    if (!{{ name }}_push(&stream, reading, &answer)) {
+        return;
+    }
+    if (answer.stray_column >= 0) {
+        Serial.print("Check the channel ");
+        Serial.println({{ name }}_column_names[answer.stray_column]);
+    } else if (answer.abstain) {
+        Serial.println("I do not know");
+    } else {
+        Serial.println({{ name }}_class_names[answer.label]);
+    }
+}

@@ -1,0 +1,180 @@
+"""Logs become windows that cross no break, and whose overlaps stay on one side of the split."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from demur.data.loading import load_new_rows, load_training_data
+from demur.data.shapes import shape_for
+from demur.data.signals.windows import read_log
+from demur.settings import DataSettings, Settings, validated
+from demur.sweeping.folds import make_folds
+from demur_runtime.errors import DemurError
+
+pytestmark = pytest.mark.filterwarnings("ignore:no --target")
+
+
+def log(rows, seed=0, **columns):
+    """`place` is a channel whose whole part is the row's place, so a window tells its rows."""
+    random = np.random.default_rng(seed)
+    place = np.arange(rows) + random.uniform(0.01, 0.9, rows).round(2)
+    labels = np.where(np.arange(rows) // 400 % 2, "walk", "sit")
+    return pd.DataFrame({"place": place, "g": random.normal(size=rows), "y": labels} | columns)
+
+
+def load(path, frame=None, **settings):
+    if frame is not None:
+        frame.to_csv(path, index=False)
+    settings = {"target": "y", "window": 20, "hop": 5, "keep": ("place",)} | settings
+    return load_training_data([path], DataSettings(**settings), "auto")
+
+
+def places(rows):
+    return np.floor(rows.features[:, ::2]).astype(int)
+
+
+def parts(dataset):
+    return dataset.split.training, dataset.split.validation, dataset.split.test
+
+
+def test_windows_cross_no_subject_jump_restart_or_label(tmp_path):
+    time = np.arange(4000) * 0.02 + np.random.default_rng(1).uniform(-0.008, 0.008, 4000)
+    time[1033:] += 1
+    time[2517:] -= time[2517]
+    frame = log(4000, subject=np.arange(4000) // 333, time=time)
+    dataset = load(tmp_path / "log.csv", frame)
+
+    edges = sorted({*range(0, 4000, 333), 1033, 2517, 4000})
+    expected = [
+        start
+        for first, end in itertools.pairwise(edges)
+        for start in range(first, end - 19, 5)
+        if frame.y[start : start + 20].nunique() == 1
+    ]
+    windows = np.vstack([places(rows) for rows in parts(dataset)])
+    assert sorted(windows[:, 0]) == expected
+    assert (np.diff(windows) == 1).all()
+    assert dataset.schema.names == ("place", "g")
+    subjects = [set(places(rows).ravel() // 333) for rows in parts(dataset)]
+    assert sum(map(len, subjects)) == len(set.union(*subjects))
+    assert dataset.subgroups[0].names == tuple(map(str, sorted(subjects[2])))
+
+
+@pytest.mark.parametrize("split", ["auto", "random", "time"])
+def test_no_reading_is_on_two_sides_of_the_split_or_of_a_fold(tmp_path, split):
+    dataset = load(tmp_path / "log.csv", log(6000), hop=3, split=split)
+    folds = [make_folds(dataset.split, 3, 0).fold(index) for index in range(3)]
+    for sides in (
+        parts(dataset),
+        *((f.split.training, f.split.validation, f.judged) for f in folds),
+    ):
+        readings = [set(places(rows).ravel()) for rows in sides]
+        assert min(map(len, readings)) > 200
+        assert sum(map(len, readings)) == len(set.union(*readings))
+
+
+def test_devices_that_take_turns_are_read_apart(tmp_path):
+    frame = log(3000, device=np.arange(3000) % 2, time=np.arange(3000) // 2 / 50)
+    dataset = load(tmp_path / "log.csv", frame)
+    assert (np.diff(places(dataset.split.training)) == 2).all()
+    readings = [set(places(rows).ravel()) for rows in parts(dataset)]
+    assert sum(map(len, readings)) == len(set.union(*readings))
+
+
+def test_windows_with_a_missing_reading_are_left_out_and_counted(tmp_path):
+    frame = log(2000)
+    frame.loc[102, "g"] = np.nan
+    assert "4 windows that miss a reading" in load(tmp_path / "log.csv", frame).split_reason
+
+
+def test_memory_does_not_grow_with_the_overlap(tmp_path, monkeypatch):
+    monkeypatch.setattr("demur.data.signals.windows._MOST_VALUES", 0)
+    dataset = load(tmp_path / "log.csv", log(8000), hop=1)
+    assert 8000 < sum(rows.features.size for rows in parts(dataset)) <= 2 * 2 * 8000
+
+
+@pytest.mark.parametrize("name", ["{label}/{number}.csv", "{label}_{number}.csv"])
+def test_a_folder_gives_classes_and_whole_files_are_held_out(tmp_path, name):
+    frame = log(2060).drop(columns="y")
+    for number in range(20):
+        path = tmp_path / "logs" / name.format(label=["run", "sit"][number % 2], number=number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        frame[number * 103 : (number + 1) * 103].to_csv(path, index=False)
+    dataset = load(tmp_path / "logs", target=None)
+    assert dataset.schema.classes == ("run", "sit")
+    again = load_new_rows(tmp_path / "logs", dataset.schema)
+    for rows in (*parts(dataset), again):
+        assert (places(rows) // 103 % 2 == rows.labels[:, None]).all()
+    assert len(again) == sum(map(len, parts(dataset))) == 20 * 17
+    assert sum(len(np.unique(places(rows) // 103)) for rows in parts(dataset)) == 20
+
+
+def test_another_rate_is_refused_and_a_coarse_clock_is_not(tmp_path):
+    schema = load(tmp_path / "log.csv", log(3000, time=np.arange(3000) / 50)).schema
+    log(1000, time=np.arange(1000) // 25 / 2).to_csv(tmp_path / "coarse.csv", index=False)
+    assert len(read_log(tmp_path / "coarse.csv", schema)[0].starts) == (1000 - 20) // 5 + 1
+    log(1000, time=np.arange(1000) / 100).to_csv(tmp_path / "fast.csv", index=False)
+    with pytest.raises(DemurError, match=r"another sampling rate.* 0.01 apart.* 0.02 apart"):
+        read_log(tmp_path / "fast.csv", schema)
+
+
+def test_time_stamps_are_a_clock(tmp_path):
+    seconds = np.arange(3000) / 50 + 60 * (np.arange(3000) >= 1011)
+    stamps = pd.Timestamp("2024-01-31 13:00") + pd.to_timedelta(seconds, "s")
+    dataset = load(tmp_path / "log.csv", log(3000, logged=stamps))
+    assert dataset.schema.sampling.period == pytest.approx(0.02)
+    assert not any(1010 in row and 1011 in row for row in places(dataset.split.training))
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "message"),
+    [
+        ({"trial": np.arange(2000) // 100}, {"window": 101}, "longer than every recording.* 100;"),
+        ({"time": -np.arange(2000) / 50}, {}, "runs backwards"),
+        ({"y": np.where(np.arange(2000) % 100 < 9, "tap", "rest")}, {}, 'wholly within "tap"'),
+        ({"g": np.where(np.arange(2000) % 10, np.nan, np.arange(2000) % 7)}, {}, "miss a reading"),
+        ({}, {"time": "clock"}, 'no column "clock"'),
+    ],
+)
+def test_a_log_that_gives_no_windows_gets_a_message(tmp_path, columns, settings, message):
+    with pytest.raises(DemurError, match=message):
+        load(tmp_path / "log.csv", log(2000, **columns), **settings)
+
+
+def test_settings_choose_the_network():
+    assert validated(Settings, {"hidden": "60,40,20"}).chosen_network == "dense"
+    assert validated(Settings, {"hidden": "16", "network": "conv"}).chosen_network == "conv"
+    with pytest.raises(DemurError, match="--hop is for the windows of a log"):
+        validated(Settings, {"hop": 4})
+
+
+def test_an_array_s_last_axis_is_a_width_only_where_neighbours_are_alike():
+    noise = np.random.default_rng(0).normal(size=(50, 30, 12))
+    assert shape_for(noise, "auto") == (30, 12)
+    assert shape_for(noise.cumsum(axis=2), "auto") == (30, 12, 1)
+    assert shape_for(noise[:, 0], "auto") is shape_for(noise, "dense") is None
+    assert shape_for(noise[:, 0], "conv") == (12, 1)
+    with pytest.raises(DemurError, match="put the channels last"):
+        shape_for(np.zeros((5, 3, 16, 16)), "auto")
+
+
+def test_a_folder_of_images_keeps_their_pixels(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(40, 6, 9, 3), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        (folder := tmp_path / ["cat", "dog"][number // 20]).mkdir(exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+    (tmp_path / "README.md").write_text("notes")
+    dataset = load_training_data([tmp_path], DataSettings(), "auto")
+    assert (dataset.schema.classes, dataset.schema.shape) == (("cat", "dog"), (6, 9, 3))
+    for rows in parts(dataset):
+        np.testing.assert_array_equal(rows.features, pixels.reshape(40, -1)[rows.numbers - 1])
+        np.testing.assert_array_equal(rows.labels, rows.numbers > 20)
+
+    Image.new("L", (50, 40), 77).save(tmp_path / "dog/large.jpg")
+    assert (load_new_rows(tmp_path, dataset.schema).features[-1] == 77).all()
+    (tmp_path / "cat/broken.png").write_text("no image")
+    with pytest.raises(DemurError, match=r"broken.png cannot be read"):
+        load_new_rows(tmp_path, dataset.schema)
