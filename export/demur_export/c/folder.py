@@ -63,10 +63,13 @@ class CFolder:
             "example": np.where(np.isnan(first), encoding.center, first),
             "has_long_names": longest > _LONGEST_STRING,
             "flags": " ".join(FLAGS),
+            "period": schema.sampling.period if schema.sampling else 0,
         }
         kind = "integer" if self.integer else "float"
         model = {f"{kind}_model.{suffix}": f"{self.name}.{suffix}" for suffix in ("h", "c")}
         for template, place in (model | _PLACES).items():
+            if schema.is_signal and template in ("example.c", "arduino.ino"):
+                template = f"stream_{template}"
             (self.path / place).parent.mkdir(parents=True, exist_ok=True)
             (self.path / place).write_text(self.render(template, **context), encoding="ascii")
 

@@ -121,6 +121,8 @@ def write_integer_folder(graph: Graph, schema: Schema, name: str, path: Path) ->
         **context,
     )
     ending = folder.render("predict_features.h", encoding=encoding, **context)
+    if schema.is_signal:
+        ending += "\n" + folder.render("stream.h", schema=schema)
     header = column_scaling_header(graph, schema, name, ending)
     (path / f"{name}_encode.h").write_text(header, encoding="ascii")
     return folder

@@ -22,6 +22,10 @@ void {{ name }}_predict(const float *features, {{ name }}_answer *answer{{ arena
 
 /* The same answers for `rows` rows that lie one after another: faster, with more stack. */
 void {{ name }}_predict_rows(const float *features, {{ name }}_answer *answers, size_t rows{{ arena.parameter }});
+{% if schema.is_signal %}
+
+{% include "stream.h" %}
+{% endif %}
 {% if members %}
 
 /* Answers one row, and writes each member's probabilities, as [MEMBERS][CLASSES]. */

@@ -5,8 +5,14 @@
 
 #include <{{ header }}>
 
-/* Between two readings. It must be that of the training log{{ ", whose clock advanced by %g" | format(period) if period }}. */
-#define PERIOD_MICROSECONDS {{ (period * 1e6) | round | int if 0 < period < 1 else 20000 }}UL
+{% if period %}
+/* The training log's clock advanced by {{ "%.6g" | format(period) }} a reading, which is taken here as {{ "seconds" if period < 1 else "milliseconds" }}.
+ * Correct this if it has another unit. */
+#define PERIOD_MICROSECONDS {{ (period * (1e6 if period < 1 else 1e3)) | round | int }}UL
+{% else %}
+/* Set this to the time between two readings of the training data. */
+#define PERIOD_MICROSECONDS 20000UL
+{% endif %}
 
 {% include "example_reading.c" %}
 
