@@ -14,14 +14,14 @@ from demur.evaluation.classification import (
     class_errors_by_share_answered,
     positive_class,
 )
-from demur.evaluation.fidelity import fidelity_figures
+from demur.evaluation.fidelity import REFERENCE_MEMBERS, fidelity_figures
 from demur.evaluation.intervals import row_counts
 from demur.evaluation.verdict import against_confidence, rough_rate
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY
 from demur_runtime.graph.forward import forward
-from demur_runtime.graph.operations import softmax
+from demur_runtime.graph.operations import Conv, softmax
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
 
@@ -31,6 +31,7 @@ _SAMPLED_ROWS = 10_000  # for figures that take thousands of members
 _PROBED_ROWS = 2000
 _TEACHER_MEMBERS = 200
 _DIAGRAM_MEMBERS = 20
+_MACS_FOR_A_FIGURE, _FEWEST_ROWS = 4e10, 300  # a few seconds; fidelity gets six times as many
 
 
 class Verdicts(NamedTuple):
@@ -58,8 +59,9 @@ def evaluate_model(
     """
     graph, evidence = model.graph, model.rule.evidence
     some = rows.features[np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS]]
+    probed_rows = _affordable(teacher, _PROBED_ROWS, _TEACHER_MEMBERS, _FEWEST_ROWS)
     moved = {
-        name: move(some[:_PROBED_ROWS], evidence.training, graph.encoding)
+        name: move(some[:probed_rows], evidence.training, graph.encoding)
         for name, move in (("shifted", probes.shifted), ("out_of_range", probes.out_of_range))
     }
     odd = {
@@ -68,7 +70,7 @@ def evaluate_model(
         "faulty": probes.faulty(some[:_PROBED_ROWS], evidence.training, graph.encoding),
     }
     abstain, (rule, limit) = graph.run(rows.features).abstain, evidence.settings.rule
-    judges = _judges(teacher, model, plain)
+    judges = _judges(teacher, model, plain, len(rows))
     classes = model.schema.classes
     positive = positive_class(classes, evidence.settings.positive)
     figures: dict[str, Any] = {
@@ -104,14 +106,27 @@ def evaluate_model(
     progress("Evaluating", len(judges), len(judges) + 1)
     figures["model"]["guard_rate"] = float(graph.encoding.strays(rows.features).any(axis=1).mean())
     figures["teacher"] |= _members_figures(teacher, rows)
-    figures |= fidelity_figures(teacher, model, some)
+    compared_rows = _affordable(teacher, _SAMPLED_ROWS, REFERENCE_MEMBERS // 6, _FEWEST_ROWS)
+    figures |= fidelity_figures(teacher, model, some[:compared_rows])
     progress("Evaluating", len(judges) + 1, len(judges) + 1)
     return figures
 
 
-def _judges(teacher: BayesianClassifier, model: Model, plain: Nodes | None) -> dict[str, Judge]:
+def _affordable(teacher: BayesianClassifier, wanted: int, times: int, fewest: int) -> int:
+    """Fewer rows or members than `wanted`, where each member runs convolutions of its own."""
+    network = teacher.teacher_
+    if not any(isinstance(node, Conv) for node in network.graphs[0].varying):
+        return wanted
+    return int(np.clip(_MACS_FOR_A_FIGURE / (network.macs * max(times, 1)), fewest, wanted))
+
+
+def _judges(
+    teacher: BayesianClassifier, model: Model, plain: Nodes | None, rows: int
+) -> dict[str, Judge]:
+    members = _affordable(teacher, _TEACHER_MEMBERS, rows, _DIAGRAM_MEMBERS)
+
     def by_teacher(features: Floats) -> Verdicts:
-        mean, uncertainty = teacher.moments(features, _TEACHER_MEMBERS)
+        mean, uncertainty = teacher.moments(features, members)
         return Verdicts(mean, uncertainty.max(axis=1))
 
     def by_model(features: Floats) -> Verdicts:
@@ -149,7 +164,8 @@ def _error_curves(score: Floats, wrong: Flags, labels: Integers, classes: int) -
 
 
 def _members_figures(teacher: BayesianClassifier, rows: Rows) -> dict[str, Any]:
-    some = rows.take(np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS])
+    count = _affordable(teacher, _SAMPLED_ROWS, _TEACHER_MEMBERS, _FEWEST_ROWS)
+    some = rows.take(np.random.default_rng(0).permutation(len(rows))[:count])
     members = teacher.sample_proba(some.features, _DIAGRAM_MEMBERS)
     frequencies = [metrics.reliability(member, some.labels).frequency for member in members]
     aleatoric, epistemic = teacher.entropy_parts(some.features, _TEACHER_MEMBERS)

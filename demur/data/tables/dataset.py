@@ -18,7 +18,7 @@ from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
-from demur.data.tables.rows import Rows, Split
+from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import (
     IDENTIFIERS,
     TIME_STAMPS,
@@ -141,11 +141,13 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     features = np.ascontiguousarray(features.T)
     parts = plan.split(Rows(features, labels, numbers=numbers))
     if test_file:
-        parts.append(load_labelled(test_file, schema, group, trained))
+        parts.append(
+            load_labelled(test_file, with_classes(schema, settings.unknown), group, trained)
+        )
         if left_out:
             spare = read_for_schema(test_file, schema).filter(list(left_out))
             spare = spare.loc[np.asarray(parts[-1].numbers)]
-    split = Split(*parts)
+    split = Split(parts[0], parts[1], parts[2])
     owners = split.test.groups if split.test.grouping == "groups" else None
     subgroups = spare_subgroups(spare, marks, owners)
     return Dataset(schema, split, left_out, unlabelled, group, plan.kind, plan.why, subgroups)
