@@ -1,4 +1,4 @@
-"""From a raw accelerometer log to streaming C. The log is synthetic: ten people, three activities."""
+"""From a raw accelerometer log to streaming C. The log is synthetic, of ten people."""
 
 import numpy as np
 import pandas as pd
