@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from demur.data.patients.framing import frame
     from demur.explaining.explanation import Explanation, explain
     from demur.explaining.students import explain_student
-    from demur.importing import from_keras, from_onnx, from_sampler
+    from demur.importing import from_keras, from_onnx, from_sampler, from_sklearn, from_tflite
     from demur.model import Model, distill
     from demur.run.run import Run, build, open_run, train
     from demur.sweeping.search import sweep
@@ -30,6 +30,8 @@ __all__ = [
     "from_keras",
     "from_onnx",
     "from_sampler",
+    "from_sklearn",
+    "from_tflite",
     "open_run",
     "sweep",
     "train",
@@ -40,7 +42,7 @@ _MODULES = {
     "demur.classifier": ("BayesianClassifier",),
     "demur.explaining.explanation": ("Explanation", "explain"),
     "demur.explaining.students": ("explain_student",),
-    "demur.importing": ("from_keras", "from_onnx", "from_sampler"),
+    "demur.importing": ("from_keras", "from_onnx", "from_sampler", "from_sklearn", "from_tflite"),
     "demur.model": ("Model", "distill"),
     "demur.data.patients.framing": ("frame",),
     "demur.run.run": ("Run", "build", "open_run", "train"),

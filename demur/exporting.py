@@ -8,14 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from demur.formats import FORMATS
+from demur.formats import DEFAULT_FORMATS, FORMATS, INTEGER_FORMATS
 from demur.storage.folder import changing, is_vacant, remove, settle
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.settings import ExportSettings
 from demur_runtime.errors import DemurError
+from demur_runtime.graph import Graph
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
 from demur_runtime.records import file_digest
 from demur_train.progress import Progress
+
+_MOST_MACS_FOR_AN_FPGA = 200_000  # fully parallel, more would fit no part that users have
 
 Exported = dict[str, dict[str, Any]]  # for each format: its path, its size and its check
 Failures = dict[str, DemurError]  # for each format that was not written, why
@@ -23,6 +26,14 @@ Failures = dict[str, DemurError]  # for each format that was not written, why
 
 class PartialExportError(DemurError):
     """Some formats failed. The step's other work stands, and is saved before this is reported."""
+
+
+def default_formats(graph: Graph) -> tuple[str, ...]:
+    """The formats that suit a model, if the user names none."""
+    if graph.quantizations:
+        return INTEGER_FORMATS
+    is_large = graph.encoding.spatial_shape or graph.macs.classifier > _MOST_MACS_FOR_AN_FPGA
+    return tuple(name for name in DEFAULT_FORMATS if not (is_large and FORMATS[name].is_fpga))
 
 
 def require_formats(
@@ -57,12 +68,17 @@ def export_formats(
         files |= Manifest.read(earlier / model).files
         _copy(map(Path, _entries(model)), earlier, root)
     exported, failures = {}, {}
+    # Integer inputs saturate at the guard's limits, however far the float ones reach.
+    encoding = dataclasses.replace(job.graph.encoding, reach=0.0)
+    rounding = dataclasses.replace(job, graph=dataclasses.replace(job.graph, encoding=encoding))
     for done, name in enumerate(names):
         progress("Exporting and checking", done, len(names))
         _clear(name, root, model)
         try:
             require_formats(Outline.of(job.graph), [name], job.settings)
-            exported[name] = _export(job, name, root, _place(name, model), destination)
+            _require_kept(job.graph, name)
+            own = job if FORMATS[name].is_float or not job.graph.encoding.reach else rounding
+            exported[name] = _export(own, name, root, _place(name, model), destination)
         except DemurError as error:
             failures[name] = error
             _clear(name, root, model)
@@ -77,6 +93,14 @@ def export_formats(
         remove(root / model / name)
     Manifest(job.schema, job.graph, files).write(root / model)
     return exported, failures
+
+
+def _require_kept(graph: Graph, name: str) -> None:
+    if graph.quantizations and name not in INTEGER_FORMATS:
+        raise UnsuitedError(
+            "the imported network is int8, and this format would change its answers; export to "
+            f"{' or '.join(INTEGER_FORMATS)}, or import the network's float version"
+        )
 
 
 def require_success(failures: Failures, others_kept: bool) -> None:

@@ -16,6 +16,7 @@ class Format(NamedTuple):
     module: str
     path: str  # within the model folder, or within the run if it starts with `fpga/`
     companions: tuple[str, ...] = ()  # what the export may write beside `path`
+    is_float: bool = False
 
     @property
     def is_fpga(self) -> bool:
@@ -26,8 +27,10 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "onnx": Format("demur_export.onnx.writer", "model.onnx"),
-    "tflite": Format("demur_export.tflite.float_file", "model.tflite", ("model_micro",)),
+    "onnx": Format("demur_export.onnx.writer", "model.onnx", is_float=True),
+    "tflite": Format(
+        "demur_export.tflite.float_file", "model.tflite", ("model_micro",), is_float=True
+    ),
     "tflite-int8": Format(
         "demur_export.tflite.integer.int8",
         "model_int8.tflite",
@@ -38,10 +41,11 @@ FORMATS = {
         "model_int16.tflite",
         ("model_int16.json", "model_int16_micro"),
     ),
-    "c": Format("demur_export.c", "c"),
+    "c": Format("demur_export.c", "c", is_float=True),
     "c-int": Format("demur_export.c.integer", "c-int"),
     "hls4ml": Format("demur_fpga.hls4ml.project", "fpga/hls4ml"),
     "verilog": Format("demur_fpga.verilog.project", "fpga/verilog"),
 }
 
 DEFAULT_FORMATS = ("onnx", "tflite", "c", "hls4ml")
+INTEGER_FORMATS = ("tflite-int8", "c-int")  # the default for an imported int8 network

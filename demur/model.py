@@ -17,8 +17,7 @@ from demur.data.tables.labels import NO_LABEL, class_indexes
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
 from demur.data.tables.splitting import plan_split
 from demur.evidence import gather_evidence, never_seen
-from demur.exporting import Exported, export_folder
-from demur.formats import DEFAULT_FORMATS
+from demur.exporting import Exported, default_formats, export_folder
 from demur.importing import ImportedTeacher
 from demur.settings import DistillStep, ExportStep, validated
 from demur_export.job import ExportJob
@@ -31,6 +30,7 @@ from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule, rule_for
 from demur_train.augmentation import synthetic_rows
+from demur_train.novelty import with_novelty, with_novelty_of
 from demur_train.progress import Progress, silent
 from demur_train.quantization_aware.tuning import tune
 from demur_train.settings import StudentSettings
@@ -59,12 +59,13 @@ class Model:
     def export(
         self,
         out: str | os.PathLike[str],
-        to: Sequence[str] | str = DEFAULT_FORMATS,
+        to: Sequence[str] | str | None = None,
         *,
         progress: Progress = silent,
         **settings: Any,
     ) -> Exported:
         """Write a model folder, and return what checking each format showed."""
+        to = default_formats(self.graph) if to is None else to
         step = validated(ExportStep, {"to": to, **settings})
         return export_folder(self.export_job(step), step.to, Path(out), progress)
 
@@ -75,7 +76,7 @@ class Model:
     def members(self, n: int, seed: int = 0) -> "Model":
         """`n` of the teacher's members as one model, with this model's abstention rule."""
         graph = members_graph(self.rule.evidence.teacher(), self.graph.encoding, n, seed)
-        return replace(self, graph=self.rule.compile(graph))
+        return replace(self, graph=self.rule.compile(with_novelty_of(graph, self.graph)))
 
     def export_job(self, settings: ExportStep) -> ExportJob:
         rows = self.rule.evidence
@@ -122,8 +123,8 @@ def distill(
     if not isinstance(teacher, BayesianClassifier | ImportedTeacher):
         raise DemurError(
             f"an object of type {type(teacher).__name__} is not a teacher; pass a fitted "
-            "demur.BayesianClassifier, a run's .teacher, or what demur.from_keras, from_onnx or "
-            "from_sampler returns"
+            "demur.BayesianClassifier, a run's .teacher, or what demur.from_tflite, from_keras, "
+            "from_onnx, from_sklearn or from_sampler returns"
         )
     step = validated(DistillStep, settings)
     teacher = teacher.with_rows(X, y) if isinstance(teacher, ImportedTeacher) else teacher
@@ -178,6 +179,7 @@ def distill_by_rule(
         seed=seed,
         progress=progress,
     )
+    graph = with_novelty(graph, rule.evidence.training, rule.evidence.held_out, seed, progress)
     graph = rule.compile(graph)
     if rule.evidence.few_groups is not None:
         warnings.warn(f"the bound on the error covers {rule.covers}", stacklevel=2)

@@ -8,16 +8,34 @@ from typing import Any
 from demur.importing.imported_teacher import ImportedTeacher
 from demur.importing.keras_model import read_keras
 from demur.importing.network import ImportedNetwork
-from demur.importing.reading import Reading
+from demur.importing.original import Original
 from demur.importing.sampler import ImportedSampler
 from demur.settings import validated
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Label
 from demur_train.settings import TeacherSettings
 
-__all__ = ["ImportedTeacher", "from_keras", "from_onnx", "from_sampler", "load_network"]
+__all__ = [
+    "ImportedTeacher",
+    "from_keras",
+    "from_onnx",
+    "from_sampler",
+    "from_sklearn",
+    "from_tflite",
+    "load_network",
+]
 
 Place = str | os.PathLike[str]
+
+
+def from_tflite(
+    model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
+) -> ImportedNetwork:
+    """A `.tflite` file's path or its bytes, float or int8. A list of them is an ensemble.
+
+    `classes` names the outputs and `columns` the inputs, in the network's order.
+    """
+    return ImportedNetwork([_read_tflite(each) for each in _listed(model)], classes, columns)
 
 
 def from_keras(
@@ -27,11 +45,11 @@ def from_keras(
 
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
-    readings = [
+    originals = [
         _read_keras_file(Path(each)) if isinstance(each, str | os.PathLike) else read_keras(each)
         for each in _listed(model)
     ]
-    return ImportedNetwork(readings, classes, columns)
+    return ImportedNetwork(originals, classes, columns)
 
 
 def from_onnx(
@@ -42,6 +60,22 @@ def from_onnx(
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
     return ImportedNetwork([_read_onnx(each) for each in _listed(model)], classes, columns)
+
+
+def from_sklearn(
+    model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
+) -> ImportedNetwork:
+    """A fitted `MLPClassifier`, or a pipeline of scalers and one. A list of them is an ensemble.
+
+    The classes, and the columns' names if it has any, are by default the model's own.
+    """
+    from demur.importing.sklearn_model import read_sklearn
+
+    originals = [read_sklearn(each) for each in _listed(model)]
+    for first in _listed(model)[:1]:
+        classes = first.classes_ if classes is None else classes
+        columns = getattr(first, "feature_names_in_", None) if columns is None else columns
+    return ImportedNetwork(originals, classes, columns)
 
 
 def from_sampler(
@@ -60,36 +94,45 @@ def from_sampler(
     return ImportedSampler(function, shape, classes, columns)
 
 
-def load_network(paths: Place | Sequence[Place], classes: Sequence[Label] = ()) -> ImportedNetwork:
-    """The network in a `.keras`, `.h5` or `.onnx` file, or the ensemble of several files."""
-    readings = []
+def load_network(
+    paths: Place | Sequence[Place], classes: Sequence[Label] = (), laplace: bool = False
+) -> ImportedNetwork:
+    """The network in a file, or the ensemble of several. `laplace` sets its own noise aside."""
+    originals = []
     for path in map(Path, _listed(paths)):
         if path.suffix.lower() not in _READERS:
             raise DemurError(
-                f"{path} is not a network that demur reads; give a .keras, .h5 or .onnx file "
-                "(torch.onnx.export writes one from PyTorch)"
+                f"{path} is not a network that demur reads; give a .tflite, .keras, .h5 or .onnx "
+                "file (torch.onnx.export writes one from PyTorch)"
             )
-        readings.append(_READERS[path.suffix.lower()](path))
-    return ImportedNetwork(readings, classes or None, None)
+        originals.append(_READERS[path.suffix.lower()](path))
+    return ImportedNetwork(originals, classes or None, None, laplace)
 
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _read_onnx(model: Any) -> Reading:
+def _read_tflite(model: Any) -> Original:
+    from demur.importing.tflite_model import read_tflite  # imports LiteRT
+
+    return read_tflite(model)
+
+
+def _read_onnx(model: Any) -> Original:
     from demur.importing.onnx_model import read_onnx  # imports ONNX and its runtime
 
     return read_onnx(model)
 
 
-def _read_keras_file(path: Path) -> Reading:
+def _read_keras_file(path: Path) -> Original:
     from demur.importing.keras_file import read_keras_file  # imports TensorFlow
 
     return read_keras_file(path)
 
 
 _READERS = {
+    ".tflite": _read_tflite,
     ".keras": _read_keras_file,
     ".h5": _read_keras_file,
     ".hdf5": _read_keras_file,

@@ -123,12 +123,28 @@ class Builder(Assembly):
         node = op.Activation("hidden", (self.settled(x),), function, float(slope), table)
         return Value(self.add(node), x.places)
 
+    def clip(self, x: Value, low: float, high: float) -> Value:
+        """A ReLU or a ReLU6, moved and stretched to these ends."""
+        function, gain = ("relu", 1.0) if high > 1e30 else ("relu6", 6 / (high - low))
+        if (low, gain) == (0, 1):
+            return self.activation(x, function)
+        return self.scale(
+            self.activation(self.scale(x, gain, -low * gain), function), 1 / gain, low
+        )
+
+    def prelu(self, x: Value, slopes: Floats) -> Value:
+        if np.ptp(slopes) == 0:
+            return self.activation(x, "leaky_relu", slopes.flat[0])
+        rest = self.scale(self.activation(x, "relu"), 1 - slopes, 0)
+        return self.arithmetic("add", self.scale(x, slopes, 0), rest)
+
     def dropout(self, x: Value, rate: float, predicting: bool, channels: bool = False) -> Value:
         """`predicting` says whether it acts in prediction too, and `channels` what it drops."""
         if not 0 <= rate < 1:
             raise UnsupportedError(f"drops at a rate of {rate}")
         if not rate:
             return x
+        rate = float(rate)
         source = self._image(x) if channels else self.reshaped(self.settled(x), (x.places.size,))
         ones = np.ones(self.shapes[source][-1])
         result = self.value(op.Affine("dropped", (source,), ones, 0 * ones), x.shape)
@@ -243,7 +259,9 @@ class Builder(Assembly):
         return Built(StochasticGraph(tuple(nodes), posterior), input_shape, x.ending)
 
     def _layer(self, layer: op.Layer, scales: Floats | None, noise: Floats | None) -> Value:
-        result = self.value(replace(layer, weight_scales=scales))
+        steps = 0 if scales is None else np.round(layer.weights / scales)
+        fit = np.min(steps) >= -128 and np.max(steps) <= 127
+        result = self.value(replace(layer, weight_scales=scales if fit else None))
         if noise is not None and noise.any():
             if not np.isfinite(noise).all():
                 raise UnsupportedError("holds a value that is not finite")

@@ -13,7 +13,7 @@ from demur.data.tables.columns import infer_column, require_usable
 from demur.data.tables.in_memory import as_frame, is_named
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
-from demur_runtime.schema import Column, Label, Schema
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
 
 _PREDICTING_MEMBERS = 200
 
@@ -65,23 +65,26 @@ class ImportedTeacher(ABC):
         columns = tuple(infer_column(values) for _, values in frame.items())
         for column in columns:
             require_usable(column, column.encode(frame[column.name], frozenset()))
-        seen = (
-            () if y is None else tuple(pd.Series(np.ravel(y)).dropna().drop_duplicates().tolist())
-        )
-        return Schema(columns, self._classes_for(seen, outputs))
+        return Schema(columns, self.classes_for(seen_classes(y), outputs))
 
-    def _classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
-        """A name for each output, given the classes that a table holds."""
+    def classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
+        """A name for each output, given the classes that the labels hold."""
         self._require_named_outputs(outputs)
+        are_numbers = set(seen) <= set(range(outputs))
         if self.classes is not None:
-            return self.classes
+            if are_numbers or UNKNOWN_CATEGORY not in map(class_column(self.classes).index, seen):
+                return self.classes
+            raise DemurError(
+                f"the network's classes are {listed(self.classes)}, and the labels hold "
+                f"{listed(seen)}; name those, in the order of the outputs"
+            )
         if len(seen) == outputs:
             return tuple(sorted(seen, key=lambda label: (isinstance(label, str), label)))
-        if set(seen) <= set(range(outputs)):
+        if are_numbers:
             return tuple(range(outputs))
         raise DemurError(
             f"the teacher answers with {outputs} classes, and the labels hold {len(seen)} "
-            f"({listed(seen)}); give rows of each class, or number the classes from 0 in its order"
+            f"({listed(seen)}); name all of its classes in order, with --classes or classes="
         )
 
     def _require_named_outputs(self, outputs: int) -> None:
@@ -90,6 +93,10 @@ class ImportedTeacher(ABC):
                 f"the teacher answers with {outputs} classes, and {len(self.classes)} are named; "
                 "name each, in the order of its outputs"
             )
+
+
+def seen_classes(y: Any) -> tuple[Label, ...]:
+    return () if y is None else tuple(pd.Series(np.ravel(y)).dropna().drop_duplicates().tolist())
 
 
 def _distinct(option: str, given: Iterable[Any] | None) -> tuple[Any, ...] | None:

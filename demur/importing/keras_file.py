@@ -1,39 +1,53 @@
 """Opens `.keras` and `.h5` files without running anything in them.
 
-Keras's own loader imports and calls what a file names. Here only known layers are built, from
-options that are plain values, and Keras is left to fill in the weights.
+Keras's own loader imports and calls what a file names. So it gets a copy of the file, whose
+configuration names only known layers and activations, and whose other options are plain values.
 """
 
 import json
+import shutil
+import tempfile
 import zipfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from demur.importing.keras_model import MODELS, PLAIN_LAYERS, read_keras
-from demur.importing.reading import Reading, first_line, refusal
-from demur.importing.variational_layers import VARIATIONAL_LAYERS
+from demur.importing import keras_layers, limits
+from demur.importing.keras_model import read_keras
+from demur.importing.keras_walk import MODELS
+from demur.importing.limits import UnsupportedError, first_line, refusal
+from demur.importing.original import Original
 from demur_runtime.errors import DemurError
 from demur_train.quiet_tensorflow import quietly
 
-_ACTIVATIONS = ("linear", "relu", "softmax", "log_softmax", "sigmoid")
-_ARCHIVED_WEIGHTS = "model.weights.h5"
+_WEIGHTS, _CONFIG, _METADATA = "model.weights.h5", "config.json", "metadata.json"
+_MODELS = (*MODELS, "Model")
+_LAYERS = {*keras_layers.LAYERS, *keras_layers.DROPOUTS, *keras_layers.ARITHMETIC, "InputLayer"}
+_LAYERS = (_LAYERS | {"TFOpLambda", *_MODELS}) - set(keras_layers.VARIATIONAL_LAYERS)
+_WRAPPERS = ("__tuple__", "__numpy__", "__tensor__", "__keras_tensor__", "TensorShape")
+_FOR_TRAINING = ("initializer", "regularizer", "constraint", "compile_config")
+_MODULES = (
+    *("keras", "keras.src.ops.numpy", "keras.src.models.functional"),
+    *(
+        f"{package}.{module}"
+        for package in ("keras", "keras.src", "tf_keras.src")
+        for module in ("engine.functional", "layers.core.tf_op_layer")
+    ),
+)
 _UNREADABLE = (AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError,
                zipfile.BadZipFile)  # fmt: skip
 
 
-def read_keras_file(path: Path) -> Reading:
-    if not path.is_file():
-        raise DemurError(f"there is no file {path}; check the network's path")
+def read_keras_file(path: Path) -> Original:
+    limits.require_file(path)
     try:
-        config, version = _description(path)
-        with quietly():
+        with tempfile.TemporaryDirectory(prefix="demur-") as folder, quietly():
+            write = _copy_archive if zipfile.is_zipfile(path) else _copy_h5
+            copy, version = write(path, Path(folder))
             keras = import_module("tf_keras" if version.startswith("2") else "keras")
-            model = _Builder(keras, str(path)).model(config, None)
-            model.load_weights(str(path))
+            model = keras.models.load_model(str(copy), compile=False)
     except DemurError:
         raise
     except _UNREADABLE as error:
@@ -43,106 +57,89 @@ def read_keras_file(path: Path) -> Reading:
     return read_keras(model, str(path))
 
 
-def _description(path: Path) -> tuple[dict[str, Any], str]:
-    """The model's configuration, and the version of Keras that wrote it."""
-    if not zipfile.is_zipfile(path):
-        with h5py.File(path) as file:
-            _require_self_contained(file)
-            return json.loads(file.attrs["model_config"]), str(file.attrs["keras_version"])
+def _copy_h5(path: Path, folder: Path) -> tuple[Path, str]:
+    with h5py.File(shutil.copyfile(path, copy := folder / "model.h5"), "r+") as file:
+        _require_self_contained(file, path)
+        config = _cleaned_layer(json.loads(file.attrs["model_config"]), path)
+        file.attrs["model_config"], version = json.dumps(config), file.attrs["keras_version"]
+    return copy, version.decode() if isinstance(version, bytes) else version
+
+
+def _copy_archive(path: Path, folder: Path) -> tuple[Path, str]:
     with zipfile.ZipFile(path) as archive:
-        with archive.open(_ARCHIVED_WEIGHTS) as weights, h5py.File(weights) as file:
-            _require_self_contained(file)
-        version = json.loads(archive.read("metadata.json"))["keras_version"]
-        return json.loads(archive.read("config.json")), version
+        size = sum(member.file_size for member in archive.infolist())
+        limits.require_within(str(path), size, limits.MOST_FILE_BYTES, "bytes")
+        with archive.open(_WEIGHTS) as weights, h5py.File(weights) as file:
+            _require_self_contained(file, path)
+        with zipfile.ZipFile(copy := folder / "model.keras", "w") as cleaned:
+            config = _cleaned_layer(json.loads(archive.read(_CONFIG)), path)
+            cleaned.writestr(_CONFIG, json.dumps(config))
+            for name in (_WEIGHTS, _METADATA):
+                cleaned.writestr(name, archive.read(name))
+        return copy, json.loads(archive.read(_METADATA))["keras_version"]
 
 
-def _require_self_contained(file: Any) -> None:
+def _require_self_contained(file: Any, path: Path) -> None:
     """HDF5 can take its data from any other file, which would end up in an exported model."""
 
     def points_outside(name: str, link: Any) -> bool | None:
         if not isinstance(link, h5py.HardLink):
             return True
-        item = file[name]
-        return (isinstance(item, h5py.Dataset) and bool(item.external or item.is_virtual)) or None
+        if not isinstance(item := file[name], h5py.Dataset):
+            return None
+        limits.require_within(str(path), item.size or 0, limits.MOST_WEIGHTS, "weights")
+        return bool(item.external or item.is_virtual) or None
 
     if file.visititems_links(points_outside):
         raise ValueError("its weights link to other places")
 
 
-class _Builder:
-    def __init__(self, keras: Any, name: str) -> None:
-        self.keras, self.name = keras, name
-
-    def model(self, entry: dict[str, Any], shape: tuple[int, ...] | None) -> Any:
-        kind = "Functional" if entry["class_name"] == "Model" else entry["class_name"]
-        if kind not in MODELS:
-            raise self._holds_code(f"the model ({kind})")
-        entries = entry["config"]["layers"]
-        for each in entries:
-            self._require_known(each)
-        first = entries[0]["config"]
-        known = first.get("batch_shape") or first.get("batch_input_shape")
-        shape = shape or tuple((known or entry["build_config"]["input_shape"])[1:])
-        value = start = self.keras.Input(shape)
-        layers, previous = [], None
-        for each in entries:
-            calls = each.get("inbound_nodes") or [[]]
-            if each["class_name"] != "InputLayer":
-                nested = each["class_name"] in MODELS
-                layers.append(self.model(each, value.shape[1:]) if nested else self._layer(each))
-                if kind == "Functional" and (len(calls) > 1 or _source(calls[0]) != previous):
-                    raise refusal(self.name, _described(each), "is shared or on a branch")
-                value = layers[-1](value, **({"training": True} if _training(calls[0]) else {}))
-            previous = each["config"]["name"]
-        name = entry["config"]["name"]
-        if kind == "Sequential":
-            return self.keras.Sequential([self.keras.Input(shape), *layers], name=name)
-        if np.size(entry["config"]["output_layers"]) != 3:  # a layer, its call and its output
-            raise refusal(self.name, f'model "{name}"', "has several outputs")
-        return self.keras.Model(start, value, name=name)
-
-    def _require_known(self, entry: dict[str, Any]) -> None:
-        kind = entry["class_name"]
-        if kind in VARIATIONAL_LAYERS or entry.get("registered_name") not in (None, *MODELS):
-            raise self._holds_code(_described(entry))
-        if kind not in (*PLAIN_LAYERS, *MODELS):
-            raise refusal(self.name, _described(entry), "is not supported")
-
-    def _layer(self, entry: dict[str, Any]) -> Any:
-        kind, config = entry["class_name"], entry["config"]
-        options = {name: _plain(config[name]) for name in PLAIN_LAYERS[kind] if name in config}
-        activation = options.get("activation", "linear")
-        if activation not in _ACTIVATIONS:
-            shown = activation if isinstance(activation, str) else "of its own"
-            raise refusal(self.name, _described(entry), f"has the activation {shown}")
-        layer = getattr(self.keras.layers, kind)
-        return layer(name=config["name"], trainable=config.get("trainable", True), **options)
-
-    def _holds_code(self, layer: str) -> DemurError:
-        return DemurError(
-            f"{self.name}: {layer} is defined by Python code, and demur runs none from a file; "
-            "load the model yourself and pass it to demur.from_keras"
-        )
+def _cleaned_layer(entry: dict[str, Any], path: Path) -> dict[str, Any]:
+    kind, config = entry["class_name"], entry["config"]
+    described = f'layer "{config.get("name") if isinstance(config, dict) else ""}" ({kind})'
+    is_own = entry.get("registered_name") not in (None, kind) or entry.get("module", "") is None
+    try:
+        if is_own or kind not in _LAYERS:
+            is_keras = hasattr(import_module("keras").layers, kind) and kind != "Lambda"
+            if is_keras and not is_own:
+                raise UnsupportedError("is not supported")
+            raise DemurError(
+                f"{path}: {described} is defined by Python code, and demur runs none from a "
+                "file; load the model yourself and pass it to demur.from_keras"
+            )
+        if kind == "TFOpLambda" and config["function"] not in keras_layers.ARITHMETIC:
+            raise UnsupportedError(f"calls {config['function']}")
+        cleaned = _cleaned_options(entry, path)
+    except UnsupportedError as error:
+        raise refusal(str(path), described, error) from None
+    if "module" in entry:
+        cleaned["module"] = entry["module"] if entry["module"] in _MODULES else "keras.layers"
+    return cleaned
 
 
-def _described(entry: dict[str, Any]) -> str:
-    return f'layer "{entry["config"].get("name")}" ({entry["class_name"]})'
+def _cleaned_options(options: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A policy of precision goes with the options for training, so all layers are float32."""
+    return {
+        key: _activation(each, path) if key == "activation" else _cleaned(each, path)
+        for key, each in options.items()
+        if not key.endswith((*_FOR_TRAINING, "module"))
+        and not (key == "dtype" and isinstance(each, dict))
+    }
 
 
-def _plain(option: Any) -> Any:
-    """An option without the wrapper in which Keras stores a tuple or an array."""
-    if isinstance(option, dict) and option.get("class_name") == "__tuple__":
-        return option.get("items") or option["config"]["value"]
-    if isinstance(option, dict) and option.get("class_name") in ("__numpy__", "__tensor__"):
-        return option["config"]["value"]
-    return option
+def _cleaned(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_cleaned(each, path) for each in value]
+    if not isinstance(value, dict):
+        return value
+    is_object = value.get("class_name", _WRAPPERS[0]) not in _WRAPPERS
+    return _cleaned_layer(value, path) if is_object else _cleaned_options(value, path)
 
 
-def _source(call: Any) -> Any:
-    """The name of the layer whose output a call takes, as Keras 3 or Keras 2 records it."""
-    return call["args"][0]["config"]["keras_history"][0] if isinstance(call, dict) else call[0][0]
-
-
-def _training(call: Any) -> bool:
-    keywords = call["kwargs"] if isinstance(call, dict) else call[0][3] if call else {}
-    return keywords.get("training") is True
+def _activation(given: Any, path: Path) -> Any:
+    """A function such as `tf.nn.relu` is stored with its module, and becomes Keras's own."""
+    if isinstance(given, dict):
+        if given["class_name"] != "function":
+            return _cleaned_layer(given, path)
+        given = given["config"]
+    return given and keras_layers.activation_name(str(given))

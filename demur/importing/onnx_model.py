@@ -1,4 +1,4 @@
-"""Reads an ONNX graph of dense layers, as PyTorch's two exporters write them."""
+"""Reads an ONNX graph, as PyTorch's two exporters, quantisers and skl2onnx write them."""
 
 import os
 from pathlib import Path
@@ -7,29 +7,30 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper, version_converter
+from onnx import helper, numpy_helper
 
-from demur.importing.onnx_running import as_in_prediction, free_batch_size, plain_session
-from demur.importing.reading import Ending, Reading, first_line
+from demur.importing import limits
+from demur.importing.limits import UnsupportedError, first_line
+from demur.importing.onnx_nodes import ARITHMETIC, add_node, dequantized
+from demur.importing.onnx_running import free_batch_size, modernised, run, with_dropout
+from demur.importing.original import Original
+from demur.importing.values import Constant, Value
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.operations import ACTIVATIONS
 
-_OLDEST_OPSET = 14  # from here on, Dropout and BatchNormalization say whether they train
-_ENDINGS: dict[str, Ending] = {
-    "Softmax": "softmax",
-    "LogSoftmax": "log_softmax",
-    "Sigmoid": "sigmoid",
-}
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-_RESHAPING = ("Flatten", "Reshape", "Squeeze")
-_OTHERS = ("Gemm", "MatMul", "Relu", "Dropout", "BatchNormalization", "Identity", "Cast")
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+# Exporters spell these activations out in such operators.
+_SPELT_OUT = ("gelu", "gelu_tanh", "swish", "hard_swish")
+_SPELLING = (*ARITHMETIC, "Erf", "Tanh", "Sigmoid", "HardSigmoid", "Clip", "Pow")
+_LONGEST_SPELLING = 10
+_RANDOM = ("Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
 
 
-def read_onnx(given: Any) -> Reading:
+def read_onnx(given: Any) -> Original:
     name = str(given) if isinstance(given, str | os.PathLike) else "the ONNX model"
     try:
         if isinstance(given, str | os.PathLike):
+            limits.require_file(Path(given))
             model = onnx.load(Path(given), format="protobuf")
         elif isinstance(given, bytes | onnx.ModelProto):  # a copy, since nodes get changed
             model = onnx.load_from_string(
@@ -40,142 +41,134 @@ def read_onnx(given: Any) -> Reading:
                 f"{type(given).__name__} is not an ONNX model; pass a file's path or a ModelProto "
                 "(torch.onnx.export writes one from PyTorch)"
             )
-        onnx.checker.check_model(model)
-        if any(not o.domain and o.version < _OLDEST_OPSET for o in model.opset_import):
-            model = version_converter.convert_version(model, _OLDEST_OPSET)
-    except FileNotFoundError:
-        raise DemurError(f"there is no file {name}; check the network's path") from None
-    except (DecodeError, RuntimeError, onnx.checker.ValidationError) as error:
+        limits.require_within(name, model.ByteSize(), limits.MOST_FILE_BYTES, "bytes")
+        model = modernised(model)
+    except (DecodeError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
         raise DemurError(
             f"{name} is not valid ONNX ({first_line(error)}); export it again"
         ) from error
-    return _OnnxReading(name, model)
+    return _OnnxOriginal(name, model)
 
 
-class _OnnxReading(Reading):
+class _OnnxOriginal(Original):
+    """One run of the model gives each value's shape, and each operand that nodes compute."""
+
     def __init__(self, name: str, model: onnx.ModelProto) -> None:
-        graph = model.graph
-        self._constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
-        inputs = [each for each in graph.input if each.name not in self._constants]
-        sizes = [size.dim_value for each in inputs for size in each.type.tensor_type.shape.dim]
-        if len(inputs) != 1 or len(graph.output) != 1 or len(sizes) < 2 or min(sizes[1:]) < 1:
+        graph, self._model = model.graph, model
+        self._makers = {value: node for node in graph.node for value in node.output}
+        ends = {self._class_scores(each.name) for each in graph.output} - {""}
+        sizes = [size.dim_value for port in graph.input for size in port.type.tensor_type.shape.dim]
+        if len(graph.input) != 1 or len(ends) != 1 or len(sizes) < 2 or min(sizes[1:]) < 1:
             raise DemurError(
-                f"{name} has {len(inputs)} inputs and {len(graph.output)} outputs; export it with "
-                "one input, a batch of rows of a fixed shape, and one output"
+                f"{name} has {len(graph.input)} inputs and {len(graph.output)} outputs; export it "
+                "with one input, a batch of rows of a fixed shape, and one output"
             )
         super().__init__(name, tuple(sizes[1:]))
-        self._model, self._input, self._batch = model, inputs[0], max(sizes[0], 0)
-        path = self._path()
-        self._find_constants(path)
-        for node, source in path:
-            self._read(node, source)
+        self._output, self._batch, start = ends.pop(), max(sizes[0], 0), graph.input[0].name
+        self.rounds = any(node.op_type == "QuantizeLinear" for node in graph.node)
+        self._carried = {start}
+        for node in graph.node:
+            # What follows from the batch's shape alone can only say how to reshape.
+            if node.op_type != "Shape" and self._carried.intersection(node.input):
+                self._carried.update(node.output)
+        self._sample = self._one_run(start)
+        self._known = {start: self.builder.input}
+        for node, function, source in self._path():
+            with self.reading(f'node "{node.name or node.output[0]}" ({node.op_type})'):
+                self._known[node.output[0]] = self._read(node, function, source)
+        self.finish(self._known.get(self._output, self.builder.input))
 
     def steady_outputs(self, rows: Floats) -> Floats:
         size = self._batch or len(rows)
-        batches = np.resize(rows, (-(-len(rows) // size), size, *self.input_shape))
-        outputs = self._outputs(as_in_prediction(self._model, dropping=False), None, batches)
+        batches = np.resize(rows, (-(-len(rows) // size), size, *self.row_shape))
+        outputs = self._run(with_dropout(self._model, False), [self._output], batches)
         return np.reshape(outputs, (len(batches) * size, -1))[: len(rows)]
 
     def noisy_outputs(self, rows: Floats, draws: int, all_dropout: bool) -> Floats:
-        model = as_in_prediction(self._model, dropping=True if all_dropout else None)
+        model = with_dropout(self._model, True if all_dropout else None)
         # ONNX Runtime's masks are alike from one small call to the next, so one call draws all.
-        free_batch_size(
-            model, {node.output[0] for node, _ in self._path() if node.op_type in _RESHAPING}
-        )
-        return np.asarray(self._outputs(model, None, [np.concatenate([rows] * draws)]))
+        free_batch_size(model, {name: value.shape for name, value in self._known.items()})
+        return np.asarray(self._run(model, [self._output], [np.concatenate([rows] * draws)]))
 
-    def _path(self) -> list[tuple[onnx.NodeProto, str]]:
-        """The nodes between the input and the output, each with the value that it carries on."""
-        makers: dict[str, onnx.NodeProto] = {}
-        carried = {self._input.name}
-        for node in self._model.graph.node:
-            # What follows from the batch's shape alone can only say how to reshape.
-            if node.op_type != "Shape" and carried.intersection(node.input):
-                makers |= dict.fromkeys(node.output, node)
-                carried.update(node.output)
-        path, value = [], self._model.graph.output[0].name
-        while value in makers:
-            node = makers[value]
-            known = node.op_type in (*_ENDINGS, *_ARITHMETIC, *_RESHAPING, *_OTHERS)
-            if not known or node.domain not in ("", "ai.onnx"):
-                raise self.refusal(_described(node), "is not supported")
-            value, *others = (name for name in node.input if name in carried)
-            if others:
-                raise self.refusal(_described(node), "joins two branches")
-            path.append((node, value))
+    def _class_scores(self, name: str) -> str:
+        """The value behind an output, or "" behind a label. skl2onnx joins 1 - p and p."""
+        node = self._makers.get(name)
+        if node is None or node.op_type in ("ArgMax", "ArrayFeatureExtractor"):
+            return "" if node else name
+        if node.op_type in ("ZipMap", "Identity"):
+            return self._class_scores(node.input[0])
+        if node.op_type in ("Cast", "Reshape") and not self._class_scores(node.input[0]):
+            return ""
+        rest = self._makers.get(node.input[0]) if node.op_type == "Concat" else None
+        is_pair = rest and rest.op_type == "Sub" and rest.input[1:] == node.input[1:]
+        return node.input[1] if is_pair else name
+
+    def _one_run(self, start: str) -> dict[str, Any]:
+        graph = self._model.graph
+        rows = np.random.default_rng(0).normal(size=(self._batch or 2, *self.row_shape))
+        names = sorted(
+            {self._output, *(n for node in graph.node for n in node.input)} & self._makers.keys()
+        )
+        (values,) = self._run(with_dropout(self._model, None), names, [rows])
+        constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        return constants | dict(zip(names, values, strict=True)) | {start: rows}
+
+    def _path(self) -> list[tuple[onnx.NodeProto, str, str]]:
+        """The nodes to read, each with the activation that it ends and its source, if any."""
+        needed, path = {self._output}, []
+        for node in reversed(self._model.graph.node):
+            if node.output[0] in needed:
+                function, source = self._spelt_out(node)
+                needed.update([source] if function else node.input)
+                if node.output[0] in self._carried or node.op_type in _RANDOM:
+                    path.append((node, function, source))
         return path[::-1]
 
-    def _find_constants(self, path: list[tuple[onnx.NodeProto, str]]) -> None:
-        """Let the runtime work out operands that nodes compute, such as transposed weights."""
-        wanted = {
-            name
-            for node, source in path
-            for name in node.input
-            if name and name != source and node.op_type not in _RESHAPING
-        }
-        if computed := sorted(wanted - set(self._constants)):
-            model = as_in_prediction(self._model, dropping=None)
-            model.graph.output.extend(map(helper.make_empty_tensor_value_info, computed))
-            rows = np.zeros((self._batch or 2, *self.input_shape))
-            (values,) = self._outputs(model, computed, [rows])
-            self._constants |= dict(zip(computed, values, strict=True))
+    def _spelt_out(self, last: onnx.NodeProto) -> tuple[str, str]:
+        """The activation that the run shows a node to give, and of which earlier value."""
+        result, names = self._sample[last.output[0]], [last.output[0]]
+        if last.op_type in ("Mul", "Div") and names[0] in self._carried:
+            for name in names:
+                node = self._makers.get(name)
+                if node and node.op_type in _SPELLING and len(names) < _LONGEST_SPELLING:
+                    names += [n for n in node.input if n in self._carried and n not in names]
+            for name in names[:0:-1]:
+                for function in _SPELT_OUT if self._sample[name].shape == result.shape else ():
+                    source = self._sample[name].astype(np.float64)
+                    near = np.allclose(ACTIVATIONS[function](source, 0), result, 1e-5, 1e-6)
+                    if near and (np.abs(source) < 2).any():
+                        return function, name
+        return "", ""
 
-    def _read(self, node: onnx.NodeProto, source: str) -> None:
-        kind, where = node.op_type, _described(node)
+    def _read(self, node: onnx.NodeProto, function: str, source: str) -> Value:
+        if function:
+            return self.builder.activation(self._known[source], function)
+        if node.op_type in _RANDOM:
+            raise UnsupportedError(
+                "draws random numbers, as PyTorch's Dropout1d and Dropout2d do in training mode, "
+                "so leave those in evaluation mode"
+            )
+        if node.domain not in ("", "ai.onnx", "ai.onnx.ml"):
+            raise UnsupportedError("is not supported")
         options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        operands = [self._constants.get(name) for name in node.input if name != source]
-        first, second, *rest = (
-            None if each is None else np.asarray(each, np.float64)
-            for each in (*operands, None, None)
-        )
-        leads = node.input[0] == source
-        if kind in _ENDINGS:
-            self.end(where, _ENDINGS[kind])
-        elif kind in _RESHAPING:
-            self.flatten()
-        elif kind == "Relu":
-            self.relu(where)
-        elif kind == "Dropout":
-            self.dropout(where, 0.5 if first is None else first.item(), bool(second))
-        elif kind == "Identity" or (kind == "Cast" and options["to"] in _FLOATS):
-            return
-        elif first is None or options.get("transA") or not (leads or kind in ("Add", "Sub", "Mul")):
-            raise self.refusal(where, "is used in a way that is not supported")
-        elif kind in _ARITHMETIC:
-            self._read_arithmetic(kind, where, first, leads)
-        elif kind == "BatchNormalization":
-            self._read_normalization(where, options, first, second, *rest[:2])
-        else:
-            weights = (first.T if options.get("transB") else first) * options.get("alpha", 1)
-            self.dense(where, weights, np.zeros(weights.shape[-1]))
-            if second is not None:
-                self.rescale(where, 1, second * options.get("beta", 1))
+        rows = self._batch or 2
+        shape = self._sample[node.output[0]].shape
+        shape = shape[1:] if shape[:1] == (rows,) or rows > 1 else shape
+        operands = [self._operand(name) for name in node.input]
+        return add_node(self.builder, node.op_type, operands, options, shape)
 
-    def _read_arithmetic(self, kind: str, where: str, constant: Floats, leads: bool) -> None:
-        if kind == "Add":
-            self.rescale(where, 1, constant)
-        elif kind == "Sub":
-            self.rescale(where, *((1, -constant) if leads else (-1, constant)))
-        else:
-            with np.errstate(divide="ignore"):
-                self.rescale(where, constant if kind == "Mul" else 1 / constant, 0)
+    def _operand(self, name: str) -> Value | Constant | None:
+        if not name or name in self._carried:
+            return self._known[name] if name else None
+        node = self._makers.get(name)
+        if node is None or node.op_type != "DequantizeLinear":
+            return Constant(self._sample[name])
+        return dequantized(self._sample[name], *(self._sample[n] for n in node.input if n))
 
-    def _read_normalization(self, where: str, options: dict[str, Any], *constants: Any) -> None:
-        channels = (-1, *(1 for _ in self.shape[1:]))
-        gamma, beta, mean, variance = (each.reshape(channels) for each in constants)
-        gain = gamma / np.sqrt(variance + options.get("epsilon", 1e-5))
-        self.rescale(where, gain, beta - mean * gain)
-
-    def _outputs(self, model: onnx.ModelProto, names: list[str] | None, batches: Any) -> list[Any]:
-        dtype = helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
+    def _run(self, model: onnx.ModelProto, names: list[str], batches: Any) -> list[Any]:
         try:
-            session = plain_session(model)
-            return [session.run(names, {self._input.name: each.astype(dtype)}) for each in batches]
+            return run(model, names, batches)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise DemurError(
                 f"ONNX Runtime cannot run {self.name} ({first_line(error)}); export it again"
             ) from error
-
-
-def _described(node: onnx.NodeProto) -> str:
-    return f'node "{node.name or node.output[0]}" ({node.op_type})'

@@ -63,7 +63,7 @@ class Original(ABC):
 
     def finish(self, output: Value) -> None:
         with self.reading("the output"):
-            self._graph, self.input_shape, self._ending = self.builder.built(output)
+            self._graph, self.input_shape, self.ending = self.builder.built(output)
             self.outputs = shapes_of(self._graph.nodes, self.input_shape)[LOGITS][0]
 
     def checked_graph(self, alone: bool) -> StochasticGraph:
@@ -98,9 +98,9 @@ class Original(ABC):
     def _probabilities(self, outputs: Floats, size: int) -> Floats:
         outputs = outputs.reshape(size // self.outputs, -1).astype(np.float64)
         if outputs.shape[1] == 1:
-            first = 1 - outputs if self._ending else 0 * outputs
+            first = 1 - outputs if self.ending else 0 * outputs
             outputs = np.hstack([first, outputs])
-        return outputs if self._ending in ("softmax", "sigmoid") else softmax(outputs)
+        return outputs if self.ending in ("softmax", "sigmoid") else softmax(outputs)
 
     def _require_near(self, difference: float, tolerance: float, what: str) -> None:
         if not difference <= tolerance:

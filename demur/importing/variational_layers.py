@@ -1,27 +1,17 @@
-"""TensorFlow Probability's dense layers. Only a model that has them imports TensorFlow here."""
+"""TensorFlow Probability's layers. Only a model that has them imports TensorFlow here."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from demur.importing.limits import UnsupportedError
 from demur_runtime.arrays import Floats
 
-VARIATIONAL_LAYERS = (
-    "DenseFlipout",
-    "DenseLocalReparameterization",
-    "DenseReparameterization",
-    "DenseVariational",
-)
 
-
-class VariationalWeights(NamedTuple):
-    weights: Floats  # the means, as inputs × outputs
-    bias: Floats
-    scales: Floats  # as a `Gaussian` has them
-
-
-def read_variational(layer: Any, inputs: int) -> VariationalWeights | None:
-    """A layer's means and scales, or None if its posterior is not normal."""
+def read_variational(layer: Any, inputs: int) -> tuple[Floats, Floats, Floats]:
+    """The means of a layer's kernel and bias, and their scales as a `Gaussian` has them."""
     from demur_train.quiet_tensorflow import quietly, tf
 
     with quietly():
@@ -32,25 +22,32 @@ def read_variational(layer: Any, inputs: int) -> VariationalWeights | None:
         parts = [_normal(each) for each in posteriors if each is not None]
     normals = [part for part in parts if part is not None]
     if len(normals) < len(parts) or (len(normals) > 1 and any(s.ndim > 1 for _, s in normals)):
-        return None
+        raise UnsupportedError("has a posterior that is not normal")
     means, scales = map(np.concatenate, zip(*normals, strict=True))
-    no_bias = (0, (inputs + 1) * layer.units - len(means))
-    weights, bias = np.split(np.pad(means, no_bias), [inputs * layer.units])
-    return VariationalWeights(weights.reshape(inputs, layer.units), bias, np.pad(scales, no_bias))
+    is_dense = hasattr(layer, "units")
+    shape = (inputs, layer.units) if is_dense else (*layer.kernel_size, inputs, layer.filters)
+    no_bias = (0, math.prod(shape) + shape[-1] - len(means))
+    weights, bias = np.split(np.pad(means, no_bias), [math.prod(shape)])
+    return weights.reshape(shape), bias, np.pad(scales, no_bias)
 
 
-def activated(layer: Any, values: Floats) -> Any:
-    from demur_train.quiet_tensorflow import tf
-
-    return layer.activation(tf.constant(values)) if layer.activation else values
+def is_distribution(layer: Any) -> bool:
+    return any(kind.__name__ == "DistributionLambda" for kind in type(layer).__mro__)
 
 
-def repeated_outputs(model: Any, rows: Floats, draws: int) -> Floats:
+def class_probabilities(output: Any) -> Any:
+    """Those of a categorical or Bernoulli distribution. Any other fails the check by its mean."""
+    inner = getattr(output, "tensor_distribution", output)
+    inner = getattr(inner, "distribution", inner)
+    return inner.probs_parameter() if hasattr(inner, "probs_parameter") else inner.mean()
+
+
+def repeated(outputs: Callable[[], Any], draws: int) -> Floats:
     """The outputs of several passes, one after another. Each pass draws its own weights."""
     from demur_train.quiet_tensorflow import quietly, tf
 
     with quietly():
-        draw = tf.function(lambda: model(rows), autograph=False)
+        draw = tf.function(outputs, autograph=False)
         return np.concatenate([draw() for _ in range(draws)])
 
 

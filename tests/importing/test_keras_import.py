@@ -178,9 +178,8 @@ class Doubling(keras.layers.Dense):
     [
         (lambda: keras.layers.LayerNormalization(name="odd"), r"\(LayerNormalization\) is not"),
         (lambda: Doubling(4, name="odd"), r"\(Doubling\) is not supported"),
-        (lambda: keras.layers.Dense(4, "tanh", name="odd"), "has the activation tanh"),
-        (lambda: keras.layers.Dense(4, "sigmoid", name="odd"), "sigmoid before the output"),
-        (lambda: keras.layers.ReLU(6, name="odd"), "maximum"),
+        (lambda: keras.layers.Dense(4, "selu", name="odd"), "has the activation selu"),
+        (lambda: keras.layers.ReLU(threshold=1, name="odd"), "threshold"),
         (lambda: keras.layers.Dropout(0.5, noise_shape=(1, 1), name="odd"), "noise_shape"),
     ],
 )
@@ -190,18 +189,77 @@ def test_an_unsupported_layer_is_refused_by_name(layer, message):
         from_keras(model)
 
 
+def branching(k):
+    """Images through every kind of layer, with a residual sum, a gate and a concatenation."""
+    layers, start = k.layers, k.Input((9, 8, 3))
+    x = layers.Conv2D(6, 3, padding="same")((start - np.float32([1, 2, 3])) / 2.0)
+    x = layers.ReLU(6)(layers.BatchNormalization()(x))
+    y = layers.DepthwiseConv2D(3, padding="same", activation="swish")(x)
+    gate = layers.Dense(6, "sigmoid")(layers.GlobalAveragePooling2D(keepdims=True)(y))
+    x = layers.PReLU(k.initializers.RandomUniform())(
+        layers.Add()([x, layers.Multiply()([y, gate])])
+    )
+    left = layers.SeparableConv2D(4, 3, 2, depth_multiplier=2, activation="gelu")(x)
+    right = layers.AveragePooling2D(3, 2)(layers.LeakyReLU(0.1)(x))
+    x = layers.ZeroPadding2D(((1, 0), (0, 2)))(layers.Concatenate()([left, right]))
+    x = layers.Reshape((-1, 10))(layers.MaxPooling2D(2, padding="same")(x))
+    x = layers.Conv1D(5, 2, padding="causal", dilation_rate=2, activation="tanh")(x)
+    x = layers.Flatten()(layers.Permute((2, 1))(x))
+    return k.Model(start, {"kind": layers.Dense(4, "softmax")(x)})
+
+
 @LIBRARIES
-def test_branches_are_refused_at_their_join(k):
-    start = k.Input((4,))
-    joined = k.layers.Add(name="skip")([k.layers.Dense(2)(start), k.layers.Dense(2)(start)])
-    with pytest.raises(DemurError, match=r'"skip" \(Add\)'):
-        from_keras(k.Model(start, joined))
+def test_a_branching_convolutional_model_answers_as_in_keras(k, tmp_path):
+    model, images = branching(k), np.random.default_rng(0).normal(2, 3, (8, 9, 8, 3)).astype("f")
+    model.save(path := str(tmp_path / ("m.keras" if k is keras else "m.h5")))
+    for given in (model, path):
+        ours = from_keras(given).predict_proba(images)
+        np.testing.assert_allclose(ours, model(images)["kind"], atol=1e-5)
+
+
+def test_spatial_dropout_drops_whole_channels_as_in_keras():
+    layers = keras.layers
+    body = [layers.Conv1D(6, 2, activation="relu"), layers.SpatialDropout1D(0.4)]
+    tail = [layers.GlobalMaxPooling1D(), layers.Dense(3, "softmax")]
+    model = chained(keras, normalization(keras), layers.Reshape((4, 1)), *body, *tail)
+    assert_same_distribution(from_keras(model), in_one_batch(lambda x: model(x, training=True)))
+
+
+def test_a_variational_convolution_before_a_distribution_keeps_its_noise():
+    k = tf_keras
+    k.utils.set_random_seed(0)
+    conv = tfp.layers.Convolution1DFlipout(3, 2, kernel_posterior_fn=wide_posterior())
+    layers = [k.layers.Reshape((4, 1)), conv, k.layers.Flatten(), k.layers.Dense(3)]
+    logits = k.Sequential([k.Input((4,)), normalization(k), *layers])
+    model = k.Sequential([k.Input((4,)), logits, tfp.layers.OneHotCategorical(3)])
+    samples = tf.function(
+        lambda: tf.map_fn(lambda _: logits(ROWS), tf.zeros(2000)), autograph=False
+    )
+    assert_same_distribution(from_keras(model), softmax(samples().numpy(), axis=-1))
+
+
+def test_a_column_that_normalisation_found_constant_leaves_the_weights_small():
+    rows = np.random.default_rng(0).normal(size=(60, 4)).astype("f")
+    rows[:, 2] = 3.3
+    scaling = keras.layers.Normalization(mean=[0, 0, 3.3, 0], variance=[1, 1, 0, 1])
+    model = chained(keras, scaling, keras.layers.Dense(8, "relu"), keras.layers.Dense(3, "softmax"))
+    teacher = from_keras(model).with_rows(rows)
+    network = teacher.teacher_.central_network
+    assert np.abs(network[0].weights).max() < 10
+    logits = network[1].apply(network[0].apply(teacher.encoding_.inputs(rows)))
+    np.testing.assert_allclose(softmax(logits, axis=1), model(rows), atol=1e-5)
+
+
+@LIBRARIES
+def test_a_file_may_name_tensorflows_own_activations(k, tmp_path):
+    model = chained(k, k.layers.Dense(5, tf.nn.relu), k.layers.Dense(3, tf.nn.softmax))
+    model.save(path := str(tmp_path / "m.keras"))
+    np.testing.assert_allclose(from_keras(path).predict_proba(ROWS), model(ROWS), atol=1e-5)
 
 
 def test_networks_that_cannot_teach_are_refused():
     model = plain(keras, 5)
     for given, message in [
-        (model, f'"{model.name}" has nothing stochastic'),
         ([model, model], "nothing stochastic"),
         ([model, plain(keras, 5, outputs=4)], "an ensemble needs the same"),
         (plain(keras, 5, activation="sigmoid"), "sigmoid to 3 outputs"),
@@ -288,7 +346,7 @@ def test_files_that_hold_no_whole_model_are_refused(tmp_path):
         "linked.h5": "link to other places",
         "text.keras": "not a whole Keras model",
         "absent.keras": "there is no file",
-        "model.pt": r"give a \.keras, \.h5 or \.onnx file",
+        "model.pt": r"give a \.tflite, \.keras, \.h5 or \.onnx file",
     }.items():
         with pytest.raises(DemurError, match=message):
             load_network(tmp_path / name)

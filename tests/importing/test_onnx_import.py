@@ -1,13 +1,16 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 from onnx import helper, numpy_helper
+from onnxruntime import quantization
 from scipy.special import expit, softmax
 
 import demur
 from demur import DemurError
 from demur.importing import from_onnx, load_network
+from demur_train.architecture import values_of
 
 RANDOM = np.random.default_rng(0)
 CENTER, SCALE = np.float32([100, -3, 0.5, 2e4]), np.float32([40, 1, 0.5, 1e4])
@@ -26,7 +29,7 @@ def dropout(rate, training=True):
     return ("Dropout", np.float32(rate), np.array(training))
 
 
-def network(*steps, batch="rows", opset=20):
+def network(*steps, batch="rows", opset=20, shape=(4,)):
     """A chain of (operator, constants..., attributes), with constants as Constant nodes."""
     nodes, value = [], "x"
     for number, (kind, *rest) in enumerate(steps):
@@ -40,8 +43,8 @@ def network(*steps, batch="rows", opset=20):
         nodes.append(helper.make_node(kind, [value, *names], outputs, f"n{number}", **attributes))
         value = outputs[0]
     ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("x", [batch, 4]), (value, [batch, None]))
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, sizes)]
+        for name, sizes in (("x", [batch, *shape]), (value, [batch, None]))
     ]
     graph = helper.make_graph(nodes, "network", *ends)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
@@ -146,11 +149,8 @@ def test_an_ensemble_of_any_shapes_has_the_spread_of_its_networks(tmp_path):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (usual(middle=("Tanh",)), r'node "n4" \(Tanh\) is not supported'),
-        (usual(middle=("Add", "v2")), r'node "n4" \(Add\) joins two branches'),
-        (usual(middle=("Sigmoid",)), "sigmoid before the output"),
-        (usual(middle=("Identity",)), "nothing stochastic.*training mode"),
-        (usual(middle=dropout(0)), "nothing stochastic"),
+        (usual(middle=("Erf",)), r'node "n4" \(Erf\) is not supported'),
+        (usual(middle=("Softmax",)), "follows a softmax"),
         (usual(("Mul", np.float32(np.nan))), "not finite"),
         (usual(last=("Softmax", {"axis": 0})), "differ from the original's"),
         (b"hello", "not valid ONNX"),
@@ -202,10 +202,78 @@ def test_a_run_from_a_file_keeps_the_users_network(tmp_path):
 def test_a_network_with_no_hidden_layer_distills():
     imported = from_onnx(network(*NORMALISING, dropout(0.3), linear(W1[:3] * 3, B2)))
     model = demur.distill(imported, ROWS, student_rows=8000, student_budget=100)
-    mean, spread = imported.moments(ROWS)
-    answer = model.predict(ROWS)
-    assert np.abs(answer.probability - mean).mean() < 0.06
-    assert np.abs(answer.uncertainty - spread).mean() < 0.03
+    answer, own = model.predict(ROWS), softmax((ROWS - CENTER) / SCALE @ W1[:3].T * 3 + B2, axis=1)
+    np.testing.assert_allclose(answer.probability, own, atol=1e-5)
+    assert np.abs(answer.uncertainty - imported.moments(ROWS)[1]).mean() < 0.03
+
+
+IMAGES = RANDOM.normal(size=(40, 3, 7, 6)).astype(np.float32)
+
+
+def convolutional(*middle):
+    """Channels first, as PyTorch writes it, so the dense layer meets plane after plane."""
+    random = np.random.default_rng(2)
+    kernel, matrix = (random.normal(size=s).astype("f") / 4 for s in [(4, 3, 3, 3), (3, 48)])
+    conv, pool = {"pads": [1] * 4}, {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
+    steps = [("Conv", kernel, B1[:4], conv), *middle, ("MaxPool", pool), ("Flatten",)]
+    return network(*steps, linear(matrix, B2), ("Softmax",), shape=IMAGES.shape[1:], batch=1)
+
+
+def in_onnx_runtime(model):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return np.concatenate([session.run(None, {"x": row[None]})[0] for row in IMAGES])
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [("Relu",), ("Add", "v0")],
+        [
+            ("Div", np.float32(2**0.5)),
+            ("Erf",),
+            ("Add", np.float32(1)),
+            ("Mul", "v0"),
+            ("Mul", np.float32(0.5)),
+        ],
+        [("GlobalAveragePool",), ("HardSigmoid",), ("Mul", "v0")],
+        [("AveragePool", {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1})],
+    ],
+    ids=["residual", "gelu", "gate", "padded pool"],
+)
+def test_a_network_with_the_channels_first_takes_its_own_rows(middle):
+    model = convolutional(*middle)
+    for rows in (IMAGES, IMAGES.reshape(40, -1)):
+        np.testing.assert_allclose(
+            from_onnx(model).predict_proba(rows), in_onnx_runtime(model), atol=1e-5
+        )
+
+
+def test_a_quantised_file_keeps_its_scales(tmp_path):
+    class Rows(quantization.CalibrationDataReader):
+        rows = iter(IMAGES)
+
+        def get_next(self):
+            return next(({"x": row[None]} for row in self.rows), None)
+
+    model = convolutional(("Relu",))
+    for node in [each for each in model.graph.node if each.op_type == "Constant"]:
+        model.graph.initializer.append(node.attribute[0].t)
+        model.graph.initializer[-1].name = node.output[0]
+        model.graph.node.remove(node)
+    quantization.quantize_static(model, tmp_path / "q.onnx", Rows(), per_channel=True)
+    model = onnx.load(tmp_path / "q.onnx")
+    network = from_onnx(model).with_rows(IMAGES).teacher_.central_network
+    scales = {numpy_helper.to_array(each).flat[0] for each in model.graph.initializer}
+    assert {np.float32(node.result.scale) for node in network} <= scales
+    logits = values_of(network, IMAGES.reshape(40, 3, -1, 1), "logits")[0]
+    np.testing.assert_allclose(softmax(logits, axis=1), in_onnx_runtime(model), atol=0.02)
+
+
+def test_a_file_of_the_oldest_form_imports():
+    model = network(linear(W1, B1), ("Relu",), linear(W2, B2), opset=9)
+    model.ir_version = 3
+    expected = softmax(np.maximum(STANDARD @ W1.T + B1, 0) @ W2.T + B2, axis=1)
+    np.testing.assert_allclose(from_onnx(model).predict_proba(STANDARD), expected, atol=1e-5)
 
 
 LEVELS = np.array(["low", "medium", "high"])

@@ -7,12 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
-from demur_runtime.graph.forward import forward
+from demur_runtime.graph.forward import forward, needed_for
 from demur_runtime.graph.operations import Dense, Operation, Quantize, Reshape
 from demur_train.parameters import Nodes
 
 Shape = tuple[int, ...]  # of one row, channels last
+
+_VALUES_IN_A_BLOCK = 1 << 20
 
 
 def random_network(
@@ -54,6 +57,29 @@ def macs_of(nodes: Nodes, input_shape: Shape) -> int:
     """The multiply-adds for one row."""
     shapes = shapes_of(nodes, input_shape)
     return sum(node.macs * math.prod(shapes[node.name][:-1]) for node in nodes)
+
+
+def values_of(nodes: Nodes, rows: Floats, *names: str, start: str = INPUTS) -> list[Floats]:
+    """The named values in float32, a few rows at a time, from those of the value `start`."""
+    later = needed_for(nodes if start == INPUTS else downstream_of(nodes, start), *names)
+    earlier = [node for node in nodes if node.name == start]
+    size = sum(math.prod(x.shape[1:]) for x in forward(later, {start: rows[:0]}, earlier).values())
+    step = max(_VALUES_IN_A_BLOCK // size, 1)
+    blocks = (
+        forward(later, {start: rows[at : at + step].astype(np.float32)}, earlier)
+        for at in range(0, max(len(rows), 1), step)
+    )
+    kept = [[block[name] for name in names] for block in blocks]
+    return [np.concatenate(parts, dtype=np.float32) for parts in zip(*kept, strict=True)]
+
+
+def downstream_of(nodes: Nodes, name: str) -> Nodes:
+    """The operations that depend on a value."""
+    names = {name}
+    for node in nodes:
+        if not names.isdisjoint(node.sources):
+            names.add(node.name)
+    return tuple(node for node in nodes if node.name in names and node.name != name)
 
 
 def without_quantization(nodes: Iterable[Operation]) -> Nodes:

@@ -61,7 +61,10 @@ def class_indexes(
 ) -> Integers:
     """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
     indexes = class_column(classes).encode(target, frozenset(marks))
-    if (unknown := indexes == UNKNOWN_CATEGORY).any():
+    unknown = indexes == UNKNOWN_CATEGORY
+    if unknown.all() and target.name == "y" and target.isin(range(len(classes))).all():
+        return target.to_numpy(int)  # an array numbers the outputs that --classes has named
+    if unknown.any():
         raise DemurError(
             f'the target "{target.name}" holds "{target[unknown].iloc[0]}", which is none of the '
             f"trained classes ({listed(classes)}); spell it as in training, or remove those rows"

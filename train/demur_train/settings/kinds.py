@@ -22,6 +22,7 @@ TEACHERS = {
     "ensemble": TeacherKind(
         "demur_train.teachers.point_estimates:ensemble_epochs", ("ensemble_size",)
     ),
+    "laplace": TeacherKind("demur_train.teachers.point_estimates:plain_epochs", ()),
 }
 STUDENTS = {
     "head": StudentKind("demur_train.students.head_student:distill_head"),

@@ -9,6 +9,7 @@ from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import draw_distillation_set
 from demur_train.students.head import untrained_head
+from demur_train.students.kept_student import distill_kept
 from demur_train.teachers.posterior import Dropout
 from demur_train.teachers.teacher import Teacher
 
@@ -24,6 +25,8 @@ def distill_head(
     """The operations of a model with a head, for float32 training features of rows × size."""
     classifier, task = teacher.central_network, teacher.task
     ends = task.head_ends(any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior))
+    if teacher.kept:
+        return distill_kept(teacher, ends, encoding, features, settings, random, progress)
     head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
     rows = draw_distillation_set(
         teacher, encoding, features, settings.student_rows, random, progress

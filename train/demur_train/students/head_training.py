@@ -1,10 +1,11 @@
 """Trains the classifier on the teacher's mean and the head on its spread, in one optimisation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_train.architecture import shapes_of
 from demur_train.differentiable import traced
@@ -22,7 +23,7 @@ _STEPS = 12_000
 _PARAMETERS_FOR_ALL_STEPS = 30_000  # a larger network would overfit the distillation set
 _MOST_EPOCHS = 100
 _CLASSIFIER_RATE = 4e-3
-_HEAD_RATE = 8e-3
+HEAD_RATE = 8e-3
 
 
 def train_head(
@@ -48,8 +49,8 @@ def train_head(
         return task.mean_loss(values, mean) + task.spread_loss(values, spread, variance)
 
     start = parameters_of(nodes)
-    rates = {key: _HEAD_RATE if key in of_head else _CLASSIFIER_RATE for key in start}
-    trained = _learn(loss, start, rates, rows, epochs, random, progress)
+    rates = {key: HEAD_RATE if key in of_head else _CLASSIFIER_RATE for key in start}
+    trained = learn(loss, start, rates, rows, epochs, random, progress)
     return with_parameters(nodes, trained | {first: trained[first] * gains})
 
 
@@ -67,22 +68,22 @@ def train_classifier(
         return task.mean_loss(traced(classifier, {INPUTS: batch[0]}, parameters), batch[1])
 
     start = parameters_of(classifier)
-    trained = _learn(loss, start, _CLASSIFIER_RATE, rows, epochs, random, progress)
+    trained = learn(loss, start, _CLASSIFIER_RATE, rows, epochs, random, progress)
     return with_parameters(classifier, trained)
 
 
-def _learn(
+def learn(
     loss: Callable[[dict[Key, Tensor], list[Tensor], Tensor], Tensor],
     parameters: Parameters,
     rates: float | dict[Key, float],
-    rows: DistillationSet,
+    rows: Sequence[Floats],
     epochs: int | None,
     random: np.random.Generator,
     progress: Progress,
 ) -> Parameters:
     size = sum(array.size for array in parameters.values())
     steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / size), 0.5, 1)
-    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(rows.inputs)), _MOST_EPOCHS)
+    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(rows[0])), _MOST_EPOCHS)
     progress(_STAGE, 0, epochs)
     trained = optimise(
         loss,

@@ -61,10 +61,11 @@ def distill_regressor(
             teacher, encoding, features, settings.student_rows, random, progress
         )
 
-    from demur_train.students.head_training import train_classifier  # imports TensorFlow
+    classifier, epochs = teacher.central_network, settings.student_epochs
+    if not teacher.kept:
+        from demur_train.students.head_training import train_classifier  # imports TensorFlow
 
-    start, epochs = teacher.central_network, settings.student_epochs
-    classifier = train_classifier(start, teacher.task, labelled, epochs, random, progress)
+        classifier = train_classifier(classifier, teacher.task, labelled, epochs, random, progress)
     return fit_regressor(regressor, classifier, labelled, settings, random, progress)
 
 

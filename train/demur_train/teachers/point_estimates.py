@@ -54,6 +54,11 @@ def dropout_epochs(plan: TrainingPlan) -> Iterator[tuple[Teacher, float]]:
         yield plan.teacher(replace(graph, nodes=nodes)), loss
 
 
+def plain_epochs(plan: TrainingPlan) -> Iterator[tuple[Teacher, float]]:
+    """The same for a network with no noise."""
+    return dropout_epochs(replace(plan, settings=plan.settings.model_copy(update={"dropout": 0.0})))
+
+
 def ensemble_epochs(plan: TrainingPlan) -> Iterator[tuple[Teacher, float]]:
     """The same for networks that differ in their start, and meet the same batches."""
     networks = [plan.untrained_network() for _ in range(plan.settings.ensemble_size)]

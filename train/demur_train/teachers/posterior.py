@@ -1,4 +1,4 @@
-"""A graph with a posterior over some of its weights: Gaussian layers and dropout."""
+"""A graph with a posterior over some of its weights: normal noise on layers, and dropout."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.operations import Affine, Layer, Operation
 from demur_runtime.stored import stored
-from demur_train.architecture import Shape, shapes_of
+from demur_train.architecture import Shape, shapes_of, without_quantization
 from demur_train.folding import fold
 from demur_train.parameters import Nodes
 
@@ -56,7 +56,36 @@ class Dropout:
         return replace(node, gain=node.gain * kept / (1 - self.rate))
 
 
-Factor = Gaussian | Dropout
+@stored("kronecker", "node", "inputs", "outputs", "scales", "prior_scale")
+@dataclass(frozen=True, eq=False)
+class Kronecker:
+    """Normal noise around a layer's weights and bias, as a matrix of (inputs + 1) × outputs.
+
+    It is independent along each pair of a direction of the inputs and one of the outputs.
+    """
+
+    node: str
+    inputs: Floats  # (inputs + 1) × directions, orthonormal
+    outputs: Floats  # outputs × outputs, orthonormal
+    scales: Floats  # the standard deviation for each pair
+    prior_scale: float  # and for the directions that `inputs` leaves out
+
+    def fits(self, node: Operation) -> bool:
+        pairs = (self.inputs.shape[1], len(self.outputs))
+        size = len(self.inputs) * len(self.outputs)
+        is_layer = isinstance(node, Layer) and size == node.weights.size + node.bias.size
+        return is_layer and self.scales.shape == pairs
+
+    def draw(self, node: Operation, random: np.random.Generator) -> Operation:
+        assert isinstance(node, Layer)
+        normal = random.standard_normal((len(self.inputs), len(self.outputs)), np.float32)
+        narrowing = self.inputs @ ((self.scales - self.prior_scale) * (self.inputs.T @ normal))
+        noise = (self.prior_scale * normal + narrowing) @ self.outputs.T
+        weights = node.weights + noise[:-1].reshape(node.weights.shape)
+        return replace(node, weights=weights, bias=node.bias + noise[-1])
+
+
+Factor = Gaussian | Dropout | Kronecker
 
 
 @stored("stochastic_graph", "nodes", "posterior")
@@ -93,12 +122,13 @@ class StochasticGraph:
         return tuple(node for node in self.nodes if node not in self.varying)
 
     def draw(self, random: np.random.Generator) -> Nodes:
-        """One member's form of the `varying` operations."""
+        """One member's form of the `varying` operations, in float even for an int8 network."""
         factors = self._factors
         drawn = tuple(
             factors[node.name].draw(node, random) if node.name in factors else node
             for node in self.varying
         )
+        drawn = without_quantization(drawn) if drawn and drawn[0].quantization else drawn
         return fold(drawn) if any(isinstance(node, Affine) for node in drawn) else drawn
 
     def folded(self) -> Self:

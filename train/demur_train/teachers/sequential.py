@@ -69,7 +69,7 @@ def with_decoding(
 
 
 def with_outputs_at(graph: StochasticGraph, places: list[int]) -> StochasticGraph:
-    """A graph from `Sequential` with each of its logits moved to its place."""
+    """With each logit moved to its place. The last operation must only name the logits."""
     *nodes, last = graph.nodes
     moved = Dense(LOGITS, last.sources, np.eye(len(places))[places], np.zeros(len(places)), False)
     return replace(graph, nodes=(*nodes, moved))

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import takewhile
 from typing import ClassVar, TypeVar
@@ -19,7 +19,7 @@ from demur_runtime.graph import INPUTS, LOGITS, Graph
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import forward
 from demur_runtime.stored import stored
-from demur_train.architecture import Shape, macs_of, shapes_of
+from demur_train.architecture import Shape, downstream_of, macs_of, shapes_of, without_quantization
 from demur_train.folding import fold
 from demur_train.parameters import Nodes
 from demur_train.tasks import Task
@@ -37,7 +37,7 @@ Precision = type[np.float32 | np.float64]
 Sampler = Callable[[Iterable[int]], Iterator[tuple[int, slice, Floats]]]
 
 
-@stored("teacher", "graphs", "input_shape", "task")
+@stored("teacher", "graphs", "input_shape", "task", "kept")
 @dataclass(frozen=True, eq=False)
 class Teacher:
     """One graph with a posterior, or an ensemble of several, which members take in turn.
@@ -48,6 +48,8 @@ class Teacher:
     graphs: tuple[StochasticGraph, ...]
     input_shape: Shape
     task: Task
+    # A model's classifier is the central network as it is, and is not distilled.
+    kept: bool = field(default=False, kw_only=True)
 
     # Of the members. It is not the number of cores, so that sums are the same everywhere.
     _shares: ClassVar[int] = 4
@@ -71,6 +73,15 @@ class Teacher:
         """How many members there are, if they are few enough to use them all."""
         exact = len(self.graphs) > 1 and not any(graph.posterior for graph in self.graphs)
         return len(self.graphs) if exact else None
+
+    def after(self, name: str) -> "Teacher":
+        """The same members, on a value that all the noise follows in place of the inputs."""
+        (graph,) = self.graphs
+        later = tuple(
+            replace(node, sources=tuple(INPUTS if each == name else each for each in node.sources))
+            for node in without_quantization(downstream_of(graph.nodes, name))
+        )
+        return Teacher((replace(graph, nodes=later),), self._shapes[0][name], self.task)
 
     def member(self, index: int, seed: int) -> Nodes:
         """One member as a plain network."""
@@ -159,7 +170,7 @@ class Teacher:
         """What comes before the first stochastic operation is computed here, once for all."""
         blocks = _slices(len(inputs), self._block_rows)
         shared: list[list[dict[str, Floats]]] = [[] for _ in self.graphs]
-        for graph, needed, known in zip(self.graphs, self._needed, shared, strict=True):
+        for graph, needed, known in zip(self.graphs, self.shared_values, shared, strict=True):
             for rows in blocks:
                 values = forward(graph.shared, {INPUTS: inputs[rows].astype(precision, copy=False)})
                 known.append({name: values[name] for name in needed})
@@ -191,7 +202,7 @@ class Teacher:
         return [shapes_of(graph.nodes, self.input_shape) for graph in self.graphs]
 
     @cached_property
-    def _needed(self) -> list[set[str]]:
+    def shared_values(self) -> list[set[str]]:
         """For each graph, the shared values that a member needs."""
         return [
             {LOGITS, *(source for node in graph.varying for source in node.sources)}
@@ -206,7 +217,7 @@ class Teacher:
 
     @cached_property
     def _chunk_rows(self) -> int:
-        pairs = zip(self._shapes, self._needed, strict=True)
+        pairs = zip(self._shapes, self.shared_values, strict=True)
         values = sum(math.prod(shapes[name]) for shapes, needed in pairs for name in needed)
         return max(_SHARED_VALUES // values // self._block_rows, 1) * self._block_rows
 

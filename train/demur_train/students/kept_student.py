@@ -1,0 +1,131 @@
+"""The head for a network that is kept as it is, so that only the head learns."""
+
+import math
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import INPUTS
+from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.forward import needed_for
+from demur_runtime.graph.operations import Reshape
+from demur_train.architecture import macs_of, random_network, shapes_of, values_of
+from demur_train.parameters import Nodes
+from demur_train.progress import Progress
+from demur_train.settings import StudentSettings
+from demur_train.students.distillation_set import draw_distillation_set
+from demur_train.students.head import flat_activations, untrained_head
+from demur_train.tasks import HeadEnds
+from demur_train.teachers.teacher import Teacher
+
+_STAGE = "Sampling the teacher"
+_SLIGHT_MACS = 200_000  # a network this small can run on a whole distillation set
+_MOST_HEAD_MACS = 4500  # each is a byte of flash
+_SECOND_WIDTH = 24
+_MOST_REAL_ROWS, _MIXED_ROWS, _MOST_MIXED_VALUES = 4000, 80_000, 40_000_000
+_MACS_FOR_ROWS, _FEWEST_ROWS = 4e9, 1000  # for one member, where each must run most of the network
+_MEMBERS, _ROWS_IN_A_BLOCK = 96, 4000
+
+
+def distill_kept(
+    teacher: Teacher,
+    ends: HeadEnds,
+    encoding: Encoding,
+    features: Floats,
+    settings: StudentSettings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Nodes:
+    """The operations of a model whose classifier is the teacher's central network."""
+    classifier, count = teacher.central_network, settings.student_rows
+    start = _last_shared_value(teacher)
+    if teacher.macs <= _SLIGHT_MACS:
+        head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
+    else:
+        head = _small_head(teacher, ends, start, settings.student_budget, random)
+        count = count or (
+            None if start != INPUTS else max(int(_MACS_FOR_ROWS / teacher.macs), _FEWEST_ROWS)
+        )
+    if start == INPUTS:
+        rows, _, spread = draw_distillation_set(
+            teacher, encoding, features, count, random, progress
+        )
+    else:
+        progress(_STAGE, 0, 1)
+        real = encoding.inputs(features[random.permutation(len(features))[:_MOST_REAL_ROWS]])
+        rows = _mixed(values_of(classifier, real, start)[0], count, random)
+        spread = _spread(teacher.after(start), rows, random, progress)
+
+    from demur_train.students.kept_training import train_alone  # imports TensorFlow
+
+    epochs = settings.student_epochs
+    return train_alone(
+        classifier, head, teacher.task, ends, {start: rows}, spread, epochs, random, progress
+    )
+
+
+def _last_shared_value(teacher: Teacher) -> str:
+    """The one value that all the noise follows, if computing it is most of a large network's work.
+
+    Rows are then mixed there and not at the inputs, so the network runs once for each real row.
+    """
+    nodes = {node.name: node for node in teacher.central_network}
+    name, *others = teacher.shared_values[0]
+    while isinstance(node := nodes.get(name), Reshape):
+        name = node.sources[0]
+    if others or name not in nodes or teacher.macs <= _SLIGHT_MACS:
+        return INPUTS
+    before = macs_of(needed_for(nodes.values(), name), teacher.input_shape)
+    return name if before >= 0.9 * teacher.macs else INPUTS
+
+
+def _small_head(
+    teacher: Teacher, ends: HeadEnds, start: str, budget: float, random: np.random.Generator
+) -> Nodes:
+    """A head on the pooled values from `start` on. The spread depends on no earlier one."""
+    classifier = teacher.central_network
+    pools, names = flat_activations(classifier, teacher.input_shape)
+    nodes = (*classifier, *pools, *ends.summary)
+    shapes = shapes_of(nodes, teacher.input_shape)
+    later = [
+        name
+        for name in names
+        if name != INPUTS and start in {INPUTS, *(node.name for node in needed_for(nodes, name))}
+    ]
+    sources = (*later, ends.summary[-1].name)
+    inputs = sum(shapes[name][0] for name in sources)
+    macs = min(budget * teacher.macs, _MOST_HEAD_MACS) - _SECOND_WIDTH * ends.width
+    width = int(np.clip(macs // (inputs + _SECOND_WIDTH) // 8 * 8, 8, 48))  # fills C's vectors
+    widths = [inputs, width, _SECOND_WIDTH, ends.width]
+    head = random_network(widths, random, sources=sources, prefix="head", output=ends.name)
+    return (*needed_for((*pools, *ends.summary), *sources), *head, *ends.outputs)
+
+
+def _mixed(real: Floats, count: int | None, random: np.random.Generator) -> Floats:
+    """Rows near real activations, between two of them, where the close calls are, and beyond.
+
+    The shares and sizes are judgements, checked with benchmarks/imported.py.
+    """
+    count = count or min(_MIXED_ROWS, _MOST_MIXED_VALUES // real[0].size)
+    flat = real.reshape(len(real), -1).astype(np.float32)
+    rows, partners, others = (flat[random.integers(len(flat), size=count)] for _ in range(3))
+
+    def amount(most: float, share: float) -> Floats:
+        some = random.random((count, 1)) < share
+        return np.asarray(some * random.uniform(0, most, (count, 1)), np.float32)
+
+    rows += amount(0.5, 0.4) * (partners - rows) + amount(0.5, 0.7) * (partners - others)
+    rows += amount(0.8, 0.15) * flat.std(axis=0) * random.standard_normal(rows.shape, np.float32)
+    rows *= 1 + amount(0.6, 0.2) - amount(0.6, 0.2)
+    return np.maximum(rows, flat.min(), out=rows).reshape(count, *real.shape[1:])
+
+
+def _spread(tail: Teacher, rows: Floats, random: np.random.Generator, progress: Progress) -> Floats:
+    """Each block draws its own members, so the head averages out their noise."""
+    parts = []
+    for start in range(0, len(rows), _ROWS_IN_A_BLOCK):
+        progress(_STAGE, start, len(rows))
+        block = rows[start : start + _ROWS_IN_A_BLOCK]
+        parts.append(tail.moments(block, _MEMBERS, int(random.integers(2**63)))[1])
+    progress(_STAGE, len(rows), len(rows))
+    return np.asarray(np.concatenate(parts) * math.sqrt(_MEMBERS / (_MEMBERS - 1)))
