@@ -10,7 +10,7 @@ import pytest
 import made_up
 import random_graphs
 from demur_export.c import folder as folders
-from demur_export.c import integer
+from demur_export.c import integer, write_float_folder
 from demur_export.c.folder import HostBuild
 from demur_export.c.integer import program
 from demur_export.c.integer.folding import without_constant_channels
@@ -196,6 +196,29 @@ def test_the_entry_for_integer_inputs_guards_them(tmp_path):
     inputs[1, 0] = inputs[2, -1] = 1
     strays = built.firmware.run(inputs, 2 * graph.classes + 3).answers[:, -1]
     assert strays.tolist() == [-1, 0, graph.encoding.columns - 1]
+
+
+@pytest.mark.parametrize("change", [{"reach": 2.0}, {"most_pinned": (5,)}], ids=str)
+def test_both_folders_clip_beyond_the_guard_and_find_a_frozen_channel(tmp_path, change):
+    random = np.random.default_rng(0)
+    plain = made_up.encoding((0,), (False,))
+    narrow = {"low": plain.center - 2 / plain.gain, "high": plain.center + 2 / plain.gain}
+    net = random_graphs.Network(replace(plain, spatial_shape=(12,)), random)
+    x = net.add(op.Reshape, ("inputs",), (12,))
+    net.dense(x, outputs=3, relu=False, name="logits")
+    ending = random_graphs._head_ending(net, [x], 3)
+    graph = Graph(replace(plain, spatial_shape=(12,)), (*net.nodes, *ending))
+    rows = ordinary_rows(graph.encoding, 40)
+    rows[:5, 3:9], rows[5:9, 0] = rows[:5].max(axis=1, keepdims=True), plain.high
+    coded = rounded(graph, 8)
+    scaled = {"gain": coded.encoding.gain}
+    coded = replace(coded, encoding=replace(graph.encoding, **narrow, **scaled, **change))
+    graph = replace(graph, encoding=replace(graph.encoding, **narrow, **change))
+    words = HostBuild(written(coded, tmp_path / "int")).answers(rows)
+    np.testing.assert_array_equal(words, integer.reference_answers(coded, rows))
+    floats = write_float_folder(graph, made_up.schema_for(graph), "m", tmp_path / "float")
+    strays = HostBuild(floats).answers(rows)[:, -1]
+    np.testing.assert_array_equal(strays == 0, graph.encoding.strays(rows)[:, 0])
 
 
 def test_an_unknown_operation_is_refused_by_name(tmp_path):

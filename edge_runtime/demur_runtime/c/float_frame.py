@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
 from demur_runtime.c.frame import Frame
-from demur_runtime.c.statements import call, indented, loop, ranks
+from demur_runtime.c.statements import call, indented, loop, ranks, read_source
 from demur_runtime.graph import DOUBT, INPUTS, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
@@ -64,6 +64,12 @@ class FloatFrame(Frame):
             lines.append(call(f"{stray} = check_codes", *given, *marks, stray))
         if encoding.spatial_shape:
             lines = loop("position", encoding.size // count, lines)
+        if encoding.most_pinned:
+            self.require(read_source("pinned.h"))
+            most = self.constant("most_pinned", np.array(encoding.most_pinned))
+            readings = encoding.spatial_shape[0]
+            pinned = f"demur_is_pinned(features + i, {readings}, {count}, {most}[i])"
+            lines += loop("i", count, [call(f"{stray} = first_stray", stray, pinned, "i")])
         if len(flagged := encoding.flagged):
             given = features, len(flagged), self.constant("flag_column", flagged)
             is_numeric = self.constant("flag_numeric", encoding.categories[flagged] == 0)

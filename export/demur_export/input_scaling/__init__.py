@@ -88,4 +88,8 @@ def _render(template: str, graph: Graph, schema: Schema, prefix: str, **context:
     saturates = (np.abs(_number_codes(graph, landmarks) - landmarks * one) > 0.5).any()
     context |= {"name": prefix, "NAME": prefix.upper(), "schema": schema, "ranks": ranks}
     context |= {"encoding": graph.encoding, "codes": column_codes(graph), "one": one}
+    if (encoding := graph.encoding).reach:
+        ends = np.array(encoding.bounds)
+        codes = _number_codes(graph, (ends - encoding.center) * encoding.gain)
+        context["bounds"] = np.concatenate([ranks(ends), codes]).T
     return templates(__name__).get_template(template).render(context, saturates=saturates)

@@ -142,7 +142,8 @@ def with_input_codes(graph: Graph, values: Values, bits: int, split: int) -> Gra
     span[encoding.categorical] = np.inf
     low = np.maximum(encoding.low, encoding.center - span)
     high = np.minimum(encoding.high, encoding.center + span)
-    return replace(graph, encoding=replace(encoding, low=low, high=high), nodes=tuple(nodes))
+    narrowed = replace(encoding, low=low, high=high, reach=0.0)  # codes hold nothing beyond
+    return replace(graph, encoding=narrowed, nodes=tuple(nodes))
 
 
 def _with_input_gains(graph: Graph, values: Values, bits: int) -> Graph:

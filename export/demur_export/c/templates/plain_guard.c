@@ -12,7 +12,7 @@ void {{ name }}_predict(const int32_t *codes, {{ name }}_answer *result{{ arena.
             const int32_t code = codes[first + i];
             const int32_t low = limits[0][i] - ({{ zero_point }}), high = limits[1][i] - ({{ zero_point }});
             stray = code < low || code > high ? smaller(stray, i) : stray;
-            inputs[first + i] = ({{ code }})(clamp(code == {{ NAME }}_MISSING ? 0 : code, low, high) + {{ zero_point }});
+            inputs[first + i] = ({{ code }})(clamp(code == {{ NAME }}_MISSING ? 0 : code, {{ "INT%d_MIN - (%d), INT%d_MAX - (%d)" % (bits, zero_point, bits, zero_point) if encoding.reach else "low, high" }}) + {{ zero_point }});
         }
     }
     result->stray_column = stray == INT32_MAX ? -1 : stray;

@@ -7,12 +7,14 @@ static inline void {{ name }}_predict_features(const float *features, {{ name }}
     for (int32_t first = 0; first < {{ NAME }}_FEATURES; first += {{ NAME }}_COLUMNS) {
         for (int32_t i = 0; i < {{ NAME }}_COLUMNS; i++) {
             const {{ name }}_column *const column = &{{ name }}_columns[i];
-            const float *const value = &features[first + i];
+            const float *const value = {{ name ~ "_feature(features, first + i)" if encoding.most_pinned else "&features[first + i]" }};
             int32_t code = {{ name }}_code(column, value);
             if (code < column->low_code || code > column->high_code{{ " || %s_is_missing(column, value)" % name if encoding.marks }}) {
-                code = {{ name }}_is_missing(column, value) ? 0 : code;
-                code = code < column->low_code ? column->low_code : code;
-                code = code > column->high_code ? column->high_code : code;
+                const int missing = {{ name }}_is_missing(column, value);
+                code = missing ? {{ name }}_code(column, &column->center) : code;
+                if (code < column->low_code || code > column->high_code) {
+                    code = {{ name }}_held(i, missing ? &column->center : value, code);
+                }
                 stray = i < stray ? i : stray;
             }
             inputs[first + i] = ({{ code }})(code + {{ zero_point }});

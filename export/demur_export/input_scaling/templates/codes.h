@@ -25,6 +25,22 @@ static inline int {{ name }}_is_missing(const {{ name }}_column *column, const f
     return demur_is_nan(value);
 }
 
+static inline int32_t {{ name }}_rounded(const {{ name }}_column *column, const float *value,
+    int32_t lowest, int32_t highest)
+{
+    /* Counted in halves, the product meets no sum that a compiler could fuse with it. */
+    const float halves = (*value - column->center) * column->gain * {{ (one * 2.0) | c_number }};
+{% if saturates or encoding.reach %}
+    if (halves <= (float)(2 * lowest)) return lowest;
+    if (halves >= (float)(2 * highest)) return highest;
+{% else %}
+    (void)highest;
+{% endif %}
+    const int32_t truncated = (int32_t)halves;
+    const int32_t floored = truncated - (halves < (float)truncated);
+    return lowest + (int32_t)((uint32_t)(floored + 1 - 2 * lowest) / 2);
+}
+
 /* The code of a value that is not missing: a category's index, or a number's input times {{ one }},
  * rounded with ties upwards. A value that the range guard refuses gets a code just past a limit. */
 static inline int32_t {{ name }}_code(const {{ name }}_column *column, const float *value)
@@ -36,15 +52,23 @@ static inline int32_t {{ name }}_code(const {{ name }}_column *column, const flo
     if (column->categories {{ ">" if guarded else "!=" }} 0 && !demur_is_whole(value)) return column->low_code - 1;
     if (column->categories > 0) return (int32_t)*value;
 {% endif %}
-    /* Counted in halves, the product meets no sum that a compiler could fuse with it. */
-    const float halves = (*value - column->center) * column->gain * {{ (one * 2.0) | c_number }};
-{% if saturates %}
-    if (halves <= (float)(2 * column->low_code)) return column->low_code;
-    if (halves >= (float)(2 * column->high_code)) return column->high_code;
+    return {{ name }}_rounded(column, value, column->low_code, column->high_code);
+}
+
+/* What the network is given for a number of the column `index` whose code is past a limit. */
+static inline int32_t {{ name }}_held(int32_t index, const float *value, int32_t code)
+{
+    const {{ name }}_column *column = &{{ name }}_columns[index];
+{% if encoding.reach %}
+    /* An imported network gives its own label there too: two ranks, and their codes. */
+    static const int32_t bounds[{{ encoding.columns }}][4] = {{ bounds | c_array(1) }};
+    const int32_t *const ends = bounds[index], rank = demur_rank(value);
+    if (rank <= ends[0] || (column->categories != 0 && code < column->low_code)) return ends[2];
+    return rank >= ends[1] ? ends[3] : {{ name }}_rounded(column, value, ends[2], ends[3]);
+{% else %}
+    (void)value;
+    return code < column->low_code ? column->low_code : column->high_code;
 {% endif %}
-    const int32_t truncated = (int32_t)halves;
-    const int32_t floored = truncated - (halves < (float)truncated);
-    return column->low_code + (floored + 1 - 2 * column->low_code) / 2;
 }
 {% if encoding.most_pinned %}
 

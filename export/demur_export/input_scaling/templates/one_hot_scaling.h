@@ -66,7 +66,7 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
         stray |= !missing && column->categories < 0 && !below && !above && !demur_is_whole(&features[i]);
 {% else %}
         if (column->categories <= 0) {
-            const int32_t kept = code + below - above{{ " %+d" | format(zero_point) if zero_point }};
+            const int32_t kept = (below || above ? {{ name }}_held({{ index }}, value, code) : code){{ " %+d" | format(zero_point) if zero_point }};
 {% if split > 1 %}
             /* A second input holds what the first rounds away. */
             const int32_t coarse = (kept + {{ 128 * split + split // 2 }}) / {{ split }} - 128;
