@@ -89,8 +89,8 @@ class DataSettings(ReadingSettings):
 class TrainStep(TeacherSettings, DataSettings):
     from_: tuple[Path, ...] = Field(
         default=(),
-        description="Your own trained network (.keras, .h5 or .onnx) as the teacher; "
-        "several are an ensemble.",
+        description="A trained network to import (.tflite, .keras, .h5 or .onnx), which is kept "
+        "as it is; several are an ensemble.",
     )
     classes: tuple[str, ...] = Field(
         default=(), description="The classes in the order of that network's outputs, if not sorted."
@@ -102,7 +102,7 @@ class TrainStep(TeacherSettings, DataSettings):
             raise ValueError("--classes orders the outputs of the network in --from; add that")
         # `teacher` last, since another setting may have chosen it.
         for name, field in reversed(TeacherSettings.model_fields.items()):
-            if self.from_ and getattr(self, name) != field.default:
+            if self.from_ and getattr(self, name) not in (field.default, "laplace"):
                 raise ValueError(f"{flag(name)} is for training, which --from replaces; drop one")
         return self
 

@@ -7,13 +7,19 @@ from typing import Any
 
 from demur.classifier import BayesianClassifier
 from demur.data.loading import load_training_data
-from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half
 from demur.evaluation import latency
 from demur.evaluation.figures import evaluate_model
-from demur.exporting import export_formats, reason, require_formats, require_success
+from demur.exporting import (
+    default_formats,
+    export_formats,
+    reason,
+    require_formats,
+    require_success,
+)
 from demur.formats import FORMATS
 from demur.importing import load_network
+from demur.importing.network_data import load_network_data
 from demur.model import distill_by_rule
 from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
@@ -36,9 +42,10 @@ def train(
     draft: RunFiles, staging: Path, progress: Progress, data: Sequence[Path], will_export: bool
 ) -> None:
     settings = draft.settings
-    own = load_network(settings.from_, settings.classes) if settings.from_ else None
+    laplace = settings.teacher == "laplace"
+    own = load_network(settings.from_, settings.classes, laplace) if settings.from_ else None
     if own:
-        dataset = load_dataset(data, settings, own.width)
+        dataset = load_network_data(own, data, settings)
     else:
         dataset = load_training_data(data, settings, settings.chosen_network)
     draft.config = provenance(data, settings.test, settings.from_)
@@ -53,7 +60,9 @@ def train(
         _fit(draft, dataset.schema, progress)
     else:
         rows = dataset.split.training
-        draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, rows.labels)
+        progress("Fitting the imported network to the rows", 0, 1)
+        labels = rows.labels if rows.labelled else None
+        draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, labels)
         draft.plain = None
     draft.write_trained(staging)
 
@@ -96,9 +105,8 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
     settings, metrics = draft.settings, draft.metrics
     job = draft.model.export_job(settings)
     earlier = None if (staging / MODEL).exists() else draft.path
-    exported, failures = export_formats(
-        job, settings.to, staging, MODEL, earlier, progress, draft.path
-    )
+    names = default_formats(job.graph) if optional else settings.to
+    exported, failures = export_formats(job, names, staging, MODEL, earlier, progress, draft.path)
     left_out = {name: reason(name, error) for name, error in failures.items()}
     if optional and not settings.synthesize:
         # The user asked for no format by name, so neither the model nor the machine is at fault.

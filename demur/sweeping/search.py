@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from demur.data.loading import load_training_data
-from demur.data.tables.dataset import load_dataset
 from demur.data.tables.writing import replacing
 from demur.importing import load_network
 from demur.importing.network import ImportedNetwork
+from demur.importing.network_data import load_network_data
 from demur.run.provenance import data_digest, provenance
 from demur.settings import DataSettings, ExportStep, Settings
 from demur.storage.folder import is_vacant, locked, remove
@@ -104,7 +104,13 @@ class _Tables:
     def of(self, settings: Settings) -> tuple[Schema, Folds, ImportedNetwork | None]:
         reading = DataSettings(**settings.model_dump(include=set(DataSettings.model_fields)))
         imported = settings.from_, settings.classes
-        return self._read(reading, settings.chosen_network, *imported, settings.has_guarantee)
+        return self._read(
+            reading,
+            settings.chosen_network,
+            *imported,
+            settings.has_guarantee,
+            settings.teacher == "laplace",
+        )
 
     def _read_afresh(
         self,
@@ -113,10 +119,11 @@ class _Tables:
         networks: tuple[Path, ...],
         classes: tuple[str, ...],
         guaranteed: bool,
+        laplace: bool,
     ) -> tuple[Schema, Folds, ImportedNetwork | None]:
-        network = load_network(networks, classes) if networks else None
+        network = load_network(networks, classes, laplace) if networks else None
         if network:
-            dataset = load_dataset(self.plan.data, settings, network.width)
+            dataset = load_network_data(network, self.plan.data, settings)
         else:
             dataset = load_training_data(self.plan.data, settings, kind)
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split

@@ -18,8 +18,8 @@ _READ_ONLY_BY = {name: kind for kind, teacher in TEACHERS.items() for name in te
 class TeacherSettings(SettingsGroup):
     teacher: TeacherName = Field(
         default="vi",
-        description="Kind of teacher: variational, MC dropout or a deep ensemble. If unset, "
-        "a setting of one kind chooses that kind.",
+        description="Kind of teacher: variational, MC dropout, a deep ensemble, or a Laplace "
+        "posterior on the last layer. If unset, a setting of one kind chooses that kind.",
     )
     network: Network = Field(
         default="auto",

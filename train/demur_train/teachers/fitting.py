@@ -99,6 +99,9 @@ def fit_teacher(
     )
     if revised:
         best = _best_fit(plan_with(revised), validation, seed, progress, _REVISED_STAGE)
+    if settings.teacher == "laplace":
+        held_out, labels = validation if len(validation_inputs) else (inputs, targets)
+        return with_laplace(best.teacher, inputs, held_out, labels, seed), best.history
     return best.teacher, best.history
 
 
