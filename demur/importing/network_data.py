@@ -18,12 +18,16 @@ from demur.data.tables.rows import Split
 from demur.importing.imported_teacher import seen_classes
 from demur.importing.network import ImportedNetwork
 from demur.settings import DataSettings
+from demur_runtime.errors import DemurError
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema, class_column
 
 
 def load_network_data(
     network: ImportedNetwork, paths: Sequence[Path], settings: DataSettings
 ) -> Dataset:
+    if settings.unknown or settings.window is not None:
+        option = "--unknown" if settings.unknown else "--window"
+        raise DemurError(f"{option} is for training, which --from replaces; drop one")
     if len(network.input_shape) > 1:
         examples = require_examples(paths, network.array_schema(()).shape)
         return _from_arrays(network, examples, paths[0], settings)

@@ -18,6 +18,7 @@ from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 from demur_train.settings.kinds import TEACHERS
 from demur_train.tasks import Likelihood, Targets, Task
+from demur_train.teachers.laplace import with_laplace
 from demur_train.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
