@@ -6,6 +6,7 @@ from demur_export.c.integer import layers
 from demur_export.c.integer.frame import IntegerFrame
 from demur_export.c.integer.rescaling import Sums
 from demur_export.job import UnsuitedError
+from demur_runtime.arrays import Integers
 from demur_runtime.c.selections import Selection, elementwise, selection, with_window
 from demur_runtime.c.statements import call, indented, loop
 from demur_runtime.graph import operations as op
@@ -13,7 +14,7 @@ from demur_runtime.graph.decisions import INPUT_CODES
 from demur_runtime.graph.integer_softmax import LOG2_TABLE, exponent_multiplier, softmax_tables
 from demur_runtime.graph.quantization import Addition, Multiplier
 
-_TABULATED_ADDITION = 2048  # values; fewer do not repay the 2 kB of two tables
+_TABULATED_ADDITION = 2048  # values; fewer do not repay the 1 kB of a table
 
 
 def integer_case(frame: IntegerFrame, node: op.Operation) -> list[str]:
@@ -113,12 +114,18 @@ def _addition(frame: IntegerFrame, node: op.Add, *x: str) -> str:
         sums = Sums(total, np.abs(terms).max(axis=1).sum(keepdims=True), node.result, node.relu)
         if found := sums.rescaling():
             first, second = (
-                f"{frame.table(node, f'term{i + 1}', terms[i] << found.left)}[{x[i]} + 128]"
-                for i in (0, 1)
+                _term(frame, node, f"term{i + 1}", terms[i] << found.left, x[i]) for i in (0, 1)
             )
             numbers = *found.multiplier, *found.offset, *found.shift, found.nudge, sums.lowest
             return f"rescale8({first} + {second},\n    {', '.join(map(str, numbers))})"
     return _code(node, _sum(addition, *x), node.relu)
+
+
+def _term(frame: IntegerFrame, node: op.Add, use: str, values: Integers, code: str) -> str:
+    """The value for a code. The term with the larger scale is a plain multiple of it."""
+    if np.ptp(steps := np.diff(values)) == 0:
+        return _plus(f"{code} * {steps[0]}", int(values[128]))
+    return f"{frame.table(node, use, values)}[{code} + 128]"
 
 
 def _average(frame: IntegerFrame, node: op.AveragePool | op.GlobalAveragePool) -> list[str]:

@@ -83,12 +83,7 @@ def _constants(
             fixed[name] = fixed[source]
         if isinstance(node, op.Layer):
             matrix = Matrix.of(graph, node)
-            multiplier, result = matrix.sums.multiplier, node.result
-            times = multiplier.times if result.bits == 8 else multiplier.times_wide
-            least, most = (
-                result.saturate(times(sums) + result.zero_point, node.relu)
-                for sums in (matrix.least, matrix.most)
-            )
+            least, most = matrix.least, matrix.most
             values.setdefault(name, np.broadcast_to(least, (1, *graph.shapes[name])))
             fixed[name] = fixed.get(name, False) | (least == most)
     flat = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}

@@ -14,6 +14,7 @@ from demur_runtime.graph.decisions import INPUT_CODES
 # Weights of 16 bits make a convolution about 8% quicker than weights of 8 bits. They may take this
 # much more flash in all, which the layers with the most positions get first.
 _WIDE_WEIGHT_BYTES = 19_000
+_LEAST_WIDE_POSITIONS = 100  # so that each further byte saves four instructions or more
 _MOST_WIDE_WEIGHTS = 4608  # in one layer: a 3 x 3 kernel from 16 channels to 32
 
 
@@ -36,9 +37,10 @@ class IntegerFrame(Frame):
         self.widths[INPUT_CODES] = self.size(INPUT_CODES)
         self.wide: set[str] = set()  # the layers whose weights may have 16 bits
         spare = _WIDE_WEIGHT_BYTES
-        layers = [n for n in self.nodes if isinstance(n, op.Conv) and self.positions(n.name) > 2]
+        layers = [n for n in self.nodes if isinstance(n, op.Conv) and n.groups == 1]
         for node in sorted(layers, key=lambda node: -self.positions(node.name)):
-            if node.groups == 1 and node.weights.size <= min(spare, _MOST_WIDE_WEIGHTS):
+            many = self.positions(node.name) >= _LEAST_WIDE_POSITIONS
+            if many and node.weights.size <= min(spare, _MOST_WIDE_WEIGHTS):
                 self.wide.add(node.name)
                 spare -= node.weights.size
 

@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
     weights: Integers  # inputs × outputs
     bias: Integers  # goes with `code - zero point`
     start: Integers  # goes with the codes themselves
-    least: Integers  # of each sum, for any input
+    least: Integers  # of each output's codes, for any input
     most: Integers
     sums: Sums
 
@@ -36,14 +36,25 @@ class Matrix(NamedTuple):
         weights, bias, multiplier = node.integers(operands)
         by_member = weights.reshape(max(node.members, 1), -1, bias.shape[-1])
         weights, bias = np.concatenate(by_member, axis=1), bias.ravel()
-        codes = [(q.zero_point, q.lowest, q.highest) for q, _ in operands]
+        ranges = [(q.zero_point, q.lowest, q.highest) for q, _ in operands]
         counts = [shape[-1] for _, shape in operands] if len(operands) > 1 else len(weights)
-        zero, lowest, highest = np.repeat(codes, counts, axis=0).T[..., None]
+        zero, lowest, highest = np.repeat(ranges, counts, axis=0).T[..., None]
         ends = weights * (lowest - zero), weights * (highest - zero)
         least, most = (bias + end(*ends).sum(axis=0) for end in (np.minimum, np.maximum))
-        flat = Multiplier(multiplier.significand.ravel(), multiplier.shift.ravel())
-        sums = Sums(flat, np.maximum(-least, most), node.result, node.relu)
-        return cls(weights, bias, bias - (weights * zero).sum(axis=0), least, most, sums)
+        significand, shift = (each.ravel() for each in multiplier)
+        result, factors = node.result, Multiplier(significand, shift)
+        times = factors.times if result.bits == 8 else factors.times_wide
+        low, high = result.saturate(times(np.array([least, most])) + result.zero_point, node.relu)
+        # A constant output often has a tiny multiplier, which would hold back the whole layer.
+        # It gets no weights, and a power of two near the others' multipliers.
+        fixed = low == high
+        usual = int(np.clip(np.median(shift[~fixed]), -9, -2)) if not fixed.all() else -2
+        weights = weights * ~fixed
+        bias = np.where(fixed, (low - result.zero_point) << 1 - usual, bias)
+        reach = np.where(fixed, np.abs(bias), np.maximum(-least, most))
+        factors = Multiplier(np.where(fixed, 2**30, significand), np.where(fixed, usual, shift))
+        start = bias - (weights * zero).sum(axis=0)
+        return cls(weights, bias, start, low, high, Sums(factors, reach, result, node.relu))
 
     def wide(self) -> Rescaling | None:
         return next(self.sums.rescalings_in_weights(np.abs(self.weights).max(axis=0)), None)

@@ -28,6 +28,9 @@ static inline int {{ name }}_is_missing(const {{ name }}_column *column, const f
 static inline int32_t {{ name }}_rounded(const {{ name }}_column *column, const float *value,
     int32_t lowest, int32_t highest)
 {
+{% if encoding.size >= 32 and not encoding.center.any() and not saturates %}
+    if (demur_bits(value) == 0) return 0; /* as most pixels and counts are */
+{% endif %}
     /* Counted in halves, the product meets no sum that a compiler could fuse with it. */
     const float halves = (*value - column->center) * column->gain * {{ (one * 2.0) | c_number }};
 {% if saturates or encoding.reach %}
@@ -37,7 +40,7 @@ static inline int32_t {{ name }}_rounded(const {{ name }}_column *column, const 
     (void)highest;
 {% endif %}
     const int32_t truncated = (int32_t)halves;
-    const int32_t floored = truncated - (halves < (float)truncated);
+    const int32_t floored = truncated - (demur_bits(&halves) < 0 && !demur_is_whole(&halves));
     return lowest + (int32_t)((uint32_t)(floored + 1 - 2 * lowest) / 2);
 }
 
@@ -49,7 +52,7 @@ static inline int32_t {{ name }}_code(const {{ name }}_column *column, const flo
     if (rank < column->low_rank) return column->low_code - 1;
     if (rank > column->high_rank) return column->high_code + 1;
 {% if encoding.categorical | length or encoding.code_columns %}
-    if (column->categories {{ ">" if guarded else "!=" }} 0 && !demur_is_whole(value)) return column->low_code - 1;
+    if (column->categories != 0 && !demur_is_whole(value)) return column->low_code - 1;
     if (column->categories > 0) return (int32_t)*value;
 {% endif %}
     return {{ name }}_rounded(column, value, column->low_code, column->high_code);

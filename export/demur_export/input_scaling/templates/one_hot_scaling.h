@@ -30,13 +30,8 @@ static const {{ name }}_place {{ name }}_places[{{ NAME }}_COLUMNS] = {
 
 /* features[FEATURES]: a category is its index, and a missing value is NaN.
  * codes[INPUTS]: receives the input `encoded`.
-{% if guarded %}
- * Returns the input `stray`: 1 for an unknown category, or a missing value where training saw none.
- * A number out of range gets a code that trips the model's own guard. */
-{% else %}
  * Returns the input `stray`: 1 for a number out of range, an unknown category, or a missing value
  * where training saw none. */
-{% endif %}
 static inline int {{ name }}_encode(const float *features, {{ code_type }} *codes)
 {
     int stray = 0;
@@ -58,13 +53,6 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
         if (column->categories > 0 && !below && !above) {
             codes[port + code] = {{ set_code }};
         }
-{% if guarded %}
-        if (column->categories <= 0) {
-            codes[port] = code;
-        }
-        stray |= missing ? place->flag_port < 0 : column->categories > 0 && (below || above);
-        stray |= !missing && column->categories < 0 && !below && !above && !demur_is_whole(&features[i]);
-{% else %}
         if (column->categories <= 0) {
             const int32_t kept = (below || above ? {{ name }}_held({{ index }}, value, code) : code){{ " %+d" | format(zero_point) if zero_point }};
 {% if split > 1 %}
@@ -77,7 +65,6 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
 {% endif %}
         }
         stray |= missing ? place->flag_port < 0 : below || above;
-{% endif %}
     }
     return stray;
 }

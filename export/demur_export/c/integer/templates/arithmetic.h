@@ -19,6 +19,12 @@
 #endif
 #endif
 
+#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+#define CORTEX_M0 1
+#else
+#define CORTEX_M0 0
+#endif
+
 #if defined(__GNUC__)
 #define KERNEL static __attribute__((unused))
 #define SPECIALISED static inline __attribute__((always_inline, unused))
@@ -67,7 +73,7 @@ SPECIALISED int32_t high_product(int32_t a, int32_t b, int32_t c)
     int32_t sum;
     __asm__("smmla %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
     return sum;
-#elif defined(__thumb__) && !defined(__thumb2__) /* a Cortex-M0 has no long product */
+#elif CORTEX_M0 /* it has no long product */
     const int32_t a0 = a & 0xFFFF, a1 = a >> 16, b0 = b & 0xFFFF, b1 = b >> 16;
     const int32_t lower = a1 * b0 + (int32_t)((uint32_t)a0 * (uint32_t)b0 >> 16);
     return a1 * b1 + (lower >> 16) + (((lower & 0xFFFF) + a0 * b1) >> 16) + c;

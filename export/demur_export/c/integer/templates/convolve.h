@@ -30,6 +30,21 @@ SPECIALISED void gather{{ bits }}(const {{ code }} *x, const window *w, int chan
             widen{{ bits }}(from, rows, 0, run, grouped, patch);
             continue;
         }
+        /* With few channels, a loop would take longer than the copying. */
+        if (!grouped && run <= 16) {
+            for (int row = 0; row < rows; row++) {
+                const int inside = (uint32_t)(top[row] + down) < (uint32_t)w->height;
+                const uint32_t width = inside ? (uint32_t)w->width : 0;
+                const int32_t zero_point = padding ? *padding : 0;
+                UNROLL(16) for (int k = 0; k < run + run % 2; k++) {
+                    const int32_t right = k / channels * w->dilation_x;
+                    const int32_t place = start[row] + below + right * w->channels + k % channels;
+                    const int read = k < run && (uint32_t)(left[row] + right) < width;
+                    patch[(k / 2 * rows + row) * 2 + k % 2] = (int16_t)(read ? x[place] : zero_point);
+                }
+            }
+            continue;
+        }
         for (int j = 0; j < w->size_x; j++) {
             const int32_t right = j * w->dilation_x;
             UNROLL(3) for (int row = 0; row < rows; row++) {

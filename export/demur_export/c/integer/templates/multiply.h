@@ -6,11 +6,14 @@
 {% set registers = ["r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"] %}
 {% set each = 3 if form == "long" else 2 %}
 {% set free = registers[:-each * pixels] %}
+{# Over many inputs, one more register for weights repays keeping y on the stack. #}
+{% set y_on_stack = form != "wide" and pixels > 1 and pairs >= 48 %}
+{% set loaded = ["r2"] + free if y_on_stack else free %}
 {% set sums = registers[-each * pixels:] | batch(each) | list %}
 {% set per_pair = 2 if form == "wide" else 1 %}
-{% set at_once = [free | length // (pixels + per_pair), 1 if form == "wide" else free | length - pixels if pixels > 1 else 1] | max %}
+{% set at_once = [free | length // (pixels + per_pair), 1 if form == "wide" else loaded | length - pixels if pixels > 1 else 1] | max %}
 {% macro pairs_step(count, first=False) %}
-{% set w, x = free[:count * per_pair], free[count * per_pair:] %}
+{% set w, x = loaded[:count * per_pair], loaded[count * per_pair:] %}
 {% set together = x | length >= count * pixels %}
 {{ asm.load("r1", w) }}
 {% for pair in range(count) %}
@@ -51,7 +54,9 @@ add r3, r2, r3, lsl #{{ size }}
 {% endif %}
 push {r4-r11, lr}
 push {r0, r3, r12}
+{{ "sub sp, #8" if y_on_stack }}
 1:
+{{ "str r2, [sp]" if y_on_stack }}
 {% if form == "long" %}
 {% for own in sums[1:] %}
 ldm r1, { {{- own | join(", ") -}} }
@@ -64,7 +69,7 @@ ldm r1, { {{- own | join(", ") -}} }
 .rept {{ unrolled }}
 {{ pairs_step(at_once) }}
 .endr
-ldr r3, [sp, #8]
+ldr r3, [sp, #{{ 16 if y_on_stack else 8 }}]
 cmp r0, r3
 bne 2b
 {% endif %}
@@ -76,6 +81,7 @@ bne 2b
 {% if rest %}
 {{ pairs_step(rest) }}
 {% endif %}
+{{ "ldr r2, [sp]" if y_on_stack }}
 {% set together = free | length > 2 * record %}
 {% for output in (0, 1) %}
 {% set numbers = free[record * output if together else 0:] %}
@@ -102,10 +108,10 @@ str{{ "bh"[size - 1] }} {{ sum }}, [r2, #{{ (loop.index0 * stride + output * sec
 {% endif %}
 {% endfor %}
 {% endfor %}
-ldrd r0, r3, [sp]
+ldrd r0, r3, [sp, #{{ 8 if y_on_stack else 0 }}]
 cmp r2, r3
 bne 1b
-add sp, #12
+add sp, #{{ 20 if y_on_stack else 12 }}
 pop {r4-r11, pc}
 {% endcall %}
 
