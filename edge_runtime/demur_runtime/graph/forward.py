@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.operations import Layer, MemberStatistic, Operation, Quantize
 from demur_runtime.graph.quantization import Operand, Quantization
 
@@ -63,7 +63,14 @@ def forward(
     nodes, values = tuple(nodes), dict(known)
     both = (*earlier, *nodes)
     members, quantizations = members_of(both), quantizations_of(both)
+    codes: dict[str, Integers] = {}  # kept, since finding them again costs as much as a layer
     for node in nodes:
+        if node.quantization and node.name not in members and codes.keys() >= set(node.sources):
+            given = [codes[name] for name in node.sources]
+            operands = [Operand(quantizations[n], codes[n].shape[1:]) for n in node.sources]
+            codes[node.name] = node.apply_codes(operands, *given)
+            values[node.name] = node.quantization.values(codes[node.name])
+            continue
         sources = [values[source] for source in node.sources]
         apply = node.apply
         if node.quantization:
@@ -80,6 +87,8 @@ def forward(
             ]
         if not count or (isinstance(node, Layer) and node.members):
             values[node.name] = apply(*sources)
+            if node.quantization and not count:
+                codes[node.name] = node.quantization.codes(values[node.name])
         else:  # the same for all members, which therefore pass as further rows
             rows = sources[0].shape[1]
             result = apply(*(each.reshape(count * rows, *each.shape[2:]) for each in sources))

@@ -35,11 +35,14 @@ class Quantization:
 
     def codes(self, values: Any) -> Integers:
         """The nearest codes, with ties upwards, saturating."""
-        steps = np.floor(np.asarray(values, np.float64) / self.scale + 0.5)
-        return self.saturate(steps + self.zero_point)
+        steps = np.asarray(np.divide(values, self.scale, dtype=np.float64))
+        steps += 0.5
+        return self.saturate(np.floor(steps, out=steps) + self.zero_point)
 
     def values(self, codes: Any) -> Floats:
-        return np.asarray((np.asarray(codes, np.float64) - self.zero_point) * self.scale)
+        steps = np.asarray(np.subtract(codes, self.zero_point, dtype=np.float64))
+        steps *= self.scale
+        return steps
 
     def saturate(self, codes: Any, relu: bool = False) -> Integers:
         lowest = self.zero_point if relu else self.lowest
@@ -74,7 +77,7 @@ class Multiplier(NamedTuple):
 
     def times(self, x: Any) -> Integers:
         """For 32-bit numbers. It rounds twice."""
-        product = high_product(x << np.maximum(self.shift, 0), self.significand)
+        product = high_product(x, self.significand << np.maximum(self.shift, 0))
         return rounding_shift(product, np.maximum(-self.shift, 0))
 
     def times_wide(self, x: Any) -> Integers:
@@ -85,13 +88,19 @@ class Multiplier(NamedTuple):
 
 def high_product(a: Any, b: Any) -> Integers:
     """`a * b / 2**31`, with ties upwards."""
-    return np.asarray((np.asarray(a, np.int64) * b + 2**30) >> 31)
+    product = np.asarray(np.asarray(a, np.int64) * b)
+    product += 2**30
+    product >>= 31
+    return product
 
 
 def rounding_shift(x: Any, shift: Any) -> Integers:
     """`x / 2**shift`, with ties away from zero."""
     half = (np.int64(1) << shift) >> 1
-    return np.asarray((x + half - ((x < 0) & (half > 0))) >> shift)
+    total = np.asarray(x + half)
+    total -= x < np.where(half > 0, 0, np.iinfo(np.int64).min)
+    total >>= shift
+    return total
 
 
 def rounding_division(x: Any, divisor: Any) -> Integers:

@@ -122,12 +122,17 @@ class Layer(Operation):
             pairs = zip(members, *codes, strict=True)
             return np.stack([member.apply_codes(sources, *each) for member, *each in pairs])
         weights, bias, multiplier = self.integers(sources)
-        steps = [x - each.quantization.zero_point for x, each in zip(codes, sources, strict=True)]
-        # Float64 holds these sums exactly, and multiplies matrices far faster than integers do.
-        joined = np.concatenate(steps, axis=-1, dtype=np.float64)
-        sums = self.products(joined, weights.astype(np.float64)).astype(np.int64) + bias
+        # Floats hold these sums exactly, and multiply matrices far faster than integers do.
+        largest = np.abs(weights).reshape(-1, len(bias)).sum(axis=0).max() << self.result.bits
+        exact = np.float32 if largest < 2**24 else np.float64
+        pairs = zip(codes, sources, strict=True)
+        steps = [np.subtract(x, each.quantization.zero_point, dtype=exact) for x, each in pairs]
+        joined = np.concatenate(steps, axis=-1) if steps[1:] else steps[0]
+        sums = self.products(joined, weights.astype(exact)).astype(np.int64)
+        sums += bias
         scaled = multiplier.times(sums) if self.result.bits == 8 else multiplier.times_wide(sums)
-        return self.result.saturate(scaled + self.result.zero_point, self.relu)
+        scaled += self.result.zero_point
+        return self.result.saturate(scaled, self.relu)
 
     @property
     def macs(self) -> int:

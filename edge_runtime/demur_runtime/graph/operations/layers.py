@@ -83,6 +83,12 @@ class Conv(Layer):
             return np.reshape(seen.reshape(-1, len(kernel)) @ kernel, (*seen.shape[:3], outputs))
         read = taps(value, *geometry)
         shape = (*read[0].shape[:-1], outputs)
+        if inputs == 1 and outputs == self.groups:  # depthwise, with long runs for NumPy's loops
+            rows = np.tile(weights.reshape(len(read), 1, outputs), (shape[2], 1))
+            total = read[0] * rows[0]
+            for tap, row in zip(read[1:], rows[1:], strict=True):
+                total += tap * row
+            return np.asarray(total)
         kernels = weights.reshape(len(read), inputs, self.groups, -1)
         parts = (
             np.einsum("...gi,igo->...go", tap.reshape(*shape[:-1], self.groups, inputs), kernel)
