@@ -49,6 +49,9 @@ def _reply(predictor: "Predictor", line: bytes, number: int) -> dict[str, Any]:
     except DemurError as error:
         return {"error": str(error), "line": number}
     novelty = {} if answer.novelty is None else {"novelty": round(answer.novelty, 6)}
+    if not predictor.classes:
+        names = ("value", "abstain", "uncertainty", "low", "high")
+        return {name: getattr(answer, name) for name in names} | novelty | {"reason": answer.reason}
     return {
         "label": answer.label,
         # Through text, a float32 keeps just the digits that it has.

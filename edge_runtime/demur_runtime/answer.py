@@ -85,3 +85,12 @@ class Answer:
                 reasons[self.abstain] = self._reasons.of(declined, novelty)
             self._reason = reasons[()]
         return self._reason
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class RegressionAnswer(Answer):
+    """In the target's units, as is `uncertainty`. `label` and `probability` are None."""
+
+    value: Any
+    low: Any  # the ends of the interval
+    high: Any

@@ -152,7 +152,7 @@ class Sampling:
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
-    classes: tuple[Label, ...]
+    classes: tuple[Label, ...]  # none for a regression
     missing: tuple[str, ...] = ()  # the user's own marks for a missing value
     target: str = ""
     # Each column of the training file, if it had no header: what places mean in other such files.

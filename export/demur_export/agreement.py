@@ -10,7 +10,7 @@ from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import DOUBT, Graph, Outputs
-from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 from demur_runtime.graph.operations import Trees
 
 TOLERANCE = 1e-5
@@ -20,6 +20,7 @@ FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on sc
 # These keep a check to a few seconds: a large model is run on fewer rows.
 _MOST_ROWS, _FEWEST_ROWS = 5000, 200
 _MULTIPLY_ADDS = 2e9
+_REGRESSION_ROOM = 4  # a logit's error moves a value in full, and a probability by a quarter
 _TIE = 1e-4  # an abstention score this near the threshold may round to either side of it
 
 
@@ -40,14 +41,14 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
         return Check(runtime, not_run=str(error))
 
     expected = graph.run(rows)
-    errors = unexplained = _errors(actual, expected)
+    errors = unexplained = _errors(graph, actual, expected)
     if _has_trees(graph):
         # The last bit of a probability can change a tree's leaf. That is reported, but no fault.
         expected = graph.run(rows, probability=actual.probability)._replace(
             probability=expected.probability
         )
-        unexplained = _errors(actual, expected)
-    if member_count(graph) and hasattr(backend, "member_probabilities"):
+        unexplained = _errors(graph, actual, expected)
+    if member_ports(graph) and hasattr(backend, "member_probabilities"):
         # On the other rows, the members show in their mean and their spread.
         (members,) = graph.values(held_out, MEMBER_PROBABILITY)
         apart = np.abs(backend.member_probabilities(held_out) - members).max(axis=(0, 2))
@@ -55,7 +56,7 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
     limits = TOLERANCE * np.append(np.ones(len(near)), _times_larger(graph, far, held_out))
     other = actual.abstain != expected.abstain
     other[other] = ~tied(graph, rows[other], _TIE * limits[other] / TOLERANCE)
-    if hasattr(backend, "labels"):
+    if graph.classes and hasattr(backend, "labels"):
         other |= _wrong_labels(graph, backend.labels(rows), actual.probability)
     if not (unexplained <= limits).all() or other.any():
         raise DemurError(
@@ -69,9 +70,19 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
     return Check(runtime, len(rows), float(errors[: len(near)].max()), details=details)
 
 
-def _errors(actual: Outputs, expected: Outputs) -> Floats:
+def allowed_errors(graph: Graph, expected: Outputs, tolerance: float) -> Floats:
+    """For each row, how far a number of a float answer may be off."""
+    if graph.quantity is None:
+        return np.full(len(expected.abstain), tolerance)
+    # A regression's numbers have no bound, and their rounding errors grow with them.
+    sizes = np.abs(expected.probability - graph.quantity.offset).max(axis=1) + graph.quantity.scale
+    return np.asarray(tolerance * _REGRESSION_ROOM * sizes + 4 * graph.quantity.float32_step)
+
+
+def _errors(graph: Graph, actual: Outputs, expected: Outputs) -> Floats:
     """Each row's largest difference in a probability, an uncertainty or the weighted novelty."""
-    errors = np.abs(np.subtract(actual[:2], expected[:2])).max(axis=(0, 2))
+    errors = np.abs(np.hstack(actual[:2]) - np.hstack(expected[:2])).max(axis=1)
+    errors = errors * (TOLERANCE / allowed_errors(graph, expected, TOLERANCE))
     if expected.novelty is not None and actual.novelty is not None:
         errors = np.maximum(errors, NOVELTY_WEIGHT * np.abs(actual.novelty - expected.novelty))
     return np.asarray(errors)

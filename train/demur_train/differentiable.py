@@ -119,6 +119,9 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
             return tf.nn.softmax(x)
         case op.HalfSigmoid():
             return 0.5 * tf.sigmoid(x)
+        case op.Exponential():
+            channel = x[:, node.channel : node.channel + 1]
+            return tf.exp(tf.clip_by_value(channel, -op.LARGEST_EXPONENT, op.LARGEST_EXPONENT))
         case op.HalfClamp():
             return tf.clip_by_value(x, 0.0, 0.5)
         case op.Mean():

@@ -9,15 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import NOVELTY, Outputs
+from demur_runtime.graph import Outputs
 from demur_runtime.graph.members import MEMBER_PROBABILITY
 
+_INTERVAL = ("value", "low", "high")
 _FEATURES_IN_A_BLOCK = 1 << 18  # a megabyte, so that a block of images stays small
 
 
 class BlockBackend(ABC):
-    classes: int
-    has_novelty = False
     block_rows = 256
 
     @abstractmethod
@@ -28,30 +27,27 @@ class BlockBackend(ABC):
         rows = len(features)
         if 0 < rows <= self.block_rows:
             return self.run_block(features)
-        shape = (rows, self.classes)
-        outputs = Outputs(
-            np.empty(shape, np.float32),
-            np.empty(shape, np.float32),
-            np.empty(rows, bool),
-            np.empty(rows, np.float32) if self.has_novelty else None,
-        )
-        for start in range(0, rows, self.block_rows):
-            # The last block overlaps the one before, so that no tensor has to change its size.
-            first = min(start, rows - self.block_rows)
-            block = slice(first, first + self.block_rows)
-            for whole, part in zip(outputs, self.run_block(features[block]), strict=True):
-                if whole is not None:
-                    whole[block] = part
-        return outputs
+        if rows == 0:  # a runtime needs a row to show the outputs' shapes
+            parts = [self.run_block(np.zeros((1, features.shape[1]), np.float32))]
+            known = 1
+        else:  # the last block overlaps the one before, so that no tensor has to change its size
+            step = self.block_rows
+            starts = [*range(0, rows - step, step), rows - step]
+            parts = [self.run_block(features[start : start + step]) for start in starts]
+            known = -rows % step
+        joined: list[Any] = [
+            None if last is None else np.concatenate([*earlier, last[known:]])
+            for *earlier, last in zip(*parts, strict=True)
+        ]
+        return Outputs(*joined)
 
 
 class FloatFileBackend(BlockBackend):
     """Runs a float ONNX or TFLite file, whose `features` have the network's own shape."""
 
-    def __init__(self, feature_shape: Sequence[int], classes: int, outputs: Sequence[str]) -> None:
-        self._shape, self.classes = (-1, *feature_shape), classes
-        self.has_novelty = NOVELTY in outputs
-        self._names = [name for name in Outputs._fields if name in outputs]
+    def __init__(self, feature_shape: Sequence[int], outputs: Sequence[str]) -> None:
+        self._shape, self._is_regression = (-1, *feature_shape), "value" in outputs
+        self._names = [name for name in (*_INTERVAL, *Outputs._fields) if name in outputs]
         self.block_rows = min(self.block_rows, _FEATURES_IN_A_BLOCK // math.prod(feature_shape) + 1)
 
     @abstractmethod
@@ -60,7 +56,10 @@ class FloatFileBackend(BlockBackend):
 
     def run_block(self, features: Floats) -> Outputs:
         shaped = features.reshape(self._shape) if len(self._shape) > 2 else features
-        return Outputs(*self.ports(self._names, shaped))
+        ports = self.ports(self._names, shaped)
+        if self._is_regression:
+            return Outputs(np.column_stack(ports[:3]), ports[3][:, None], *ports[4:])
+        return Outputs(*ports)
 
     def member_probabilities(self, features: Floats) -> Floats:
         return np.concatenate(self._in_blocks(MEMBER_PROBABILITY, features), axis=1)

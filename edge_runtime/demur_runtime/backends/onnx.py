@@ -24,7 +24,7 @@ class OnnxBackend(FloatFileBackend):
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         features, outputs = self._session.get_inputs()[0], self._session.get_outputs()
-        super().__init__(features.shape[1:], outputs[0].shape[1], [each.name for each in outputs])
+        super().__init__(features.shape[1:], [each.name for each in outputs])
 
     def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
         outputs: list[NDArray[Any]] = self._session.run(names, {FEATURES: features})

@@ -72,7 +72,7 @@ class TfliteBackend(FloatFileBackend):
         self._session = Session(model)
         features, outputs = self._session.inputs[0], self._session.outputs
         names = [each["name"] for each in outputs]
-        super().__init__(features["shape"][1:].tolist(), int(outputs[0]["shape"][1]), names)
+        super().__init__(features["shape"][1:].tolist(), names)
 
     def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
         return self._session.run([features], names)

@@ -1,7 +1,7 @@
 """A wholly integer TFLite model, with the scaling of its inputs and outputs around it."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +11,10 @@ from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, SCORES, Graph, Outputs
-from demur_runtime.graph.decisions import INPUT_CODES, input_quantizer, last_step, without_fractions
+from demur_runtime.graph.decisions import INPUT_CODES, input_quantizer, without_fractions
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import Quantize, softmax
+from demur_runtime.graph.operations import Quantize
+from demur_runtime.graph.quantity import Quantity
 from demur_runtime.graph.quantization import Quantization
 
 _COLUMNS = ("low", "high", "center", "gain", "optional", "categories")
@@ -28,11 +29,12 @@ class InputScaling:
     encoding: Encoding
     quantize: Quantize
     lowest: int  # of the codes. Files of format 1 leave the very lowest unused.
+    quantity: Quantity | None = None  # of a regression, with this file's own interval
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
         quantize = input_quantizer(graph)
-        return cls(graph.encoding, quantize, quantize.result.lowest)
+        return cls(graph.encoding, quantize, quantize.result.lowest, graph.quantity)
 
     def inputs(self, features: Floats) -> list[NDArray[Any]]:
         inputs = self.encoding.inputs(without_fractions(self.encoding, features))
@@ -49,7 +51,7 @@ class InputScaling:
         record |= {name: getattr(self.encoding, name).tolist() for name in _COLUMNS}
         record |= {name: np.array(getattr(self.encoding, name)).tolist() for name in _LISTS}
         record["most_pinned"] = self.encoding.most_pinned
-        return json.dumps(record)
+        return json.dumps(record | ({"quantity": asdict(self.quantity)} if self.quantity else {}))
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
@@ -61,17 +63,16 @@ class InputScaling:
         codes = Quantization(scale, record.get("zero_point", 0), record["bits"])
         numbers = len(encoding.numeric) * (split > 1)
         quantize = Quantize(INPUT_CODES, (INPUTS,), split, numbers, quantization=codes)
-        return cls(encoding, quantize, record.get("lowest", -codes.highest))
+        quantity = Quantity(**record["quantity"]) if "quantity" in record else None
+        return cls(encoding, quantize, record.get("lowest", -codes.highest), quantity)
 
 
 class IntegerTfliteBackend(BlockBackend):
     def __init__(self, model: bytes, scaling: InputScaling, graph: Graph) -> None:
-        """`graph` is the float model, whose last step turns scores into uncertainty."""
-        self._last_step = last_step(graph)
+        """`graph` is the float model, whose last steps turn logits and scores into the answer."""
+        self._graph = replace(graph, quantity=scaling.quantity) if graph.quantity else graph
         self._session = Session(model)
         self._scaling = scaling
-        self.classes = int(self._session.outputs[0]["shape"][1])
-        self.has_novelty = any(port["name"] == NOVELTY for port in self._session.outputs)
 
     def codes(self, features: Floats) -> list[NDArray[Any]]:
         """The file's own outputs."""
@@ -83,8 +84,7 @@ class IntegerTfliteBackend(BlockBackend):
             scale, zero_point = np.array(port["quantization"], np.float32)
             values[port["name"]] = (codes.astype(np.float32) - zero_point) * scale
         return Outputs(
-            softmax(values[LOGITS]),
-            self._last_step.apply(values[SCORES]),
+            *self._graph.answer_from(values[LOGITS], values[SCORES]),
             values["abstain"][:, 0] > 0,
-            values[NOVELTY][:, 0].clip(0, 1) if self.has_novelty else None,
+            values[NOVELTY][:, 0].clip(0, 1) if NOVELTY in values else None,
         )

@@ -48,6 +48,9 @@ def float_case(frame: FloatFrame, node: op.Operation) -> list[str]:
             line = call("softmax", x, count, y)
         case op.HalfSigmoid():
             line = call("half_sigmoid", x, count, y)
+        case op.Exponential():
+            limit = float_literal(op.LARGEST_EXPONENT)
+            line = f"{y}[0] = exponential(larger(smaller({x}[{node.channel}], {limit}), -{limit}));"
         case op.HalfClamp():
             line = call("half_clamp", x, count, y)
         case op.Mean() | op.Spread():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from demur_runtime.graph.operations import (
     Softmax,
     Trees,
 )
+from demur_runtime.graph.quantity import Quantity
 from demur_runtime.graph.quantization import Operand, Quantization
 from demur_runtime.stored import stored
 
@@ -28,6 +30,9 @@ FEATURES = "features"  # the row as an export takes it
 INPUTS = "inputs"  # the encoded row
 PROBABILITY = "probability"
 UNCERTAINTY = "uncertainty"
+# A regression has these two in place of the probability. Like its uncertainty, they have width 1
+# and are standardised. Its logits are the mean, and its scores are log(uncertainty), log(noise).
+MEAN, NOISE = "mean", "noise"
 # Width 1, from 0 to 1: the share of ordinary held-out rows that are more familiar than this one.
 NOVELTY = "novelty"  # models of format 1 have none
 DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
@@ -42,10 +47,15 @@ _ON_FLAT_VALUES = (Anchor, Dense, Margins, Largest, Softmax, Trees)
 
 
 class Outputs(NamedTuple):
-    probability: Floats  # rows × classes
-    uncertainty: Floats  # rows × classes
+    probability: Floats  # rows × classes; in a regression, rows × 3: the value, low and high
+    uncertainty: Floats  # rows × classes, or rows × 1
     abstain: Flags  # rows
     novelty: Floats | None = None  # rows; None if the graph has no novelty
+
+    def numbers(self) -> dict[str, Floats]:
+        """A regression's outputs in the target's units, by name, with one number for each row."""
+        value, low, high = self.probability.T
+        return {"value": value, UNCERTAINTY: self.uncertainty[:, 0], "low": low, "high": high}
 
 
 class Macs(NamedTuple):
@@ -62,7 +72,7 @@ def costs_need_probabilities(costs: Floats | None) -> bool:
     return not np.array_equal(costs, costs.max(axis=1)[:, None] * (1 - np.eye(len(costs))))
 
 
-@stored("graph", "encoding", "nodes", "threshold", "costs", "unfamiliar")
+@stored("graph", "encoding", "nodes", "threshold", "costs", "unfamiliar", "quantity")
 @dataclass(frozen=True, eq=False)
 class Graph:
     """An encoding, operations in the order that they run, and the threshold on doubt."""
@@ -74,6 +84,7 @@ class Graph:
     costs: Floats | None = None
     # A row that abstains with a novelty above this has the reason "unfamiliar".
     unfamiliar: float = NEVER
+    quantity: Quantity | None = None  # what a regression predicts; None for a classifier
     # Each value's shape, channels last, without the axes of members and rows.
     shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
     # The values that have a members' axis, and its length.
@@ -98,7 +109,7 @@ class Graph:
         for node in self.nodes:
             if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
                 raise ValueError(f"{node.name}: its sources must be flat")
-        outputs = {PROBABILITY: (self.classes,), UNCERTAINTY: (self.classes,)}
+        outputs = dict.fromkeys(self.answer_values, (self.classes or 1,))
         outputs |= {DOUBT: (1,), NOVELTY: (1,)}
         if (
             any(
@@ -113,7 +124,15 @@ class Graph:
 
     @property
     def classes(self) -> int:
+        """0 for a regression."""
+        if self.quantity:
+            return 0
         return self.shapes[PROBABILITY if PROBABILITY in self.shapes else LOGITS][-1]
+
+    @property
+    def answer_values(self) -> tuple[str, ...]:
+        """The values that an answer is made of: the prediction first, then its uncertainty."""
+        return (MEAN, UNCERTAINTY, NOISE) if self.quantity else (PROBABILITY, UNCERTAINTY)
 
     @property
     def has_novelty(self) -> bool:
@@ -121,7 +140,7 @@ class Graph:
 
     @property
     def macs(self) -> Macs:
-        classifier, both = self.macs_for(PROBABILITY), self.macs_for(PROBABILITY, UNCERTAINTY)
+        classifier, both = self.macs_for(self.answer_values[0]), self.macs_for(*self.answer_values)
         return Macs(classifier, both - classifier)
 
     def macs_for(self, *names: str) -> int:
@@ -138,7 +157,7 @@ class Graph:
     def label_offsets(self) -> Floats:
         """For formats with no softmax: the label is the first largest of logits plus these."""
         if self.costs is None:
-            return np.zeros(self.classes)
+            return np.zeros(self.classes or 1)
         if costs_need_probabilities(self.costs):
             raise DemurError(
                 "costs that depend on the wrong answer need probabilities, which fixed-point "
@@ -186,7 +205,7 @@ class Graph:
 
     def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × size."""
-        names = [PROBABILITY, UNCERTAINTY, DOUBT]
+        names = [*self.answer_values, DOUBT]
         names += [name for name in (NOVELTY, SATURATED) if name in self.shapes]
         values = dict(zip(names, self.values(features, *names, **given), strict=True))
         abstain = (values[DOUBT][:, 0] > self.threshold) | self.encoding.strays(features).any(
@@ -194,9 +213,24 @@ class Graph:
         )
         if SATURATED in values:
             abstain |= self._any_member(values[SATURATED])
-        probability, uncertainty = (values[name].astype(np.float32) for name in names[:2])
         novelty = values[NOVELTY][:, 0].astype(np.float32) if self.has_novelty else None
-        return Outputs(probability, uncertainty, abstain, novelty)
+        return Outputs(*self.answer(values), abstain, novelty)
+
+    def answer(self, values: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """The first two of `Outputs`, from the `answer_values`."""
+        if self.quantity:
+            return self.quantity.in_units(values[MEAN], values[UNCERTAINTY], values[NOISE])
+        return values[PROBABILITY].astype(np.float32), values[UNCERTAINTY].astype(np.float32)
+
+    def answer_from(self, logits: Floats, scores: Floats) -> tuple[Floats, Floats]:
+        """The same, after the steps that integer and FPGA formats leave to their reader."""
+        last_steps = (node for node in self.nodes if node.name in self.answer_values)
+        return self.answer(
+            {
+                node.name: node.apply(logits if node.name == self.answer_values[0] else scores)
+                for node in last_steps
+            }
+        )
 
     def saturated(self, features: Floats) -> Flags:
         """For each row, whether an integer value saturated, which makes it abstain."""

@@ -7,7 +7,7 @@ import numpy as np
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, UNCERTAINTY, Graph, Outputs
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import HalfClamp, Operation, Quantize, softmax
+from demur_runtime.graph.operations import HalfClamp, Operation, Quantize
 
 INPUT_CODES = "input_codes"  # the `Quantize` of the inputs, which all else in the graph reads
 
@@ -21,11 +21,9 @@ class Decisions(NamedTuple):
 
     def outputs(self, graph: Graph) -> Outputs:
         """The answer, after the steps that an integer graph leaves to whoever reads the ports."""
-        probability = softmax(graph.quantizations[LOGITS].values(self.logits))
-        uncertainty = last_step(graph).apply(graph.quantizations[SCORES].values(self.scores))
-        outputs = Outputs(
-            probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain
-        )
+        logits = graph.quantizations[LOGITS].values(self.logits)
+        scores = graph.quantizations[SCORES].values(self.scores)
+        outputs = Outputs(*graph.answer_from(logits, scores), self.abstain)
         if self.novelty is None:
             return outputs
         novelty = graph.quantizations[NOVELTY].values(self.novelty).clip(0, 1)

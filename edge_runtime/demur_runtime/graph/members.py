@@ -5,6 +5,11 @@ from demur_runtime.graph import Graph
 MEMBER_PROBABILITY = "member_probability"  # members × rows × classes
 
 
+def member_ports(graph: Graph) -> int:
+    """How many members' probabilities the formats hand out. A regression's members stay inside."""
+    return graph.members.get(MEMBER_PROBABILITY, 0)
+
+
 def member_count(graph: Graph) -> int:
     """How many sampled members a graph holds: 0 for a distilled model."""
-    return graph.members.get(MEMBER_PROBABILITY, 0)
+    return max(graph.members.values(), default=0)

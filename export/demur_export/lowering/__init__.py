@@ -11,6 +11,7 @@ from demur_export.lowering.guard import encode
 from demur_runtime.graph import DOUBT, INPUTS, NEVER, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph.quantity import Quantity
 
 _LARGEST_COST = 1024.0  # costs are scaled to this, so that float16 holds the large and the small
 
@@ -23,7 +24,7 @@ def lower(
     With `stack`, members run as one tensor where the graph allows that, and else one by one.
     """
     inputs, out_of_range = encode(b, graph.encoding, features)
-    names = [PROBABILITY, UNCERTAINTY, *([DOUBT] if graph.threshold < NEVER else [])]
+    names = [*graph.answer_values, *([DOUBT] if graph.threshold < NEVER else [])]
     names += [NOVELTY] if graph.has_novelty else []
     one_by_one = {} if stack and _can_stack(graph) else graph.members
     # One tensor for each value, or one for each of its members.
@@ -48,23 +49,45 @@ def lower(
             sources = [[stacked(node.sources[0])]]
         values[node.name] = [_operation(b, node, [each[0] for each in sources], shape)]
 
-    abstain, probability = out_of_range, values[PROBABILITY][0]
+    abstain = out_of_range
     if DOUBT in names:
         abstain = b.test("or", abstain, b.test("greater", values[DOUBT][0], graph.threshold))
-    outputs = {
-        PROBABILITY: probability,
-        UNCERTAINTY: values[UNCERTAINTY][0],
-        "abstain": b.reshape(abstain, (ROWS,)),
-    }
-    if member_output and member_count(graph):
-        outputs[MEMBER_PROBABILITY] = stacked(MEMBER_PROBABILITY)
-    if graph.costs is not None:
-        merit = -graph.costs * (_LARGEST_COST / graph.costs.max())
-        probability = b.dense(probability, merit, np.zeros(graph.classes))
-    outputs["label"] = b.argmax(probability)
+    answer = [values[name][0] for name in graph.answer_values]
+    if graph.quantity:
+        outputs = _in_units(b, graph.quantity, *answer, abstain=abstain)
+    else:
+        outputs = {PROBABILITY: answer[0], UNCERTAINTY: answer[1]}
+        outputs["abstain"] = b.reshape(abstain, (ROWS,))
+        if member_output and member_count(graph):
+            outputs[MEMBER_PROBABILITY] = stacked(MEMBER_PROBABILITY)
+        outputs["label"] = _label(b, graph, answer[0])
     if graph.has_novelty:
         outputs[NOVELTY] = b.reshape(values[NOVELTY][0], (ROWS,))
     return outputs
+
+
+def _label(b: Builder[T], graph: Graph, probability: T) -> T:
+    if graph.costs is not None:
+        merit = -graph.costs * (_LARGEST_COST / graph.costs.max())
+        probability = b.dense(probability, merit, np.zeros(graph.classes))
+    return b.argmax(probability)
+
+
+def _in_units(b: Builder[T], quantity: Quantity, *answer: T, abstain: T) -> dict[str, T]:
+    """`Quantity.in_units`, with the interval widened by what float32 may round away."""
+    mean, uncertainty, noise = answer
+    value = b.apply("add", b.apply("mul", mean, quantity.scale), quantity.offset)
+    variance = b.apply("add", *(b.apply("mul", each, each) for each in (uncertainty, noise)))
+    half = b.apply("mul", b.apply("sqrt", variance), quantity.width)
+    half = b.apply("add", half, quantity.float32_step)
+    ports = {
+        "value": value,
+        UNCERTAINTY: b.apply("mul", uncertainty, quantity.scale),
+        "abstain": abstain,
+        "low": b.apply("sub", value, half),
+        "high": b.apply("add", value, half),
+    }
+    return {name: b.reshape(port, (ROWS,)) for name, port in ports.items()}
 
 
 def _operation(b: Builder[T], node: op.Operation, sources: list[T], shape: tuple[int, ...]) -> T:
@@ -81,7 +104,7 @@ def _can_stack(graph: Graph) -> bool:
     """Whether the members are a plain chain of flat values."""
     return all(
         len(node.sources) == 1
-        and isinstance(node, op.Dense | op.Activation | op.Softmax | op.HalfClamp)
+        and isinstance(node, op.Dense | op.Activation | op.Softmax | op.HalfClamp | op.Exponential)
         for node in graph.nodes
         if node.name in graph.members
     )

@@ -13,7 +13,7 @@ ROWS = -1  # in a shape
 
 Constant = NDArray[Any] | float
 Function = Literal[
-    "abs", "add", "ceil", "floor", "max", "min", "mul", "sigmoid", "sqrt", "sub", "where"
+    "abs", "add", "ceil", "exp", "floor", "max", "min", "mul", "sigmoid", "sqrt", "sub", "where"
 ]
 Test = Literal["and", "equal", "greater", "is_nan", "or"]
 

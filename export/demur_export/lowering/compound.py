@@ -29,6 +29,9 @@ def compound(b: Builder[T], node: op.Operation, sources: list[T]) -> T | None:
             return b.apply("min", b.apply("max", x, 0.0), 0.5)
         case op.HalfSigmoid():
             return b.apply("mul", b.apply("sigmoid", x), 0.5)
+        case op.Exponential():
+            channel = b.apply("max", b.gather(x, np.array([node.channel])), -op.LARGEST_EXPONENT)
+            return b.apply("exp", b.apply("min", channel, op.LARGEST_EXPONENT))
         case op.Margins():
             return _margins(b, x)
         case op.Anchor():

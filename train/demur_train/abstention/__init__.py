@@ -4,6 +4,7 @@ from demur_train.abstention.costs import CheapestAction
 from demur_train.abstention.disagreement import Disagreement
 from demur_train.abstention.guarantee import ErrorGuarantee
 from demur_train.abstention.rate import AbstainRate
+from demur_train.abstention.regression import RegressionRule
 from demur_train.abstention.rule import Evidence, Rule
 from demur_train.abstention.sensitivity import SensitivityGuarantee
 from demur_train.abstention.uncertainty import UncertaintyLimit
@@ -23,4 +24,6 @@ _RULES: dict[str, type[Rule]] = {
 
 def rule_for(evidence: Evidence) -> Rule:
     """The rule that the settings choose. One that cannot be met is refused here, if that shows."""
+    if not evidence.classes:
+        return RegressionRule(evidence)
     return _RULES[evidence.settings.rule[0]](evidence)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, NEVER, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
@@ -54,10 +55,6 @@ class AbstainRate(Rule):
         return signal if graph.has_novelty or signal == "confidence" else "uncertainty"
 
     def _combined(self, graph: Graph) -> list[Operation]:
-        """Fisher's method, weighted: the sum over the signals of `-log(tail)`.
-
-        A signal's tail is the share of held-out rows on which it is higher than on this row.
-        """
         if member_count(graph) or (graph.classes == 2 and graph.costs is not None):
             nodes, sources, closeness = low_confidence(graph)
         else:  # the runner-up's margin, which needs no further operation
@@ -67,6 +64,15 @@ class AbstainRate(Rule):
         sources = [*sources, "rule_score", NOVELTY_SCORE]
         picks = np.zeros((3, len(closeness) + 2))  # each signal from the sources
         picks[0, :-2], picks[1:, -2:] = closeness, np.eye(2)
+        return self._summed(graph, nodes, sources, picks)
+
+    def _summed(
+        self, graph: Graph, nodes: Sequence[Operation], sources: Sequence[str], picks: Floats
+    ) -> list[Operation]:
+        """Fisher's method, weighted: the sum over the signals of `-log(tail)`.
+
+        A signal's tail is the share of held-out rows on which it is higher than on this row.
+        """
         signals = picks @ values_with(graph, nodes, self.evidence.held_out, *sources).T
         hinges, starts, slopes = [], [], []
         for pick, signal, weight in zip(picks, signals, _WEIGHTS, strict=True):

@@ -31,7 +31,9 @@ class AbstentionSettings(SettingsGroup):
         default="all", description="The signals by which abstain_rate chooses its rows."
     )
     max_uncertainty: float | None = Field(
-        default=None, gt=0, lt=0.5, description="Rule: abstain above this uncertainty."
+        default=None,
+        gt=0,
+        description="Rule: abstain above this uncertainty; in a regression, in the target's units.",
     )
     max_error: float | None = Field(
         default=None,
@@ -71,6 +73,12 @@ class AbstentionSettings(SettingsGroup):
     )
     decision_threshold: float | None = Field(
         default=None, gt=0, lt=1, description="Answer the positive class above this probability."
+    )
+    coverage: float = Field(
+        default=0.9,
+        gt=0,
+        lt=1,
+        description="In a regression, the share of true values that the interval holds.",
     )
 
     @property

@@ -38,4 +38,5 @@ def distill_graph(
         )
     student: Student = resolve_name(STUDENTS[settings.student].distill)
     random = np.random.default_rng(seed)
-    return Graph(encoding, student(teacher, encoding, features, settings, random, progress))
+    nodes = student(teacher, encoding, features, settings, random, progress)
+    return Graph(encoding, nodes, quantity=teacher.task.quantity)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats, Integers
+from demur_runtime.graph.quantity import Quantity
 from demur_runtime.stored import stored
 from demur_train.parameters import Nodes
 from demur_train.settings import TeacherSettings
@@ -49,6 +50,15 @@ class Likelihood(ABC):
 @dataclass(frozen=True)
 class Task(ABC):
     outputs: int  # how many logits a network has
+
+    @property
+    def quantity(self) -> Quantity | None:
+        """What a regression's graphs hold to give answers in the target's units."""
+        return None
+
+    def student_network(self, network: Nodes) -> Nodes:
+        """The part of a teacher's network that a model keeps beside its head."""
+        return network
 
     @abstractmethod
     def checked_targets(self, part: str, targets: Targets) -> Targets:

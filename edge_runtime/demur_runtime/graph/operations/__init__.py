@@ -6,8 +6,10 @@ a fixed-point graph, and against which the rounding of a float32 format can be m
 
 from demur_runtime.graph.operations.base import Layer, LayerIntegers, Operation, Selection
 from demur_runtime.graph.operations.decision import (
+    LARGEST_EXPONENT,
     MARGIN_FLOOR,
     Anchor,
+    Exponential,
     HalfClamp,
     HalfSigmoid,
     Largest,
@@ -36,6 +38,7 @@ from demur_runtime.graph.operations.trees import Trees
 
 __all__ = [
     "ACTIVATIONS",
+    "LARGEST_EXPONENT",
     "MARGIN_FLOOR",
     "NO_PADDING",
     "Activation",
@@ -46,6 +49,7 @@ __all__ = [
     "Concatenate",
     "Conv",
     "Dense",
+    "Exponential",
     "GlobalAveragePool",
     "GlobalMaxPool",
     "GlobalSum",

@@ -14,6 +14,7 @@ from demur_runtime.stored import stored
 
 # A class this far behind has a probability near 1e-7, so a wider margin says nothing more.
 MARGIN_FLOOR = -16.0
+LARGEST_EXPONENT = 20.0  # in size; float32 holds the square of such a power
 
 
 @stored("margins")
@@ -111,6 +112,20 @@ class HalfClamp(Operation):
     def apply(self, *values: Floats) -> Floats:
         (scores,) = values
         return np.clip(scores, 0.0, 0.5)
+
+
+@stored("exponential", "channel")
+@dataclass(frozen=True, eq=False)
+class Exponential(Operation):
+    """e to the power of one channel, with width 1: from a regression's score to a deviation."""
+
+    channel: int
+
+    def apply(self, *values: Floats) -> Floats:
+        (scores,) = values
+        if not 0 <= self.channel < scores.shape[-1]:
+            raise ValueError(f"{self.name}: its source has no channel {self.channel}")
+        return np.exp(scores[..., [self.channel]].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 
     def varied(self) -> Self:
         """A few of the rows, taking turns among the abstentions and the labels."""
-        (labels,) = (each for each in self.outputs.values() if each.dtype == np.int32)
+        labels = sum(each for each in self.outputs.values() if each.dtype == np.int32)
         kinds = 2 * labels + self.outputs[_ABSTAIN].ravel()
         turns = np.tril(kinds[:, None] == kinds).sum(axis=1)
         count = np.clip(_MOST_INPUTS // self.inputs[0][0].size, _FEWEST_ROWS, _MOST_ROWS)
@@ -44,12 +44,14 @@ class Trial(NamedTuple):
         return [_words(each) for each in self.inputs]
 
     def limits(self) -> dict[int, list[NDArray[Any]]]:
-        """Each output's least and most, likewise. The bits of a float rise with it from 0."""
+        """Each output's least and most, likewise. The bits of a float rise with its size."""
         limits = {}
         for (index, wanted), allowed in zip(self.outputs.items(), self.allowed, strict=True):
             bounds = np.iinfo(wanted.dtype) if wanted.dtype.kind == "i" else None
-            least, most = (bounds.min, bounds.max) if bounds else (0, 1)
-            ends = (np.clip(wanted + side * float(allowed), least, most) for side in (-1, 1))
+            least, most = (bounds.min, bounds.max) if bounds else (0, np.inf)
+            size = wanted if bounds else np.abs(wanted)
+            ends = [np.clip(size + side * float(allowed), least, most) for side in (-1, 1)]
+            ends = ends if bounds else [np.where(wanted < 0, -each, each) for each in ends]
             limits[index] = [_words(each.astype(wanted.dtype)) for each in ends]
         return limits
 

@@ -4,13 +4,23 @@
  *   0 encoded[{{ NAME }}_INPUTS]
  *   1 stray[1]
  * Outputs, of int{{ bits }}_t, each standing for params.scale * (code - params.zero_point):
+{% if not schema.classes %}
+ *   0 logits[1]   value = {{ quantity.offset }} + {{ quantity.scale }} * logit
+ *   1 scores[2]   uncertainty = {{ quantity.scale }} * exp(score 0), and the interval is
+ *                 value +- {{ quantity.width }} * sqrt(exp(2 * score 0) + exp(2 * score 1))
+ *   2 abstain[1]  1 for "I do not know", else 0
+{% else %}
  *   0 logits[{{ schema.classes | length }}]   their softmax is the probability
  *   1 scores[{{ schema.classes | length }}]   the uncertainty is {{ "the score, held between 0 and 0.5" if plain_scores else "0.5 / (1 + exp(-score))" }}
  *   2 abstain[1]  1 for "I do not know", else 0
  * Output 3 is int32_t label[1], the index of the likeliest class, or the cheapest under costs.
-{% if has_novelty %}
- * Output 4 is novelty[1], scaled like the first: the share of ordinary rows that are more familiar.
 {% endif %}
+{% if has_novelty %}
+ * Output {{ 4 if schema.classes else 3 }} is novelty[1], scaled like the first: the share of ordinary rows that are more familiar.
+{% endif %}
+{% elif not schema.classes %}
+/* Input 0 is float features[{{ encoding.feature_shape | join('][') }}]. Outputs, each one number:
+ *   0 float value, 1 float uncertainty, 2 bool abstain, 3 float low, 4 float high{{ ", 5 float novelty" if has_novelty }}
 {% else %}
 /* Input 0 is float features[{{ encoding.feature_shape | join('][') }}]. Outputs:
  *   0 float probability[{{ schema.classes | length }}]
@@ -27,13 +37,15 @@
  *
  * Features are in the units of the training table. A category is its index, and a missing value is NAN.
 {% include "columns.h" %}
+{% if schema.classes %}
  *
  * Classes:
+{% endif %}
 {% for label in schema.classes %}
  *   {{ loop.index0 }}: {{ label | c_string }}
 {% endfor %}
  */
-{% if bits %}
+{% if bits and schema.classes %}
 
 #include <stdint.h>
 

@@ -15,7 +15,7 @@
 
 #define {{ NAME }}_SELFTEST_ROWS {{ test_inputs[0] | length }}
 
-/* Compares whole numbers, so that -ffast-math cannot hide a NaN. Floats are never negative here. */
+/* Compares whole numbers, so that -ffast-math cannot hide a NaN. A float's limits share its sign. */
 template <typename Number> bool {{ name }}_near(const void *got, const Number *lowest, const Number *highest, int count)
 {
     for (int i = 0; i < count; i++) {

@@ -1,0 +1,45 @@
+"""Split conformal prediction: the multiple of a model's deviation that holds the true value."""
+
+import math
+
+import numpy as np
+
+from demur_runtime.arrays import Floats, Integers
+
+# With K groups, the exact bound may cover 2 / (K + 1) more than was asked. From this many times the
+# fewest groups on, that leaves some rows outside, and the interval is not simply the widest.
+_GROUPS_TO_SPARE = 3
+
+
+def rows_needed(coverage: float) -> int:
+    """The fewest n for which a new row is below the largest of n with that chance, n / (n + 1)."""
+    return math.ceil(coverage / (1 - coverage) - 1e-9)
+
+
+def groups_needed(coverage: float) -> int:
+    return _GROUPS_TO_SPARE * (rows_needed(coverage) + 1) - 1
+
+
+def conformal_factor(scores: Floats, coverage: float, groups: Integers | None = None) -> float:
+    """The limit that a new row's score stays within, with a chance of at least `coverage`.
+
+    For n independent rows it is the score of rank ⌈(n + 1) · coverage⌉. With groups, n counts
+    those, and each group's rows share its weight (Lee, Barber and Willett, 2023). With too few
+    groups, n is the number of independent rows whose coverage would vary as much as theirs does,
+    and the chance is approximate.
+    """
+    order = np.argsort(scores)
+    units = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(units)
+    shares = np.cumsum(1 / sizes[units[order]]) / len(sizes)
+
+    def quantile(share: float) -> float:
+        return float(scores[order[min(np.searchsorted(shares, share - 1e-9), len(scores) - 1)]])
+
+    count = float(len(sizes))
+    if count < min(groups_needed(coverage), len(scores)):
+        covered = np.bincount(units, scores <= quantile(coverage)) / sizes
+        variance = covered.var(ddof=1) / count if count > 1 else 1.0
+        effective = coverage * (1 - coverage) / max(variance, 1e-12)
+        count = float(np.clip(effective, max(count, rows_needed(coverage)), len(scores)))
+    return quantile(coverage * (count + 1) / count)
