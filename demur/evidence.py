@@ -1,6 +1,7 @@
 """Chooses the rows on which an abstention rule is fitted, and on which a guarantee is tested."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from demur.data.tables.logs import one_for_each_stretch
 from demur.data.tables.rows import Rows
-from demur_runtime.arrays import Integers
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.schema import Label
 from demur_train.abstention import Evidence
 from demur_train.abstention.guarantee import rows_needed
@@ -32,6 +33,7 @@ def gather_evidence(
     If those are too few to show the bound for a new group, it takes all the groups' independent
     rows, and covers those groups alone.
     """
+    in_order = partial(_in_order, training, held_out)
     units, few_groups = "rows" if unseen.groups is None else _UNITS[unseen.grouping], None
     if units == "groups" and _are_too_few(unseen, settings):
         held_out, unseen = _within_groups(held_out), _within_groups(unseen)
@@ -52,6 +54,7 @@ def gather_evidence(
         unseen.labels if labelled else None,
         units,
         few_groups,
+        in_order,
     )
 
 
@@ -68,6 +71,15 @@ def never_seen(rows: Rows, seen: NDArray[np.uint64], seed: int) -> Integers:
     new_groups = pd.unique(groups[new.groupby(groups).transform("all").to_numpy()])
     fitting = np.cumsum(np.bincount(groups)[new_groups]) <= len(rows) // 2
     return np.asarray(order[np.isin(groups, new_groups[fitting])])
+
+
+def _in_order(*parts: Rows) -> Floats:
+    """The features of those parts whose places in the file are known, in the file's order."""
+    known = [rows for rows in parts if rows.numbers is not None]
+    if not known:
+        return parts[0].features
+    order = np.argsort(np.concatenate([np.asarray(rows.numbers) for rows in known]), kind="stable")
+    return np.asarray(np.concatenate([rows.features for rows in known])[order])
 
 
 def _are_too_few(unseen: Rows, settings: AbstentionSettings) -> bool:

@@ -91,7 +91,7 @@ def export_formats(
     # A link that was carried over must not be written through.
     for name in (MANIFEST, ARRAYS):
         remove(root / model / name)
-    Manifest(job.schema, job.graph, files).write(root / model)
+    Manifest(job.schema, job.graph, files, job.baseline).write(root / model)
     return exported, failures
 
 
@@ -139,7 +139,7 @@ def _holds_model(folder: Path, job: ExportJob, scratch: Path) -> bool:
         files = Manifest.read(folder).files
     except DemurError:
         return False
-    Manifest(job.schema, job.graph, files).write(scratch)
+    Manifest(job.schema, job.graph, files, job.baseline).write(scratch)
     return filecmp.cmp(folder / MANIFEST, scratch / MANIFEST, shallow=False)
 
 

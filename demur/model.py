@@ -24,12 +24,15 @@ from demur_export.job import ExportJob
 from demur_runtime.arrays import Integers
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import NativeBackend
+from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph, Macs
+from demur_runtime.manifest import Manifest, model_id
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule, rule_for
 from demur_train.augmentation import synthetic_rows
+from demur_train.baseline import fit_baseline
 from demur_train.novelty import with_novelty, with_novelty_of
 from demur_train.progress import Progress, silent
 from demur_train.quantization_aware.tuning import tune
@@ -46,11 +49,25 @@ class Model:
     schema: Schema
     graph: Graph
     rule: Rule  # kept to set the threshold of a quantised copy
+    saved_baseline: Baseline | None = None
 
     @property
     def macs(self) -> Macs:
         """Multiply-adds a row, as `.classifier` and `.student`."""
         return self.graph.macs
+
+    @cached_property
+    def model_id(self) -> str:
+        """The identifier that each export of this model carries."""
+        return model_id(self.schema, self.graph)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """With the drift monitor's constants, which are fitted when they are first needed."""
+        rows, baseline = self.rule.evidence, self.saved_baseline
+        if baseline is None:
+            baseline = fit_baseline(self.graph, rows.in_order() if rows.in_order else rows.training)
+        return Manifest(self.schema, self.graph, baseline=baseline)
 
     def predict(self, rows: Any) -> Answer:
         """The answer for a data frame, dicts or an array of features."""
@@ -76,7 +93,8 @@ class Model:
     def members(self, n: int, seed: int = 0) -> "Model":
         """`n` of the teacher's members as one model, with this model's abstention rule."""
         graph = members_graph(self.rule.evidence.teacher(), self.graph.encoding, n, seed)
-        return replace(self, graph=self.rule.compile(with_novelty_of(graph, self.graph)))
+        graph = self.rule.compile(with_novelty_of(graph, self.graph))
+        return replace(self, graph=graph, saved_baseline=self.manifest.baseline)
 
     def export_job(self, settings: ExportStep) -> ExportJob:
         rows = self.rule.evidence
@@ -91,6 +109,8 @@ class Model:
             rows.held_out_labels,
             lambda x, *draw: rows.teacher().moments(self.graph.encoding.inputs(x), *draw),
             tune,
+            self.model_id,
+            self.manifest.baseline,
         )
 
     @cached_property

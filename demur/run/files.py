@@ -1,9 +1,12 @@
 """What a run folder holds: read when first needed, and written by the steps."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import FORMAT_1, Split
@@ -99,11 +102,24 @@ class RunFiles:
     @_of_one_run
     def model(self) -> Model:
         manifest = Manifest.read(model_folder(self.path))
-        return Model(manifest.schema, manifest.graph, self.rule(manifest.schema))
+        return Model(manifest.schema, manifest.graph, self.rule(manifest.schema), manifest.baseline)
 
     def rule(self, schema: Schema) -> Rule:
         """The abstention rule of the settings, on this run's rows."""
-        return rule_on_split(self.settings, schema, self.split, lambda: self.teacher)
+        split = self.split if self.split.training.numbers is not None else self._renumbered()
+        return rule_on_split(self.settings, schema, split, lambda: self.teacher)
+
+    def _renumbered(self) -> Split:
+        """Format 1 kept no row numbers, from which the monitor learns how alike neighbours are.
+
+        It shuffled the rows by the seed and held out the first of each class. So the end of that
+        shuffle gives most training rows their places, unless the rows were split by group.
+        """
+        split, training = self.split, self.split.training
+        rows = len(training) + len(split.validation) + len(split.test) * (not self.settings.test)
+        places = np.random.default_rng(self.settings.seed).permutation(rows)[-len(training) :]
+        numbers = places if training.groups is None else training.groups
+        return replace(split, training=replace(training, numbers=numbers))
 
     @cached_property
     @_of_one_run

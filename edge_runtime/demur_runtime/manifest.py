@@ -7,10 +7,18 @@ from types import UnionType
 
 import numpy as np
 
+from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.records import as_damage, damaged, read_record, verify_file, write_record
+from demur_runtime.records import (
+    as_damage,
+    content_digest,
+    damaged,
+    read_record,
+    verify_file,
+    write_record,
+)
 from demur_runtime.schema import Column, Schema
 
 MANIFEST = "manifest.json"
@@ -23,11 +31,13 @@ class Manifest:
     schema: Schema
     graph: Graph
     files: Mapping[str, str] = field(default_factory=dict)  # an exported file's name → SHA-256
+    baseline: Baseline | None = None  # for the drift monitor; format 1 has none
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         content = {"schema": self.schema, "graph": self.graph, "files": self.files}
-        write_record(folder / MANIFEST, folder / ARRAYS, content)
+        extras = {"baseline": self.baseline, "model_id": model_id(self.schema, self.graph)}
+        write_record(folder / MANIFEST, folder / ARRAYS, content | extras)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -45,11 +55,16 @@ class Manifest:
             and describes(schema, graph.encoding, graph.classes)
         ):
             raise damaged(path, "its schema and its graph do not match")
+        baseline, columns = record.get("baseline"), graph.encoding.columns
+        if baseline is not None and not (
+            isinstance(baseline, Baseline) and baseline.means.shape[:2] == (graph.classes, columns)
+        ):
+            raise damaged(path, "its monitor and its graph do not match")
         with as_damage(path), np.errstate(all="ignore"):
             usual = graph.run(graph.encoding.usual_row)
             if not all(each is None or np.isfinite(each).all() for each in usual):
                 raise ValueError("its graph gives no numbers")
-        return cls(schema, graph, files)
+        return cls(schema, graph, files, baseline)
 
     def exported_file(self, folder: Path, name: str) -> Path:
         """The path of an export, once it is known to be the one written for this graph."""
@@ -58,6 +73,11 @@ class Manifest:
             raise UnavailableError(f"{folder} holds no {name}; write it with demur export --to")
         verify_file(path, self.files[name])
         return path
+
+
+def model_id(schema: Schema, graph: Graph) -> str:
+    """Sixteen hexadecimal digits, which change with any weight, threshold, column or class."""
+    return content_digest({"schema": schema, "graph": graph})[:16]
 
 
 def _newest(folder: Path, name: str) -> Path:

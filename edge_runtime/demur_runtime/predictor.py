@@ -1,6 +1,7 @@
 """Answers for rows, from a model folder."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
-from demur_runtime.manifest import Manifest
+from demur_runtime.manifest import Manifest, model_id
+from demur_runtime.monitor import Monitor
 from demur_runtime.schema import Schema
 from demur_runtime.stream import Stream
 
@@ -51,7 +53,7 @@ class Predictor:
 
     def __init__(self, model: str | os.PathLike[str], backend: str = "auto") -> None:
         self._folder = Path(model).absolute()
-        manifest = Manifest.read(Path(model))
+        manifest = self._manifest = Manifest.read(Path(model))
         self.schema = manifest.schema
         self.graph = manifest.graph
         self.classes = manifest.schema.classes
@@ -65,6 +67,11 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy sent to another process opens the folder again."""
         return type(self), (self._folder, self.backend)
+
+    @cached_property
+    def model_id(self) -> str:
+        """The identifier that each export of this model carries."""
+        return model_id(self.schema, self.graph)
 
     def encode(self, rows: Any) -> Floats:
         """A dict, dicts or a data frame as the float32 features that every export takes."""
@@ -82,6 +89,10 @@ class Predictor:
     def stream(self) -> Stream:
         """For a model of windows: `push` takes each reading, and answers once each hop."""
         return Stream(self.schema, self.predict)
+
+    def monitor(self) -> Monitor:
+        """A fresh drift monitor, whose `update` takes each row in turn."""
+        return Monitor(self._manifest, self.predict)
 
     def member_probabilities(self, rows: Any) -> Floats:
         """For sampled members: members × rows × classes, or members × classes for one row."""

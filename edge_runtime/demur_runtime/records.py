@@ -56,22 +56,34 @@ def verify_file(path: Path, digest: str) -> None:
 def write_record(path: Path, arrays_path: Path, content: Mapping[str, Any]) -> None:
     """Save plain values, sequences, mappings, arrays and dataclasses of those."""
     arrays: dict[str, Any] = {}
-
-    def pack(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[key := f"array{len(arrays)}"] = value
-            return {"kind": "array", "key": key}
-        if dataclasses.is_dataclass(value):
-            return {"kind": kind_of(value)} | pack(stored_content(value))
-        if isinstance(value, Mapping):
-            return {key: pack(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [pack(item) for item in value]
-        return value.item() if isinstance(value, np.generic) else value
-
-    record = pack(content)
+    record = _packed(content, arrays)
     np.savez(arrays_path, **arrays)
     write_versioned_json(path, record | {"arrays_sha256": file_digest(arrays_path)})
+
+
+def content_digest(content: Mapping[str, Any]) -> str:
+    """The SHA-256 of what `write_record` would save, which reading it back does not change."""
+    arrays: dict[str, Any] = {}
+    record = _packed(content, arrays)
+    summaries = [
+        (each.dtype.str, each.shape, hashlib.sha256(each.tobytes()).hexdigest())
+        for each in arrays.values()
+    ]
+    return _digest({"record": record, "arrays": summaries})
+
+
+def _packed(value: Any, arrays: dict[str, Any]) -> Any:
+    """A value as JSON. Its arrays are added to `arrays`."""
+    if isinstance(value, np.ndarray):
+        arrays[key := f"array{len(arrays)}"] = value
+        return {"kind": "array", "key": key}
+    if dataclasses.is_dataclass(value):
+        return {"kind": kind_of(value)} | _packed(stored_content(value), arrays)
+    if isinstance(value, Mapping):
+        return {key: _packed(item, arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_packed(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def write_versioned_json(path: Path, content: Mapping[str, Any]) -> None:

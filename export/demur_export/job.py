@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 
 from demur_export.settings import ExportSettings
 from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
@@ -85,6 +86,8 @@ class ExportJob:
     # The teacher's mean and spread on some features, over so many members, from a seed.
     teacher: Callable[[Floats, int, int], tuple[Floats, Floats]]
     tune: Tuner
+    model_id: str = ""  # of the model before any rounding, so that all its exports share it
+    baseline: Baseline | None = None  # for the drift monitor
 
     def with_rounded_threshold(self, rounded: Graph) -> Graph:
         """A rule that the float model only just meets may be beyond a rounded one."""

@@ -47,10 +47,11 @@ class Design:
     graph: Graph  # in fixed point
     schema: Schema
     settings: FpgaSettings
+    model_id: str = ""  # of the model that it was made from; written into a project, and not read
 
     @classmethod
     def of(cls, job: ExportJob) -> Self:
-        return cls(search(job).graph, job.schema, FpgaSettings.among(job.settings))
+        return cls(search(job).graph, job.schema, FpgaSettings.among(job.settings), job.model_id)
 
     @classmethod
     def read(cls, project: Path) -> Self:
@@ -93,6 +94,7 @@ class Design:
         environment.filters.update(cell=_cell)
         text = environment.get_template(template).render(
             ports=self.ports,
+            model_id=self.model_id,
             settings=self.settings,
             schema=self.schema,
             encoding=self.graph.encoding,

@@ -142,7 +142,7 @@ class Encoding:
     def inputs(self, features: Floats) -> Floats:
         """Float32 rows × size to float32 rows × input shape, finite whatever comes in."""
         features = self._shaped(features)
-        missing = self._missing(features)
+        missing = self.missing(features)
         clipped = np.clip(np.where(missing, self.center, features), *self.bounds)
         scaled = (clipped - self.center) * self.gain
         one_hot = features[..., self.slot_columns] == self.slot_values
@@ -154,7 +154,7 @@ class Encoding:
         features = self._shaped(features)
         known = (features >= self.low) & (features <= self.high)
         known &= ~self.whole | (np.floor(features) == features)
-        return np.where(self._missing(features), ~self.optional, ~known)
+        return np.where(self.missing(features), ~self.optional, ~known)
 
     def strays(self, features: Floats) -> Flags:
         """Rows × columns: whether a column, or a channel at any position, holds a stray value.
@@ -175,7 +175,8 @@ class Encoding:
     def _shaped(self, features: Floats) -> Floats:
         return features.reshape(len(features), *self.feature_shape)
 
-    def _missing(self, features: Floats) -> Flags:
+    def missing(self, features: Floats) -> Flags:
+        """For values whose last axis is the columns: NaN, or a mark in a numeric column."""
         missing: Flags = np.isnan(features)
         for mark in self.marks:
             missing |= (features == np.float32(mark)) & (self.categories == 0)

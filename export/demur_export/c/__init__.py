@@ -10,6 +10,7 @@ from demur_export.job import Check, ExportJob
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import split_answers
+from demur_runtime.baseline import Baseline
 from demur_runtime.c.generator import answer_type, generate
 from demur_runtime.graph import NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph.members import member_count
@@ -19,7 +20,9 @@ _TOLERANCES = {PROBABILITY: TOLERANCE, UNCERTAINTY: TOLERANCE, NOVELTY: TOLERANC
 
 
 def export(job: ExportJob, path: Path) -> Check:
-    folder = write_float_folder(job.graph, job.schema, job.settings.name, path)
+    folder = write_float_folder(
+        job.graph, job.schema, job.settings.name, path, job.model_id, job.baseline
+    )
 
     def load() -> Backend:
         build = HostBuild(folder)
@@ -28,7 +31,14 @@ def export(job: ExportJob, path: Path) -> Check:
     return check_float(job, "compiled C", load)
 
 
-def write_float_folder(graph: Graph, schema: Schema, name: str, path: Path) -> CFolder:
+def write_float_folder(
+    graph: Graph,
+    schema: Schema,
+    name: str,
+    path: Path,
+    model_id: str = "",
+    baseline: Baseline | None = None,
+) -> CFolder:
     rows = self_test_rows(graph.encoding)
     rows = rows[~unsteady(graph, rows)]
     probability, uncertainty, abstain, novelty = graph.run(rows)
@@ -48,6 +58,8 @@ def write_float_folder(graph: Graph, schema: Schema, name: str, path: Path) -> C
         rows,
         answer_type=answer_type(f"{name}_answer", graph),
         program=program,
+        model_id=model_id,
+        baseline=baseline,
         members=member_count(graph),
         expected={field: values for field, values in expected.items() if values is not None},
         tolerances=_TOLERANCES,

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from demur_export.agreement import FLOAT_REMEDY
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
+from demur_runtime import baseline as drift_test
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.c.compiler import PROGRAM_SUFFIX, compile_c
 from demur_runtime.c.generator import STACK_BYTES
+from demur_runtime.c.statements import ranks
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
@@ -62,6 +64,8 @@ class CFolder:
             "rows": rows,
             "example": np.where(np.isnan(first), encoding.center, first),
             "has_long_names": longest > _LONGEST_STRING,
+            "test": drift_test,
+            "ranks": ranks,
             "flags": " ".join(FLAGS),
             "period": schema.sampling.period if schema.sampling else 0,
         }

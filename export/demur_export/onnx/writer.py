@@ -27,11 +27,11 @@ _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 def export(job: ExportJob, path: Path) -> Check:
-    path.write_bytes(to_onnx(job.graph, member_output=True))
+    path.write_bytes(to_onnx(job.graph, member_output=True, model_id=job.model_id))
     return check_float(job, "ONNX Runtime", lambda: OnnxBackend(path.read_bytes()))
 
 
-def to_onnx(graph: Graph, member_output: bool = False) -> bytes:
+def to_onnx(graph: Graph, member_output: bool = False, model_id: str = "") -> bytes:
     builder, features = _OnnxBuilder(), _Value(FEATURES, (ROWS, *graph.encoding.feature_shape))
     outputs = lower(builder, graph, features, member_output, stack=True)
     ports = {value.name: name for name, value in outputs.items()}
@@ -52,6 +52,7 @@ def to_onnx(graph: Graph, member_output: bool = False) -> bytes:
         producer_name="demur",
         producer_version=__version__,
     )
+    helper.set_model_props(model, {"model_id": model_id})
     onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())
 

@@ -194,7 +194,9 @@ class Flatbuffer:
             parts.append(self.operator("CONV_2D", [source, *constants], part, **options))
         return self.concatenate(parts)
 
-    def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
+    def finish(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], model_id: str = ""
+    ) -> bytes:
         used = (tensor for each in self._operators for tensor in (*each.inputs, *each.outputs))
         places = {tensor: index for index, tensor in enumerate(dict.fromkeys([*inputs, *used]))}
         codes = list(dict.fromkeys(each.code for each in self._operators))
@@ -214,7 +216,7 @@ class Flatbuffer:
             version=_SCHEMA_VERSION,
             operatorCodes=[_operator_code(*code) for code in codes],
             subgraphs=[subgraph],
-            description="demur",
+            description=f"demur {model_id}".strip(),
             buffers=buffers,
             signatureDefs=[schema.SignatureDefT(ports(inputs), ports(outputs), "serving_default")],
         )

@@ -26,11 +26,11 @@ _BOARD_TOLERANCE = 1e-3  # leaves room for another order of sums, and another li
 
 def export(job: ExportJob, path: Path) -> Check:
     graph = job.graph
-    content = to_tflite(graph, member_output=True)
+    content = to_tflite(graph, member_output=True, model_id=job.model_id)
     check = check_float(job, "LiteRT", lambda: TfliteBackend(content))
     path.write_bytes(content)
     if (members := member_count(graph)) > _MOST_UNSTACKED:
-        content = to_tflite(graph, member_output=True, for_micro=True)
+        content = to_tflite(graph, member_output=True, for_micro=True, model_id=job.model_id)
     rows = np.concatenate([job.held_out[:TRIAL_ROWS], edge_rows(graph.encoding, columns=2)])
     self_test = _trial(graph, self_test_rows(graph.encoding), _BOARD_TOLERANCE)
     micro = export_for_micro(
@@ -62,11 +62,13 @@ def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
     return Trial(inputs, outputs, allowed).on_rows(clear if clear.any() else ~clear)
 
 
-def to_tflite(graph: Graph, member_output: bool = False, for_micro: bool = False) -> bytes:
+def to_tflite(
+    graph: Graph, member_output: bool = False, for_micro: bool = False, model_id: str = ""
+) -> bytes:
     builder = FloatBuilder()
     features = Tensor(FEATURES, (ROWS, *graph.encoding.feature_shape), np.dtype(np.float32))
     stack = member_count(graph) > _MOST_UNSTACKED and not for_micro
     outputs = lower(builder, graph, features, member_output, stack)
     for name, tensor in outputs.items():
         tensor.name = name
-    return builder.file.finish([features], list(outputs.values()))
+    return builder.file.finish([features], list(outputs.values()), model_id)

@@ -39,6 +39,7 @@ class Evidence:
     unseen_labels: Integers | None
     units: str = "rows"  # what each unseen row stands for; or "groups", or "stretches of time"
     few_groups: Integers | None = None  # each unseen row's group, if a bound covers those alone
+    in_order: Callable[[], Floats] | None = None  # training and held-out rows, as they came
 
 
 class Rule(ABC):

@@ -16,6 +16,7 @@ from demur_export.quantization.rows import trial_rows
 from demur_export.settings import ExportSettings
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
+from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import (
@@ -40,7 +41,8 @@ def export(job: ExportJob, path: Path) -> Check:
     found = smallest(job)
     graph, details = found.graph, found.details | {"bits": input_quantizer(found.graph).result.bits}
     # The suffix lets a program link this model beside its float form.
-    folder = write_integer_folder(graph, job.schema, f"{job.settings.name}_int", path)
+    name = f"{job.settings.name}_int"
+    folder = write_integer_folder(graph, job.schema, name, path, job.model_id, job.baseline)
     Manifest(job.schema, graph).write(path / _GRAPH_FOLDER)
     try:
         build = HostBuild(folder)
@@ -82,7 +84,14 @@ def load(path: Path) -> Backend:
     return run
 
 
-def write_integer_folder(graph: Graph, schema: Schema, name: str, path: Path) -> CFolder:
+def write_integer_folder(
+    graph: Graph,
+    schema: Schema,
+    name: str,
+    path: Path,
+    model_id: str = "",
+    baseline: Baseline | None = None,
+) -> CFolder:
     encoding, codes = graph.encoding, input_quantizer(graph).result
     program, code = generate(graph, stack_bytes(encoding)), f"int{codes.bits}_t"
     plain = encoding.width == encoding.columns == len(encoding.numeric)
@@ -112,6 +121,8 @@ def write_integer_folder(graph: Graph, schema: Schema, name: str, path: Path) ->
         expected=_fields(graph, rows),
         tolerances={},
         program=program,
+        model_id=model_id,
+        baseline=baseline,
         codes=columns,
         one=input_one(graph),
         set_code=int(codes.codes(1)),

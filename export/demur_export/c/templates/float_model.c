@@ -34,3 +34,7 @@ void {{ name }}_predict_members(const float *features, {{ name }}_answer *result
     predict_members(&trained, features, result, members, {{ given }});
 }
 {% endif %}
+{% if baseline %}
+
+{% include "monitor.c" %}
+{% endif %}

@@ -27,3 +27,7 @@ void {{ name }}_run(const {{ code }} *v_input_codes, {{ name }}_answer *result{{
 }
 
 {% include "plain_guard.c" if plain else "table_guard.c" %}
+{% if baseline %}
+
+{% include "monitor.c" %}
+{% endif %}

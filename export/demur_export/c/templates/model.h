@@ -6,6 +6,11 @@
 
 #include <stddef.h>
 {% block types %}{% endblock %}
+{% if model_id %}
+/* The same in every export of this model, and in `Predictor.model_id`. */
+#define {{ NAME }}_ID "{{ model_id }}"
+
+{% endif %}
 #define {{ NAME }}_COLUMNS {{ schema.columns | length }}
 /* The numbers in a row{{ ", as [%s][COLUMNS]" % encoding.spatial_shape | join("][") if encoding.spatial_shape }}. */
 #define {{ NAME }}_FEATURES {{ encoding.size }}
@@ -24,6 +29,10 @@ extern "C" {
 
 {% block functions %}{% endblock %}
 
+{% if baseline %}
+{% include "monitor.h" %}
+
+{% endif %}
 /* In UTF-8. A column's categories end with NULL, so a numeric column has only that. */
 extern const char *const {{ name }}_column_names[{{ NAME }}_COLUMNS];
 extern const char *const *const {{ name }}_category_names[{{ NAME }}_COLUMNS];

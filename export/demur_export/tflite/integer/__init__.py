@@ -41,7 +41,7 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
     require(Outline.of(job.graph), job.settings)
     found = quantized(job, bits)
     graph = found.graph
-    model, scaling = to_integer_tflite(graph), InputScaling.of(graph)
+    model, scaling = to_integer_tflite(graph, job.model_id), InputScaling.of(graph)
     backend = IntegerTfliteBackend(model, scaling, job.graph)
     rows = trial_rows(job, FEWEST_ROWS)
     actual, expected = backend(rows), decide(graph, rows).outputs(graph)

@@ -37,8 +37,8 @@ _TABLE_OPERATORS = {
 }
 
 
-def to_integer_tflite(graph: Graph) -> bytes:
-    return _Writer(graph).finish()
+def to_integer_tflite(graph: Graph, model_id: str = "") -> bytes:
+    return _Writer(graph).finish(model_id)
 
 
 class _Writer(CodeBuilder):
@@ -49,7 +49,7 @@ class _Writer(CodeBuilder):
         self.stray = self.tensor((1,), Quantization(1, 0, codes.bits))
         self.reasons = [self.column(self.stray)]  # a row abstains if a code of these is above 0
 
-    def finish(self) -> bytes:
+    def finish(self, model_id: str) -> bytes:
         graph = self.graph
         watched = [name for n in graph.nodes if n.name == SATURATED for name in n.sources]
         for node in graph.nodes_for(LOGITS, SCORES, DOUBT, *novelty_if_any(graph), *watched):
@@ -68,7 +68,7 @@ class _Writer(CodeBuilder):
         outputs |= {name: self.view(self.values[name], (1,)) for name in novelty_if_any(graph)}
         for name, tensor in (inputs | outputs).items():
             tensor.name = name
-        return self.file.finish(list(inputs.values()), list(outputs.values()))
+        return self.file.finish(list(inputs.values()), list(outputs.values()), model_id)
 
     def _image(self, name: str) -> Tensor:
         return self.view(self.values[name], as_image(self.graph.shapes[name]))

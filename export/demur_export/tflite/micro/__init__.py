@@ -86,6 +86,7 @@ def export_for_micro(
     context = {
         "name": prefix,
         "NAME": prefix.upper(),
+        "model_id": job.model_id,
         "schema": job.schema,
         "encoding": job.graph.encoding,
         "has_novelty": job.graph.has_novelty,

@@ -13,6 +13,11 @@
 #ifndef {{ NAME }}_H
 #define {{ NAME }}_H
 
+{% if model_id %}
+/* The same in every export of this model, and in `Predictor.model_id`. */
+#define {{ NAME }}_ID "{{ model_id }}"
+
+{% endif %}
 #define {{ NAME }}_BYTES {{ size }}
 #define {{ NAME }}_OPERATIONS {{ operators | length }}
 
