@@ -36,7 +36,7 @@ def call(function: str, *arguments: Any) -> str:
     return "\n".join(lines)
 
 
-def loop(index: str, count: int, lines: list[str]) -> list[str]:
+def loop(index: str, count: int | str, lines: list[str]) -> list[str]:
     return [f"for (int {index} = 0; {index} < {count}; {index}++) {{", indented(lines), "}"]
 
 

@@ -49,7 +49,8 @@ def device_cost(graph: Graph, device: str, features: Floats | None = None) -> Co
     columns = tuple(Column("", ("",) * count) for count in encoding.categories)
     with tempfile.TemporaryDirectory() as scratch:
         folder = _written(graph, Schema(columns, ("",) * graph.classes), Path(scratch))
-        return OnDevice(folder, graph, device).cost(_rows(graph, features))
+        built = OnDevice(folder, graph, device)
+    return built.cost(built.run(_rows(graph, features)))
 
 
 def measure_on_device(
@@ -69,8 +70,10 @@ def measure_on_device(
                 "this run's c-int was written by demur 0.2.0, whose C is no longer generated; "
                 "write it anew with demur export --to c-int, and measure that"
             )
-        if sum(stored["c"].graph.macs) > _FLOAT_MULTIPLY_ADDS:
+        if sum(stored["c"].graph.macs) > _FLOAT_MULTIPLY_ADDS or stored["c"].graph.quantizations:
             del stored["c"]
+    elif stored["c"].graph.quantizations:
+        raise DemurError("an int8 network has no float C; first run demur export --to c-int")
     figures = {}
     for name, manifest in stored.items():
         with tempfile.TemporaryDirectory() as scratch:
@@ -125,33 +128,35 @@ class OnDevice:
             )
         return found
 
-    def cost(self, features: Floats, found: Emulated | None = None) -> Cost:
-        found = found or self.run(features)
+    def cost(self, found: Emulated) -> Cost:
         ram = self.firmware.static_ram + found.stack
         return Cost(round(float(found.instructions.mean())), self.firmware.flash, ram)
+
+    def figures(self, features: Floats, found: Emulated) -> dict[str, Any]:
+        """The cost of these rows, with the cycles and the steps of the one nearest the mean."""
+        cost, inputs = self.cost(found), self.inputs(features)
+        figures: dict[str, Any] = cost._asdict()
+        figures |= {"stack_bytes": found.stack, "rows": len(inputs), "input": inputs.dtype.name}
+        if cost.instructions <= _TRACED_INSTRUCTIONS:
+            usual = np.abs(found.instructions - cost.instructions).argmin()
+            steps = self.firmware.trace(inputs[usual])
+            instructions, cycles = np.sum(list(steps.values()), axis=0)
+            figures["cycles"] = round(cost.instructions * cycles / instructions)
+            figures["layers"] = [{"name": name, **step._asdict()} for name, step in steps.items()]
+        return figures
 
 
 def _figures(folder: CFolder, graph: Graph, device: str, features: Floats | None) -> dict[str, Any]:
     rows, built = _rows(graph, features), OnDevice(folder, graph, device)
     found = built.run(rows)
-    cost = built.cost(rows, found)
-    figures = cost._asdict() | {
-        "stack_bytes": found.stack,
-        "rows": len(rows),
-        "input": (folder.code or "").removesuffix("_t") if built.direct else "float",
-    }
-    if cost.instructions <= _TRACED_INSTRUCTIONS:
-        usual = np.abs(found.instructions - cost.instructions).argmin()
-        steps = built.firmware.trace(built.inputs(rows)[usual])
-        instructions, cycles = np.sum(list(steps.values()), axis=0)
-        figures["cycles"] = round(cost.instructions * cycles / instructions)
-        figures["layers"] = [{"name": name, **step._asdict()} for name, step in steps.items()]
+    figures = built.figures(rows, found)
     slowest = found
-    if "DEMUR_SKIP_ZEROS &&" in (text := folder.source.read_text("ascii")) or "SPARSE," in text:
+    if not folder.integer or "DEMUR_SKIP_ZEROS &&" in folder.source.read_text("ascii"):
         slowest = OnDevice(folder, graph, device, "-DDEMUR_SKIP_ZEROS=0").run(rows)
     figures["worst_instructions"] = int(max(found.instructions.max(), slowest.instructions.max()))
     if folder.takes_inputs and not built.direct:
-        figures["direct"] = OnDevice(folder, graph, device, direct=True).cost(rows)._asdict()
+        direct = OnDevice(folder, graph, device, direct=True)
+        figures["direct"] = direct.figures(rows, direct.run(rows))
     return figures
 
 

@@ -101,7 +101,7 @@ def _needed(
     if isinstance(reader, op.Conv) and np.any(reader.padding):
         constant = constant & (codes == quantization.zero_point)
     weights = reader.integers(graph.operands(reader)).weights
-    read = np.moveaxis(weights, -2, 0).reshape(weights.shape[-2], -1).any(axis=1)
+    read = np.asarray(np.moveaxis(weights, -2, 0).reshape(weights.shape[-2], -1).any(axis=1))
     sources = np.repeat(reader.sources, [graph.shapes[each][-1] for each in reader.sources])
     return np.asarray(read[sources == source].reshape(-1, len(codes)).any(axis=0) & ~constant)
 

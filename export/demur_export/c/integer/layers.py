@@ -111,7 +111,7 @@ def _mostly_zeros(frame: IntegerFrame, node: op.Dense) -> bool:
     for each in frame.nodes:
         if isinstance(each, op.Reshape) and each.sources[0] in reshaped:
             reshaped.add(each.name)
-    centred = np.count_nonzero(encoding.center[encoding.numeric])
+    centred = int(np.count_nonzero(encoding.center[encoding.numeric]))
     return (
         bool(reshaped.intersection(node.sources))
         and frame.size(INPUT_CODES) >= _SPARSE_INPUTS
