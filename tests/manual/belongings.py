@@ -105,6 +105,24 @@ def _stay(random, septic):
     )
 
 
+def wearable_log(people=10, seed=0):
+    """Five seconds of each activity for each person, at 50 readings a second."""
+    random, time, parts = np.random.default_rng(seed), np.arange(250) / 50, []
+    for subject in range(1, people + 1):
+        for activity, pace in {"resting": 0, "walking": 3, "running": 7}.items():
+            swing = np.sin(2 * np.pi * pace * random.uniform(0.9, 1.1) * time[:, None] + [0, 1, 2])
+            gravity = random.normal([0, 0, 1], 0.05)
+            readings = gravity + 0.1 * pace * swing + random.normal(0, 0.03, swing.shape)
+            part = pd.DataFrame(readings.round(3), columns=["acc_x", "acc_y", "acc_z"])
+            parts.append(part.assign(subject=subject, time=time, activity=activity))
+    return pd.concat(parts)
+
+
+def a_log(_):
+    wearable_log().to_csv("log.csv", index=False)
+    return {}
+
+
 def for_page(name, run):
     """Fill the working directory, and return the names. Most pages start from a finished run."""
     return {
@@ -116,5 +134,6 @@ def for_page(name, run):
         "microcontrollers.md": pump_readings,
         "fpga.md": detector_events,
         "own-networks.md": trained_networks,
+        "signals.md": a_log,
         "sepsis.md": patient_records,
     }.get(name, a_run)(run)

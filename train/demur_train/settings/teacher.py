@@ -21,6 +21,16 @@ class TeacherSettings(SettingsGroup):
         description="Kind of teacher: variational, MC dropout, a deep ensemble, or a Laplace "
         "posterior on the last layer. If unset, a setting of one kind chooses that kind.",
     )
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
+        default=(60, 40, 20),
+        min_length=1,
+        max_length=16,
+        description="Hidden layers' widths; for conv, those after the convolutions.",
+    )
+    scaling: Scaling = Field(
+        default="standard",
+        description="Standardise each numeric column, divide all by the largest value, or neither.",
+    )
     network: Network = Field(
         default="auto",
         description="auto is conv for windows, images and an x of three or more axes, unless "
@@ -36,16 +46,6 @@ class TeacherSettings(SettingsGroup):
         default=None,
         description="For conv, train on shifted, stretched, turned and rescaled copies; if unset, "
         "unless that blurs the classes.",
-    )
-    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
-        default=(60, 40, 20),
-        min_length=1,
-        max_length=16,
-        description="Hidden layers' widths; for conv, those after the convolutions.",
-    )
-    scaling: Scaling = Field(
-        default="standard",
-        description="Standardise each numeric column, divide all by the largest value, or neither.",
     )
     epochs: int | None = Field(
         default=None, ge=1, description="Most passes over the rows; adapts to the table if unset."

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import Conv
 from demur_train.augmentation import synthetic_blocks
 from demur_train.progress import Progress
 from demur_train.teachers.teacher import Teacher
@@ -14,6 +15,7 @@ from demur_train.teachers.teacher import Teacher
 _STAGE = "Sampling the teacher"
 # Few members are enough when each block draws its own: the student averages out the noise.
 _FEWEST_MEMBERS = 48
+_FEWEST_CONVOLUTIONAL_MEMBERS = 20
 _MOST_MEMBERS = 96
 _SCOUTING_MEMBERS = 16
 _MACS_TO_SPEND = 5e10  # a few seconds
@@ -38,7 +40,8 @@ def draw_distillation_set(
     """`count` real and synthetic rows made from `features`, with the teacher's answers."""
     count = count or _adapted_rows(len(features), math.prod(encoding.input_shape))
     macs = count * teacher.macs
-    members = int(np.clip(_MACS_TO_SPEND / macs, _FEWEST_MEMBERS, _MOST_MEMBERS))
+    fewest = _FEWEST_CONVOLUTIONAL_MEMBERS if has_noisy_convolutions(teacher) else _FEWEST_MEMBERS
+    members = int(np.clip(_MACS_TO_SPEND / macs, fewest, _MOST_MEMBERS))
     unbiasing = 1.0 if teacher.size else (members / (members - 1)) ** 0.5
     shapes = (encoding.input_shape, *[(teacher.task.outputs,)] * 2)
     labelled = DistillationSet(*(np.empty((count, *shape), np.float32) for shape in shapes))
@@ -55,6 +58,11 @@ def draw_distillation_set(
         start = end
     progress(_STAGE, count, count)
     return labelled
+
+
+def has_noisy_convolutions(teacher: Teacher) -> bool:
+    """Then each member runs convolutions of its own, so sampling is slow."""
+    return any(isinstance(node, Conv) for node in teacher.graphs[0].varying)
 
 
 def _chances(

@@ -7,7 +7,7 @@ from demur_runtime.graph.encoding import Encoding
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
-from demur_train.students.distillation_set import draw_distillation_set
+from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions
 from demur_train.students.head import untrained_head
 from demur_train.students.kept_student import distill_kept
 from demur_train.teachers.posterior import Dropout
@@ -25,7 +25,8 @@ def distill_head(
     """The operations of a model with a head, for float32 training features of rows × size."""
     classifier, task = teacher.central_network, teacher.task
     ends = task.head_ends(any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior))
-    if teacher.kept:
+    # Training convolutions again, on the mean, would take longer than the teacher did.
+    if teacher.kept or has_noisy_convolutions(teacher):
         return distill_kept(teacher, ends, encoding, features, settings, random, progress)
     head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
     rows = draw_distillation_set(

@@ -13,7 +13,7 @@ from demur_train.architecture import macs_of, random_network, shapes_of, values_
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
-from demur_train.students.distillation_set import draw_distillation_set
+from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions
 from demur_train.students.head import flat_activations, untrained_head
 from demur_train.tasks import HeadEnds
 from demur_train.teachers.teacher import Teacher
@@ -23,7 +23,8 @@ _SLIGHT_MACS = 200_000  # a network this small can run on a whole distillation s
 _MOST_HEAD_MACS = 4500  # each is a byte of flash
 _SECOND_WIDTH = 24
 _MOST_REAL_ROWS, _MIXED_ROWS, _MOST_MIXED_VALUES = 4000, 80_000, 40_000_000
-_MACS_FOR_ROWS, _FEWEST_ROWS = 4e9, 1000  # for one member, where each must run most of the network
+# For one member, where each must run most of the network.
+_MACS_FOR_ROWS, _FEWEST_ROWS, _MOST_ROWS = 8e9, 1000, 40_000
 _MEMBERS, _ROWS_IN_A_BLOCK = 96, 4000
 
 
@@ -39,13 +40,12 @@ def distill_kept(
     """The operations of a model whose classifier is the teacher's central network."""
     classifier, count = teacher.central_network, settings.student_rows
     start = _last_shared_value(teacher)
-    if teacher.macs <= _SLIGHT_MACS:
+    if teacher.macs <= _SLIGHT_MACS and not has_noisy_convolutions(teacher):
         head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
     else:
         head = _small_head(teacher, ends, start, settings.student_budget, random)
-        count = count or (
-            None if start != INPUTS else max(int(_MACS_FOR_ROWS / teacher.macs), _FEWEST_ROWS)
-        )
+        if start == INPUTS and not count:
+            count = int(np.clip(_MACS_FOR_ROWS / teacher.macs, _FEWEST_ROWS, _MOST_ROWS))
     if start == INPUTS:
         rows, _, spread = draw_distillation_set(
             teacher, encoding, features, count, random, progress

@@ -16,10 +16,10 @@ from demur_train.tasks import Targets, Task
 
 # Chosen on validation people of MotionSense and MIT-BIH, and on validation rows of MNIST.
 _BATCH_SIZE = 64
-_STEPS_FOR_A_ROOT_ROW = 60
+_STEPS_FOR_A_ROOT_ROW = 50
 _FEWEST_STEPS, _MOST_STEPS = 1500, 14_000
 _MOST_EPOCHS = 200
-_KL_WEIGHT, _ROWS_FOR_FULL_WEIGHT = 0.05, 2000
+_KL_WEIGHT, _ROWS_FOR_FULL_WEIGHT = 0.25, 2000
 
 
 def recipe_for(
