@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from demur.data.folders import files_in
 from demur.data.images import image_files, read_images
 from demur.data.signals.windows import is_log, read_log
-from demur.data.tables.files import read_features
+from demur.data.tables.files import read_carried, read_features
 from demur.data.tables.source import block_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.formats import FORMATS
@@ -34,6 +35,13 @@ from demur_runtime.schema import Schema
 STANDARD_INPUT = Path("-")
 
 _ANSWERS_IN_A_BLOCK = 1 << 19  # rows × classes
+_NO_COLUMNS = pa.table({})
+
+
+class Block(NamedTuple):
+    features: Floats
+    places: dict[str, Any]  # columns that say which image a row is, or which rows of which log
+    carried: pa.Table = _NO_COLUMNS  # the user's columns; for a window, those of its last row
 
 
 class Tally(NamedTuple):
@@ -48,29 +56,28 @@ def predict_files(
     out: Path | None = None,
     reasons: bool = False,
     sheet: str | None = None,
+    carry: Sequence[str] = (),
 ) -> Tally:
     """Answer `data` with a run or a model folder, into `out` or standard output."""
-    model = run
-    if is_run(run) or not any((run / name).exists() for name in (MANIFEST, ARRAYS)):
-        require_run(run)
-        model = model_folder(run)
+    model = model_of(run)
     if out is not None:
         _require_writable(out, data, run, model)
     manifest, seen = Manifest.read(model), file_digest(model / MANIFEST)
-    blocks = _located_blocks(data, manifest.schema, sheet)
+    blocks = located_blocks(data, manifest.schema, sheet, carry)
     first = next(blocks)  # a wrong table is refused before a slow backend starts
     answer = _open(backend, run, model, manifest)
     if file_digest(model / MANIFEST) != seen:
         raise DemurError(f"another demur command changed {run} meanwhile; run this one again")
     explain = Reasons(manifest.schema, manifest.graph)
-    quoted = reasons or needs_quotes(pa.array(map(str, manifest.schema.classes)))
+    quoted = reasons or bool(carry) or needs_quotes(pa.array(map(str, manifest.schema.classes)))
     rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
-        for features, places in itertools.chain([first], blocks):
+        for features, places, carried in itertools.chain([first], blocks):
             outputs = answer(features)
             table = answer_table(outputs, manifest.schema, manifest.graph)
             for name, column in places.items():
                 table = table.append_column(name, pa.array(column))
+            table = _with_carried(table, carried, ["reason"] * reasons)
             if reasons:
                 why = np.full(len(features), "", dtype=object)
                 novelty = None if outputs.novelty is None else outputs.novelty[outputs.abstain]
@@ -82,20 +89,45 @@ def predict_files(
     return Tally(rows, abstaining)
 
 
+def model_of(run: Path) -> Path:
+    """The model folder of a run, or the folder itself if it is one."""
+    if is_run(run) or not any((run / name).exists() for name in (MANIFEST, ARRAYS)):
+        require_run(run)
+        return model_folder(run)
+    return run
+
+
+def _with_carried(table: pa.Table, carried: pa.Table, later_names: list[str]) -> pa.Table:
+    """The user's columns as text. One whose name the answers take gets a prefix."""
+    for name, column in zip(carried.column_names, carried.columns, strict=True):
+        while name in (*table.column_names, *later_names):
+            name = f"carried_{name}"
+        try:
+            cells = pc.cast(column, pa.string()).to_pylist()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DemurError(
+                f'--carry: "{name}" cannot be written as text; leave it out'
+            ) from error
+        texts = [cell and as_text(cell) for cell in cells]
+        table = table.append_column(name, pa.array(texts, pa.string()))
+    return table
+
+
 def feature_blocks(data: Sequence[Path], schema: Schema, sheet: str | None) -> Iterator[Floats]:
     """The rows of files, pipes or standard input, in at least one block."""
-    return (features for features, _ in _located_blocks(data, schema, sheet))
+    return (block.features for block in located_blocks(data, schema, sheet))
 
 
-def _located_blocks(
-    data: Sequence[Path], schema: Schema, sheet: str | None
-) -> Iterator[tuple[Floats, dict[str, Any]]]:
-    """With the columns that say which image a row is, or which rows of which log a window."""
+def located_blocks(
+    data: Sequence[Path], schema: Schema, sheet: str | None, carry: Sequence[str] = ()
+) -> Iterator[Block]:
     if schema.spatial_shape and (images := image_files(data)):
+        if carry:
+            raise DemurError("images have no columns, and each is named already; drop --carry")
         step = block_rows(math.prod(schema.shape))
         for some in (images[first : first + step] for first in range(0, len(images), step)):
             pixels = read_images(some, schema.shape).reshape(len(some), -1)
-            yield pixels.astype(np.float32), {"file": [as_text(str(each)) for each in some]}
+            yield Block(pixels.astype(np.float32), {"file": [as_text(str(each)) for each in some]})
         return
     paths = files_in(data) if schema.sampling else data
     step, too_short = max(1, _ANSWERS_IN_A_BLOCK // len(schema.classes)), []
@@ -104,17 +136,22 @@ def _located_blocks(
             if not is_log(file, schema):
                 if schema.sampling and paths[1:]:
                     raise DemurError(f"{path} holds windows that are cut already; name it alone")
+                beside = read_carried(file, schema, sheet, carry) if carry else iter(())
                 for block in read_features(file, schema, sheet):
-                    yield from (
-                        (rows, {}) for rows in np.split(block, range(step, len(block), step))
-                    )
+                    own = next(beside, _NO_COLUMNS)
+                    for start in range(0, max(len(block), 1), step):
+                        yield Block(block[start : start + step], {}, own.slice(start, step))
                 continue
             log, _ = read_log(file, schema, sheet)
+            if carry:
+                blocks = read_carried(file, schema.of_a_reading, sheet, carry)
+                own = pa.concat_tables(blocks, promote_options="permissive")
         if not len(log.starts):
             too_short.append(log.recordings.too_short(log.window, path))
         for windows, places in log.batches():
             named = {"file": [as_text(str(path))] * len(windows)} if paths[1:] else {}
-            yield windows, places | named
+            at_ends = own.take(places["last_row"] - 1) if carry else _NO_COLUMNS
+            yield Block(windows, places | named, at_ends)
     if len(too_short) == len(paths):
         raise too_short[0]
     for error in too_short:

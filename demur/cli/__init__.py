@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from demur.cli import explain, frame, predict, report, steps, sweep
+from demur.cli import compare, explain, frame, monitor, predict, report, steps, sweep
 from demur_runtime import DemurError, __version__
 
 _COMMANDS = (
@@ -18,6 +18,8 @@ _COMMANDS = (
     steps.bench,
     report.report,
     predict.predict,
+    monitor.monitor,
+    compare.compare,
     explain.explain,
     steps.rules,
     frame.frame,

@@ -13,6 +13,12 @@ from demur.cli.options import PATH, run_argument
 @click.option("--backend", default="auto", show_default=True, help="numpy, or an exported format.")
 @click.option("--out", type=PATH, help="The CSV file to write, in place of standard output.")
 @click.option("--reasons", is_flag=True, help="Add a last column that says why a row abstains.")
+@click.option(
+    "--carry",
+    metavar="COLUMN,...",
+    multiple=True,
+    help="Copy these columns of DATA, such as an identifier, into the answers.",
+)
 @click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
 def predict(
     run: Path,
@@ -20,6 +26,7 @@ def predict(
     backend: str,
     out: Path | None,
     reasons: bool,
+    carry: tuple[str, ...],
     sheet: str | None,
 ) -> None:
     """Answer each row of DATA, as CSV.
@@ -28,6 +35,7 @@ def predict(
     """
     from demur.predictions import predict_files
 
-    rows, abstaining = predict_files(run, data, backend, out, reasons, sheet)
+    names = [name.strip() for listed in carry for name in listed.split(",") if name.strip()]
+    rows, abstaining = predict_files(run, data, backend, out, reasons, sheet, names)
     if out is not None:
         click.echo(f"{out}: {rows:,} rows, of which {abstaining:,} abstain", err=True)

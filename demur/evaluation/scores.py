@@ -37,14 +37,19 @@ def scores(probability: Floats, answers: Integers, rows: Rows) -> dict[str, Any]
         "log_loss": float(metrics.log_loss(rows.labels, probability, labels=classes)),
         "brier": float(metrics.brier_score_loss(rows.labels, probability, labels=classes)),
     }
-    by_row = {
-        "log_loss": -np.log(probability[truth]),
-        "brier": np.sum((probability - truth) ** 2, axis=1) / (1 if classes[2:] else 2),
-    }
+    by_row = losses_by_row(probability, rows.labels)
     curves = [WeightedCurve(probability[:, k], truth[:, k]) for k in judged]
     units = independent_units(rows)
     accuracy = share(answers == rows.labels, np.ones(len(rows), bool), units).interval
     return values | {"intervals": {"accuracy": accuracy, **_intervals(by_row, curves, units)}}
+
+
+def losses_by_row(probability: Floats, labels: Integers) -> dict[str, Floats]:
+    truth = labels[:, None] == np.arange(probability.shape[1])
+    return {
+        "log_loss": -np.log(np.maximum(probability[truth], _SMALLEST_PROBABILITY)),
+        "brier": np.sum((probability - truth) ** 2, axis=1) / (1 if truth.shape[1] > 2 else 2),
+    }
 
 
 class WeightedCurve:

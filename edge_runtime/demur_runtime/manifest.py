@@ -7,7 +7,7 @@ from types import UnionType
 
 import numpy as np
 
-from demur_runtime.baseline import Baseline
+from demur_runtime.baseline import Baseline, answer_count
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
@@ -57,7 +57,8 @@ class Manifest:
             raise damaged(path, "its schema and its graph do not match")
         baseline, columns = record.get("baseline"), graph.encoding.columns
         if baseline is not None and not (
-            isinstance(baseline, Baseline) and baseline.means.shape[:2] == (graph.classes, columns)
+            isinstance(baseline, Baseline)
+            and baseline.means.shape[:2] == (answer_count(graph), columns)
         ):
             raise damaged(path, "its monitor and its graph do not match")
         with as_damage(path), np.errstate(all="ignore"):

@@ -36,7 +36,7 @@ class Monitor:
                 "it; give its run to demur monitor, or renew the folder with demur export RUN"
             )
         self._schema, self._encoding = manifest.schema, manifest.graph.encoding
-        self._indexes = {label: index for index, label in enumerate(self._schema.classes)}
+        self._indexes = {label: index for index, label in enumerate(self._schema.labels.tolist())}
         self._predict, self.baseline = predict, manifest.baseline
         self.reset()
 
@@ -52,10 +52,11 @@ class Monitor:
         features = self._schema.encode(rows)
         table = features.reshape(-1, self._encoding.size)
         answer = self._predict(features) if answer is None else answer
-        labels = [answer.label] if np.ndim(answer.abstain) == 0 else answer.label.tolist()
-        if len(labels) != len(table) or not self._indexes.keys() >= set(labels):
+        indexes = np.zeros(np.size(answer.abstain), int)
+        if self._indexes:
+            indexes[:] = [self._indexes.get(label, -1) for label in np.ravel(answer.label).tolist()]
+        if len(indexes) != len(table) or (indexes < 0).any():
             raise DemurError("the answer is not for these rows; pass what predict gave for them")
-        indexes = np.array([self._indexes[label] for label in labels], int)
         alarms = (np.abs(self.advance(table, indexes)) > 1).any(axis=(1, 2))
         return bool(alarms[0]) if features.ndim == 1 else alarms
 

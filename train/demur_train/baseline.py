@@ -14,10 +14,12 @@ from demur_runtime.baseline import (
     SLOPE_ONE,
     UNIT,
     Baseline,
+    answer_count,
+    answer_indexes,
     moving_averages,
     scores,
 )
-from demur_runtime.graph import PROBABILITY, Graph
+from demur_runtime.graph import Graph
 
 # Evenly spaced for a normal column, where a bin is then 0.6 standard deviations wide.
 _QUANTILES = [NormalDist().cdf(z) for z in np.linspace(-2.1, 2.1, EDGES)]
@@ -46,8 +48,8 @@ def fit_baseline(graph: Graph, features: Floats) -> Baseline:
     usable = ~encoding.missing(values) & np.isfinite(values)
     edges = np.array([_edges(each[kept]) for each, kept in zip(values.T, usable.T, strict=True)])
     scored = scores(features, edges, encoding)
-    answers = graph.choose(graph.values(features, PROBABILITY)[0])
-    means = _means(scored, answers, graph.classes)
+    answers = answer_indexes(graph, graph.run(features).probability)
+    means = _means(scored, answers, answer_count(graph))
     deviations = scored - means[answers]
     partners, slopes = _partners(deviations[..., LOCATION])
     draft = Baseline(edges, means, partners, slopes, np.ones((len(edges), SCORES + 1), np.int32))
@@ -78,8 +80,8 @@ def _edges(values: Floats) -> Floats:
     return np.asarray(edges.clip(-largest, largest), np.float32)
 
 
-def _means(scored: Integers, answers: Integers, classes: int) -> Integers:
-    means = np.tile(scored.mean(axis=0), (classes, 1, 1))
+def _means(scored: Integers, answers: Integers, count: int) -> Integers:
+    means = np.tile(scored.mean(axis=0), (count, 1, 1))
     for answer in np.flatnonzero(np.bincount(answers) >= _FEWEST_ROWS_OF_AN_ANSWER):
         means[answer] = scored[answers == answer].mean(axis=0)
     return np.asarray(means.round(), np.int32)

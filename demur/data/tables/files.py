@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from demur.data.examples import examples_for
 from demur.data.tables.class_files import FILE_NAME, possible_classes
+from demur.data.tables.columns import find_column
 from demur.data.tables.layout import Expected, positional_names
 from demur.data.tables.opening import open_file, open_files
 from demur.data.tables.source import Source, block_rows
@@ -104,6 +105,23 @@ def read_features(path: Path, schema: Schema, sheet: str | None = None) -> Itera
     for block in _typed_blocks(source, names, surveys):
         yield schema.encode(_with_marks(_frame(block, first_row), schema, surveys))
         first_row += len(block)
+
+
+def read_carried(
+    path: Path, schema: Schema, sheet: str | None, wanted: Sequence[str]
+) -> Iterator[pa.Table]:
+    """Some of a file's columns as they are written, in the blocks of `read_features`."""
+    if examples := examples_for(path, schema):
+        beside = {str(each.name): each for each in (examples.y, examples.group) if each is not None}
+        table = pa.table({name: beside[name] for name in _carried(wanted, list(beside))})
+        step = block_rows(math.prod(schema.shape))
+        return (table.slice(start, step) for start in range(0, len(table), step))
+    source = _open_for(path, schema, sheet)
+    return map(pa.table, _chosen(source, _carried(wanted, source.names)))
+
+
+def _carried(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    return [find_column(name, names, "--carry") for name in wanted]
 
 
 def _with_marks(frame: pd.DataFrame, schema: Schema, surveys: dict[str, Survey]) -> pd.DataFrame:

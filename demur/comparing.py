@@ -1,0 +1,148 @@
+"""Scores two models on the same rows, with intervals for each figure and for its difference."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.data.loading import load_new_rows
+from demur.data.tables.rows import Rows, with_classes
+from demur.evaluation.intervals import (
+    FEWEST_GROUPS,
+    TAILS,
+    Estimate,
+    as_figures,
+    independent_units,
+    row_counts,
+    share,
+)
+from demur.evaluation.new_rows import used_in_training
+from demur.evaluation.scores import WeightedCurve, losses_by_row
+from demur.predictions import model_of
+from demur.run.run import Place, open_run
+from demur.storage.layout import is_run
+from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.graph import Graph
+from demur_runtime.manifest import Manifest, model_id
+
+_RESAMPLES = 1000
+
+
+class _Measure(NamedTuple):
+    under: Callable[[Integers], float]  # the figure if each row counts so many times, or NaN
+    interval: list[float] | None = None  # if there is a better one than the bootstrap's
+
+
+def compare(first: Place, second: Place, data: Place, sheet: str | None = None) -> dict[str, Any]:
+    """Score two runs or model folders on the labelled rows of `data` that served neither."""
+    paths = Path(first), Path(second)
+    manifests = [Manifest.read(model_of(path)) for path in paths]
+    _require_one_task(paths, manifests)
+    read = [_read(*each, Path(data), sheet) for each in zip(paths, manifests, strict=True)]
+    both, left_out = _shared_rows(read, Path(data))
+    # Whichever run knows of groups, such as patients, makes both intervals allow for them.
+    grouped = min(both, key=lambda rows: independent_units(rows).max())
+    units = independent_units(grouped)
+    measures = [_measures(m.graph, rows, units) for m, rows in zip(manifests, both, strict=True)]
+    ours, theirs, difference = _estimates(measures[0], measures[1], units)
+    runs = [
+        {"path": os.fspath(path), "model_id": model_id(each.schema, each.graph)} | as_figures(found)
+        for path, each, found in zip(paths, manifests, (ours, theirs), strict=True)
+    ]
+    return row_counts(grouped) | {
+        "training_rows_left_out": left_out,
+        "runs": runs,
+        "difference": as_figures(difference),
+    }
+
+
+def _require_one_task(paths: tuple[Path, Path], manifests: list[Manifest]) -> None:
+    ours, theirs = ({str(each) for each in manifest.schema.classes} for manifest in manifests)
+    if bool(ours) != bool(theirs) or (ours and ours.isdisjoint(theirs)):
+        raise DemurError(
+            f"{paths[0]} and {paths[1]} have no class in common, so they answer different "
+            "questions; compare runs of one target"
+        )
+
+
+def _read(path: Path, manifest: Manifest, data: Path, sheet: str | None) -> tuple[Rows, Flags]:
+    """The rows as this model takes them, and which of them it was built from."""
+    run = open_run(path) if is_run(path) else None
+    schema = with_classes(manifest.schema, run.settings.unknown if run else ())
+    rows = load_new_rows(data, schema, run.metrics["data"].get("group") if run else None, sheet)
+    if not rows.labelled:
+        raise DemurError(f"{data} has no labels; add y, or look for drift with demur monitor")
+    if schema.classes != manifest.schema.classes:  # no label of this model could be right there
+        rows = rows.take(np.flatnonzero(rows.labels < len(manifest.schema.classes)))
+    return rows, used_in_training(rows, run.split) if run else np.zeros(len(rows), bool)
+
+
+def _shared_rows(read: list[tuple[Rows, Flags]], data: Path) -> tuple[list[Rows], int]:
+    (ours, we_used), (theirs, they_used) = read
+    numbers = np.asarray(ours.numbers), np.asarray(theirs.numbers)
+    _, here, there = np.intersect1d(*numbers, return_indices=True)
+    new = ~(we_used[here] | they_used[there])
+    if not new.any():
+        raise DemurError(
+            f"no labelled row of {data} is new to both models; "
+            "give rows that served to train neither"
+        )
+    return [ours.take(here[new]), theirs.take(there[new])], int(np.sum(~new))
+
+
+def _measures(graph: Graph, rows: Rows, units: Integers) -> dict[str, _Measure]:
+    outputs, everywhere = graph.run(rows.features), np.ones(len(rows), bool)
+    right, answered = graph.choose(outputs.probability) == rows.labels, ~outputs.abstain
+    shares = {
+        "accuracy": (right, everywhere),
+        "abstain_rate": (outputs.abstain, everywhere),
+        "answered_accuracy": (right, answered),
+        "errors_caught": (outputs.abstain, ~right),
+    }
+    measures = {
+        name: _Measure(partial(_mean, hits, among), share(hits, among, units).interval)
+        for name, (hits, among) in shares.items()
+    }
+    for name, losses in losses_by_row(outputs.probability, rows.labels).items():
+        measures[name] = _Measure(partial(_mean, losses, everywhere))
+    if graph.classes == 2:
+        curve = WeightedCurve(outputs.probability[:, 1], rows.labels == 1)
+        measures["auroc"] = _Measure(lambda weights: curve.areas(weights)[0])
+    return measures
+
+
+def _mean(values: Floats | Flags, among: Flags, weights: Integers) -> float:
+    counted = weights * among
+    return float(counted @ values / total) if (total := counted.sum()) else np.nan
+
+
+def _estimates(
+    first: dict[str, _Measure], second: dict[str, _Measure], units: Integers
+) -> list[dict[str, Estimate]]:
+    """Of each model, and of the second less the first. Both get the same resampled groups."""
+    names, groups = [name for name in first if name in second], int(units.max()) + 1
+
+    def figures(counts: Integers) -> Floats:
+        weights = counts[units]
+        ours, theirs = ([each[name].under(weights) for name in names] for each in (first, second))
+        return np.array([ours, theirs, np.subtract(theirs, ours)])
+
+    random = np.random.default_rng(0)
+    draws = [
+        figures(np.bincount(random.integers(groups, size=groups), minlength=groups))
+        for _ in range(_RESAMPLES if groups >= FEWEST_GROUPS else 0)
+    ]
+    values = figures(np.ones(groups, int))
+    resampled = np.reshape(draws, (-1, *values.shape))
+    found: list[dict[str, Estimate]] = [{}, {}, {}]
+    for (side, place), value in np.ndenumerate(values):
+        name, drawn = names[place], resampled[:, side, place]
+        interval = (first, second)[side][name].interval if side < 2 else None
+        if interval is None and not np.isnan(drawn).all():
+            interval = np.nanquantile(drawn, TAILS).tolist()
+        found[side][name] = Estimate() if np.isnan(value) else Estimate(float(value), interval)
+    return found
