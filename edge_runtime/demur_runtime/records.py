@@ -8,7 +8,7 @@ import hashlib
 import json
 import tokenize
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,7 +17,7 @@ import numpy as np
 
 from demur_runtime.errors import DemurError
 from demur_runtime.migration import FORMAT_1, Migration
-from demur_runtime.stored import kind_of, restore, stored_content
+from demur_runtime.stored import chosen_content, kind_of, restore, stored_content
 
 FORMAT_VERSION = 2
 
@@ -56,15 +56,15 @@ def verify_file(path: Path, digest: str) -> None:
 def write_record(path: Path, arrays_path: Path, content: Mapping[str, Any]) -> None:
     """Save plain values, sequences, mappings, arrays and dataclasses of those."""
     arrays: dict[str, Any] = {}
-    record = _packed(content, arrays)
+    record = _packed(content, arrays, stored_content)
     np.savez(arrays_path, **arrays)
     write_versioned_json(path, record | {"arrays_sha256": file_digest(arrays_path)})
 
 
 def content_digest(content: Mapping[str, Any]) -> str:
-    """The SHA-256 of what `write_record` would save, which reading it back does not change."""
+    """The SHA-256 of what `write_record` would save, which stays as it is in a later release."""
     arrays: dict[str, Any] = {}
-    record = _packed(content, arrays)
+    record = _packed(content, arrays, chosen_content)
     summaries = [
         (each.dtype.str, each.shape, hashlib.sha256(each.tobytes()).hexdigest())
         for each in arrays.values()
@@ -72,17 +72,17 @@ def content_digest(content: Mapping[str, Any]) -> str:
     return _digest({"record": record, "arrays": summaries})
 
 
-def _packed(value: Any, arrays: dict[str, Any]) -> Any:
+def _packed(value: Any, arrays: dict[str, Any], fields: Callable[[Any], dict[str, Any]]) -> Any:
     """A value as JSON. Its arrays are added to `arrays`."""
     if isinstance(value, np.ndarray):
         arrays[key := f"array{len(arrays)}"] = value
         return {"kind": "array", "key": key}
     if dataclasses.is_dataclass(value):
-        return {"kind": kind_of(value)} | _packed(stored_content(value), arrays)
+        return {"kind": kind_of(value)} | _packed(fields(value), arrays, fields)
     if isinstance(value, Mapping):
-        return {key: _packed(item, arrays) for key, item in value.items()}
+        return {key: _packed(item, arrays, fields) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_packed(item, arrays) for item in value]
+        return [_packed(item, arrays, fields) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 

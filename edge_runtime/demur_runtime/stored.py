@@ -44,6 +44,16 @@ def stored_content(value: Any) -> dict[str, Any]:
     return {key: getattr(value, name) for key, name in _FIELDS[type(value)].items()}
 
 
+def chosen_content(value: Any) -> dict[str, Any]:
+    """Without the fields that hold their defaults, such as those that a later release adds."""
+    defaults = {field.name: field.default for field in dataclasses.fields(value)}
+    return {
+        key: item
+        for key, name in _FIELDS[type(value)].items()
+        if getattr(item := getattr(value, name), "ndim", 0) or item != defaults[name]
+    }
+
+
 def restore(kind: str, content: Mapping[str, Any]) -> Any:
     """The dataclass that a file describes. Only a declared one is ever built."""
     cls = _CLASSES[kind]
