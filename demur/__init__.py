@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from demur.explaining.students import explain_student
     from demur.importing import from_keras, from_onnx, from_sampler, from_sklearn, from_tflite
     from demur.model import Model, distill
+    from demur.regressor import BayesianRegressor
     from demur.run.run import Run, build, open_run, train
     from demur.sweeping.search import sweep
     from demur_runtime import Answer, DemurError, __version__
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "BayesianClassifier",
+    "BayesianRegressor",
     "DemurError",
     "Explanation",
     "Model",
@@ -45,6 +47,7 @@ _MODULES = {
     "demur.importing": ("from_keras", "from_onnx", "from_sampler", "from_sklearn", "from_tflite"),
     "demur.model": ("Model", "distill"),
     "demur.data.patients.framing": ("frame",),
+    "demur.regressor": ("BayesianRegressor",),
     "demur.run.run": ("Run", "build", "open_run", "train"),
     "demur.sweeping.search": ("sweep",),
     "demur_runtime": ("Answer", "DemurError", "__version__"),

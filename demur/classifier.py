@@ -1,176 +1,22 @@
-"""The teacher as a scikit-learn estimator."""
+"""The teacher as a scikit-learn classifier."""
 
-import warnings
-from inspect import Parameter, Signature
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from demur.data.example_split import copies_frame
-from demur.data.examples import Examples, shaped_schema
-from demur.data.shapes import shape_for
-from demur.data.tables import columns
-from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
-from demur.data.tables.layout import positional_names
-from demur.data.tables.rows import Rows, early_stopping_half
-from demur.data.tables.splitting import SplitPlan, plan_split
-from demur.settings import validated
-from demur.storage.layout import TEACHER_RECORD
-from demur_runtime.arrays import Floats
-from demur_runtime.errors import DemurError, listed
-from demur_runtime.graph.encoding import Encoding
-from demur_runtime.manifest import describes
-from demur_runtime.records import as_damage, read_record, write_record
-from demur_runtime.schema import Schema
-from demur_train.progress import Progress, silent
-from demur_train.scaling import encoding_for
-from demur_train.settings import TeacherSettings
+from demur.data.tables.rows import Rows
+from demur.estimator import PREDICTING_MEMBERS, BayesianEstimator
+from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError
+from demur_runtime.schema import Label, Schema
 from demur_train.tasks.classification import Classification
-from demur_train.teachers.fitting import fit_teacher
-from demur_train.teachers.migration import FORMAT_1
-from demur_train.teachers.recipes import recipe_for
-from demur_train.teachers.teacher import Teacher
-
-_ARRAYS = "teacher.npz"
-_PREDICTING_MEMBERS = 200
 
 
-def _signature() -> Signature:
-    """The estimator's parameters: `method`, the other settings of a teacher, and the seed."""
-    defaults = {name: field.default for name, field in TeacherSettings.model_fields.items()}
-    method = Parameter("method", Parameter.POSITIONAL_OR_KEYWORD, default=defaults.pop("teacher"))
-    named = (
-        Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        for name, default in (defaults | {"random_state": 0}).items()
-    )
-    return Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), method, *named])
-
-
-_SIGNATURE = _signature()
-
-
-class _CellError(DemurError, TypeError):
-    """scikit-learn expects a TypeError for a cell of the wrong type."""
-
-
-class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A Bayesian neural network for arrays or data frames, with categories and missing values.
-
-    The parameters are the teacher's settings, with `method` for `teacher`. With early
-    stopping, `fit` holds out 15% of the rows: half to stop on, and half for thresholds. They
-    are chosen as for a file: in whole groups, with their copies, or as the end of a log.
-    A data frame's identifiers and clocks are left out, while an array keeps all its columns.
-    An array of signals or images, with the channels last, gets a convolutional network.
-    """
-
-    random_state: Any
-    schema_: Schema
-    encoding_: Encoding
-    teacher_: Teacher
-    seen_: NDArray[np.uint64]  # fingerprints of the rows that fitting has met
-
-    def __init__(self, *method: str, **parameters: Any) -> None:
-        given = _SIGNATURE.bind(self, *method, **parameters)
-        given.apply_defaults()
-        self.__dict__.update(list(given.arguments.items())[1:])
-
-    # scikit-learn and help() read the parameters from here.
-    __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
-
-    @classmethod
-    def from_settings(cls, settings: TeacherSettings, seed: int) -> Self:
-        values = settings.model_dump(include=set(TeacherSettings.model_fields))
-        return cls(values.pop("teacher"), random_state=seed, **values)
-
-    @classmethod
-    def from_teacher(
-        cls, schema: Schema, encoding: Encoding, teacher: Teacher, seed: int = 0
-    ) -> Self:
-        """A fitted estimator around a teacher that was trained elsewhere."""
-        return cls(random_state=seed)._become(schema, encoding, teacher, seed)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    @property
-    def settings(self) -> TeacherSettings:
-        values = self.get_params()
-        values["teacher"] = values.pop("method")
-        del values["random_state"]
-        return validated(TeacherSettings, values)
-
-    def fit(self, X: Any, y: Any) -> Self:
-        shaped = None if is_named(X) else as_array(X, flat=False)
-        shape = None if shaped is None else shape_for(shaped, self.settings.chosen_network)
-        if shape is None and self.settings.network == "conv":
-            raise DemurError('network="conv" is for signals and images; pass an array of numbers')
-        frame = as_frame(X) if shape is None else X
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(frame, y)
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise DemurError("y holds one class; a classifier needs rows of two classes or more")
-        seed = _seed(self.random_state)
-        if shaped is not None and shape is not None:
-            Examples("X", shaped).require_finite()
-            schema = shaped_schema(shape, tuple(classes.tolist()), target="")
-            rows = Rows(Examples("X", shaped).features(schema), labels)
-            plan = plan_split(copies_frame(rows), labels, 1, seed, split="random", group="none")
-            return self._fit_planned(schema, rows, plan, seed)
-        try:
-            plan = plan_split(frame, labels, 1, seed, strict=False)
-            if is_named(X) and 0 < len(plan.no_inputs) < frame.shape[1]:
-                frame = frame.drop(columns=[*plan.no_inputs])
-                left_out = listed(plan.no_inputs)
-                warnings.warn(f"identifiers and clocks are no inputs: {left_out}", stacklevel=2)
-            found = tuple(columns.infer_column(v, groups=plan.owners) for _, v in frame.items())
-        except TypeError as error:
-            raise _CellError(
-                f"each cell of the X argument must be a string or a number ({error})"
-            ) from error
-        for column in found:
-            columns.require_usable(column, column.encode(frame[column.name], frozenset()))
-        schema = Schema(found, tuple(classes.tolist()))
-        return self._fit_planned(schema, Rows(schema.encode(frame), labels), plan, seed)
-
-    def _fit_planned(self, schema: Schema, rows: Rows, plan: SplitPlan, seed: int) -> Self:
-        training, validation = plan.split(rows)
-        if not self.settings.early_stopping:
-            return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
-        return self.fit_rows(schema, training, early_stopping_half(validation), seed)
-
-    def fit_rows(
-        self,
-        schema: Schema,
-        training: Rows,
-        validation: Rows,
-        seed: int,
-        progress: Progress = silent,
-    ) -> Self:
-        """Fit to rows that a schema has encoded already."""
-        encoding = encoding_for(schema, training.features, self.settings.scaling)
-        inputs, task = encoding.inputs(training.features), Classification(len(schema.classes))
-        teacher, history = fit_teacher(
-            inputs,
-            training.labels,
-            encoding.inputs(validation.features),
-            validation.labels,
-            seed=seed,
-            progress=progress,
-            **recipe_for(schema, encoding, inputs, training.labels, task, self.settings),
-        )
-        self.history_ = history
-        seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
-        return self._become(schema, encoding, teacher, seed, seen)
+class BayesianClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
+    __doc__ = BayesianEstimator.__doc__
 
     def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
         """Each of `n` members' probabilities: members × rows × classes."""
@@ -189,81 +35,19 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """The mean probability over 200 members, the same ones on each call."""
-        if not is_named(X) and as_array(X).ndim < 2:
-            raise not_rows(X)
-        return self.moments(X, _PREDICTING_MEMBERS)[0]
+        self._require_rows(X)
+        return self.moments(X, PREDICTING_MEMBERS)[0]
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    def features(self, X: Any) -> Floats:
-        """Rows as float32 features of rows × columns."""
-        check_is_fitted(self)
-        if not is_named(X):
-            X = as_array(X, flat=not self.schema_.spatial_shape)
-            if self.schema_.spatial_shape:
-                return np.atleast_2d(self.schema_.encode(X))
-            if X.ndim == 2 and X.shape[1] != self.n_features_in_:
-                raise DemurError(
-                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input; pass the columns it was fitted on"
-                )
-        return np.atleast_2d(self.schema_.encode(X))
+    def _read_targets(self, y: NDArray[Any]) -> tuple[tuple[Label, ...], Integers, None]:
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise DemurError("y holds one class; a classifier needs rows of two classes or more")
+        return tuple(classes.tolist()), labels, None
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        content = {
-            "settings": self.settings.model_dump(mode="json"),
-            "seed": self.seed_,
-            "schema": self.schema_,
-            "encoding": self.encoding_,
-            "teacher": self.teacher_,
-            "seen": self.seen_,
-        }
-        write_record(folder / TEACHER_RECORD, folder / _ARRAYS, content)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        saved = read_record(folder / TEACHER_RECORD, folder / _ARRAYS, FORMAT_1)
-        with as_damage(folder / TEACHER_RECORD), np.errstate(all="ignore"):
-            blank = cls.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
-            loaded = blank._become(
-                saved["schema"],
-                saved["encoding"],
-                saved["teacher"],
-                saved["seed"],
-                saved.get("seen"),
-            )
-            tried = np.array(loaded.moments(loaded.encoding_.usual_row, 2))
-            fits = describes(loaded.schema_, loaded.encoding_, tried.shape[-1])
-            if not fits or not np.isfinite(tried).all():
-                raise ValueError("its schema and its network do not match")
-        return loaded
-
-    def _become(
-        self,
-        schema: Schema,
-        encoding: Encoding,
-        teacher: Teacher,
-        seed: int,
-        seen: NDArray[np.uint64] | None = None,
-    ) -> Self:
-        self.seen_ = np.empty(0, np.uint64) if seen is None else seen
-        self.schema_, self.encoding_, self.teacher_, self.seed_ = schema, encoding, teacher, seed
-        self.classes_ = schema.labels
-        self.n_features_in_ = encoding.size
-        self.__dict__.pop("feature_names_in_", None)
-        if not schema.spatial_shape and schema.names != positional_names(len(schema.columns)):
-            self.feature_names_in_ = np.array(schema.names, dtype=object)
-        return self
-
-    def _inputs(self, X: Any) -> Floats:
-        features = self.features(X)
-        return self.encoding_.inputs(features)
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**31:
-        return int(random_state)
-    return int(check_random_state(random_state).randint(2**31))
+    def _task(self, schema: Schema, training: Rows) -> Classification:
+        return Classification(len(schema.classes))

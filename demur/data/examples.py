@@ -20,7 +20,7 @@ from demur.data.tables.array_files import (
     read_parts,
 )
 from demur.data.tables.groups import group_indexes
-from demur.data.tables.labels import NO_LABEL, class_indexes
+from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
 from demur.data.tables.layout import positional_names
 from demur.data.tables.limits import LARGEST_VALUE
 from demur.data.tables.rows import Rows
@@ -57,7 +57,8 @@ class Examples:
         labels = class_indexes(self.y, schema.classes, schema.marks)
         if (labels == NO_LABEL).all():
             raise DemurError(f"{self.source} has no row with a label; fill y, or leave it out")
-        rows = Rows(features, labels, groups, numbers)
+        values = target_values(self.y, schema.classes, schema.marks)
+        rows = Rows(features, labels, groups, numbers, values=values)
         return rows.take(np.flatnonzero(labels != NO_LABEL)) if NO_LABEL in labels else rows
 
     def require_finite(self) -> None:

@@ -37,7 +37,9 @@ def _load(paths: Sequence[Path], settings: DataSettings, network: Network) -> Da
     named = settings.target and without_part(settings.target).lower() not in (*LABEL_NAMES, "last")
     shape = examples and (examples.x.shape[1:] if images else shape_for(examples.x, network))
     if examples and shape and examples.y is not None and (images or not named):
-        classes = find_classes(examples.y, cells.missing_marks(settings.missing), False)
+        classes = find_classes(
+            examples.y, cells.missing_marks(settings.missing), False, settings.task
+        )
         test = settings.test or (paths[0] if examples.has_test_rows else None)
         return split_examples(examples, shaped_schema(shape, classes), settings, test)
     if network == "conv":

@@ -20,7 +20,7 @@ from demur.data.tables.dataset import Dataset, find_target
 from demur.data.tables.files import Table, read_table
 from demur.data.tables.groups import find_group, group_indexes, require_new_groups
 from demur.data.tables.identifiers import is_identifier, names_an_identifier, names_people
-from demur.data.tables.labels import class_indexes, find_classes
+from demur.data.tables.labels import class_indexes, find_classes, target_values
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, Split, with_classes
@@ -38,7 +38,7 @@ _FEWEST_WINDOWS = 20
 
 def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     assert settings.window is not None
-    window, hop = settings.window, settings.hop or max(1, settings.window // 2)
+    window = settings.window
     subject, marks = listed(map(str, paths)) if paths[1:] else paths[0], settings.missing
     table, frame, target = _read(paths, settings)
     positions = () if table.source.has_header else tuple(frame.columns.drop(_FILE))
@@ -49,8 +49,11 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
         for option in ("drop", "keep", "categorical")
     }
     classes = find_classes(
-        frame[target], cells.missing_marks(marks), target in named["categorical"]
+        frame[target], cells.missing_marks(marks), target in named["categorical"], settings.task
     )
+    targets = target_values(frame[target], classes, cells.missing_marks(marks))
+    # A number changes from one reading to the next, so each reading gets an answer.
+    hop = settings.hop or (max(1, window // 2) if classes else 1)
     labels = class_indexes(frame.pop(target), classes, cells.missing_marks(marks))
     if others := named["categorical"] - {target}:
         raise DemurError(
@@ -86,7 +89,7 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     sampling = Sampling(hop, clock, period, tuple(keys))
     schema = Schema(channels, classes, marks, target, positions, (window,), sampling=sampling)
     log = Log.of(frame.set_axis(frame.index + _rows_before(frame)), schema, recordings)
-    rows, places, unused = log.labelled(labels)
+    rows, places, unused = log.labelled(labels, targets)
     _require_enough(rows, schema, unused, subject)
 
     firsts = frame.iloc[places].reset_index(drop=True)
@@ -134,14 +137,17 @@ def load_windows(
             if folders:
                 frame[FILE_NAME] = folders[place]
             target = frame[columns.find_column(schema.target, frame.columns, str(file))]
-            rows, places, _ = log.labelled(class_indexes(target, schema.classes, schema.marks))
+            read = target, schema.classes, schema.marks
+            rows, places, _ = log.labelled(class_indexes(*read), target_values(*read))
             parts.append(replace(rows, numbers=np.asarray(rows.numbers) + before))
             frames.append(frame.iloc[places])
         before += len(frame)
     if not parts:
         raise log.recordings.too_short(log.window, path)
     joined = {
-        n: np.concatenate([getattr(p, n) for p in parts]) for n in ("features", "labels", "numbers")
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("features", "labels", "numbers", "values")
+        if getattr(parts[0], name) is not None
     }
     rows = Rows(**joined, span=max(part.span for part in parts))
     if not len(rows):

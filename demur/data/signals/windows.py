@@ -64,16 +64,19 @@ class Log:
             rows = {"first_row": self.numbers[some], "last_row": self.numbers[some + last]}
             yield windows_at(self.readings, some, self.window), rows
 
-    def labelled(self, labels: Integers) -> tuple[Rows, Integers, dict[str, int]]:
+    def labelled(
+        self, labels: Integers, values: Floats | None = None
+    ) -> tuple[Rows, Integers, dict[str, int]]:
         """The windows to learn from, each one's first place in the log, and counts of the others.
 
-        `labels` are in the order of the log.
+        `labels` and a regression's `values` are in the order of the log. A window's value is that
+        of its last reading, and the others need none.
         """
         labels, starts, last = labels[self.recordings.order], self.starts, self.window - 1
         changes = np.cumsum(np.diff(labels, prepend=labels[:1]) != 0)
         missing = np.r_[0, np.cumsum(~np.isfinite(self.readings).all(axis=1))]
-        mixed = changes[starts] != changes[starts + last]
-        unlabelled = ~mixed & (labels[starts] == NO_LABEL)
+        mixed = (changes[starts] != changes[starts + last]) & (values is None)
+        unlabelled = ~mixed & (labels[starts + last] == NO_LABEL)
         incomplete = ~(mixed | unlabelled) & (missing[starts] != missing[starts + self.window])
         usable = starts[~(mixed | unlabelled | incomplete)]
         most = max(2 * self.readings.size, _MOST_VALUES) // math.prod(self.schema.shape)
@@ -86,7 +89,9 @@ class Log:
         }
         features = windows_at(self.readings, starts, self.window)
         span = int((self.numbers[starts + last] - self.numbers[starts]).max(initial=0)) + 1
-        rows = Rows(features, labels[starts], numbers=self.numbers[starts], span=span)
+        values = None if values is None else values[self.recordings.order[starts + last]]
+        numbers = self.numbers[starts]
+        rows = Rows(features, labels[starts + last], numbers=numbers, span=span, values=values)
         return rows, self.recordings.order[starts], {k: n for k, n in left_out.items() if n}
 
 

@@ -15,7 +15,7 @@ from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.files import Paths, Table, as_paths, read_for_schema, read_table
 from demur.data.tables.groups import USUAL_GROUP, group_indexes, is_wanted, require_new_groups
 from demur.data.tables.identifiers import names_people
-from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes
+from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes, target_values
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, Split, with_classes
@@ -24,6 +24,7 @@ from demur.data.tables.splitting import (
     TIME_STAMPS,
     SplitPlan,
     plan_split,
+    strata_of,
     with_stretches,
 )
 from demur.data.tables.subgroups import Subgroups, spare_subgroups
@@ -53,6 +54,7 @@ class Dataset:
             "group": self.group,
             "split": self.split_kind,
             "split_reason": self.split_reason,
+            "task": "classification" if self.schema.classes else "regression",
             "classes": list(self.schema.classes),
             "columns": list(self.schema.names),
             "left_out": self.left_out,
@@ -80,9 +82,10 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
         for option in ("drop", "categorical", "keep")
     )
     marks = cells.missing_marks(settings.missing)
-    classes = find_classes(frame[target], marks, target in categorical)
+    classes = find_classes(frame[target], marks, target in categorical, settings.task)
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
+    targets = target_values(frame[target][labelled], classes, marks)
     places, labels = np.flatnonzero(labelled), labels[labelled]
     positions = () if table.source.has_header else tuple(frame.columns)
     frame = frame.drop(columns=target)
@@ -95,7 +98,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
         raise too_few
     plan = plan_split(
         frame,
-        labels,
+        labels if targets is None else strata_of(targets),
         1 if test_file else 2,
         settings.seed,
         split=settings.split,
@@ -139,7 +142,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     features = np.array([values for _, values in inputs])
     del inputs
     features = np.ascontiguousarray(features.T)
-    parts = plan.split(Rows(features, labels, numbers=numbers))
+    parts = plan.split(Rows(features, labels, numbers=numbers, values=targets))
     if test_file:
         parts.append(
             load_labelled(test_file, with_classes(schema, settings.unknown), group, trained)
@@ -221,8 +224,10 @@ def load_labelled(
         groups = group_indexes(values)
         if trained is not None:
             require_new_groups(path, values, trained)
+    numbers = frame.index.to_numpy(np.int64)
+    targets = target_values(frame[target], schema.classes, schema.marks)
     return with_stretches(
-        Rows(schema.encode(frame), labels[labelled], groups, frame.index.to_numpy(np.int64))
+        Rows(schema.encode(frame), labels[labelled], groups, numbers, values=targets)
     )
 
 
@@ -240,7 +245,7 @@ def find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
     if own and (name is None or without_part(name).lower() in (own.lower(), *LABEL_NAMES)):
         return frame, name if name and name in frame.columns else own
     if name is None:
-        raise DemurError("no target is given; name the column of classes with --target")
+        raise DemurError("no target is given; name the column to predict with --target")
     # A separator at the end of each line makes a last column that is not the user's.
     while (
         frame.shape[1] > 1

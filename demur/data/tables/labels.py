@@ -1,4 +1,4 @@
-"""The classes that a target column holds, and each row's class."""
+"""The classes or numbers that a target column holds, and each row's."""
 
 import re
 import warnings
@@ -11,17 +11,19 @@ import pandas as pd
 from demur.data.tables.limits import MOST_CLASSES
 from demur.data.tables.spellings import count_cells, distinct_values
 from demur_runtime import cells
-from demur_runtime.arrays import Integers
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, listed
-from demur_runtime.schema import UNKNOWN_CATEGORY, Label, class_column
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, class_column
 
 NO_LABEL = -1
 
 
 def find_classes(
-    target: "pd.Series[Any]", marks: Collection[str], categorical: bool
+    target: "pd.Series[Any]", marks: Collection[str], categorical: bool, task: str = "auto"
 ) -> tuple[Label, ...]:
-    """The classes in order: integers if all are, else text."""
+    """The classes in order: integers if all are, else text. A regression has none."""
+    if task == "regression":
+        return _no_classes(target, marks)
     distinct, rows = target.drop_duplicates(), len(target)
     if len(distinct) > 10 * MOST_CLASSES:  # refused below, and sooner from a part of the rows
         target = distinct.head(10 * MOST_CLASSES)
@@ -31,18 +33,21 @@ def find_classes(
     subject = f'the target "{target.name}"'
     if len(names) < 2:
         held = f'only the class "{names[0]}"' if names else "no labels"
-        raise DemurError(f"{subject} holds {held}; a classifier needs rows of two classes or more")
+        raise DemurError(f"{subject} holds {held}; it must have two classes or more, or vary")
     keys = [*map(cells.category_key, names)]
     numbers = [cells.read_number(key, ".") for key in keys]
     if not categorical and _is_continuous(numbers):
+        if task == "auto":
+            return ()
         raise DemurError(
-            f"{subject} is continuous ({count} different numbers), and demur classifies; "
-            f'bin it into classes, or pass --categorical "{target.name}" if these are class codes'
+            f"{subject} is continuous ({count} different numbers); pass --task regression, bin it "
+            f'into classes, or pass --categorical "{target.name}" if these are class codes'
         )
     if count > min(MOST_CLASSES, max(20, sum(counts.values()) // 3)):
         raise DemurError(
             f"{subject} has {count} classes in {rows} rows, and the limit is "
             f"{MOST_CLASSES}, with three rows a class; group them, or choose another --target"
+            + (", or pass --task regression" if None not in numbers else "")
         )
     for cell in distinct.tolist():
         is_word = isinstance(cell, str) and cell.isalpha() and cell.lower() not in marks
@@ -60,6 +65,8 @@ def class_indexes(
     target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
 ) -> Integers:
     """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
+    if (values := target_values(target, classes, marks)) is not None:
+        return np.where(np.isnan(values), NO_LABEL, 0)
     indexes = class_column(classes).encode(target, frozenset(marks))
     unknown = indexes == UNKNOWN_CATEGORY
     if unknown.all() and target.name == "y" and target.isin(range(len(classes))).all():
@@ -70,6 +77,37 @@ def class_indexes(
             f"trained classes ({listed(classes)}); spell it as in training, or remove those rows"
         )
     return np.nan_to_num(indexes, nan=NO_LABEL).astype(int)
+
+
+def target_values(
+    target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
+) -> Floats | None:
+    """Each row's number, or NaN where the cell is empty; None unless it is a regression."""
+    if classes:
+        return None
+    try:
+        values = Column(str(target.name)).encode(target, frozenset(marks)).astype(np.float64)
+    except DemurError as error:
+        raise DemurError(f"a regression's target must hold numbers: {error}") from None
+    if np.isinf(values).any():
+        raise DemurError(f'the target "{target.name}" holds an infinite value; remove that row')
+    return values
+
+
+def looks_like_a_quantity(classes: Collection[Label]) -> bool:
+    """Five or more whole numbers, most of them in a row, such as grades or counts."""
+    numbers = [label for label in classes if type(label) is int]
+    return len(numbers) == len(classes) >= 5 and max(numbers) - min(numbers) < 2 * len(numbers)
+
+
+def _no_classes(target: "pd.Series[Any]", marks: Collection[str]) -> tuple[()]:
+    values = pd.Series(target_values(target, (), marks)).dropna()
+    if values.nunique() < 2:
+        held = f"only the value {values.iloc[0]:g}" if len(values) else "no numbers"
+        raise DemurError(
+            f'the target "{target.name}" holds {held}; a regression needs one that varies'
+        )
+    return ()
 
 
 def _is_continuous(read: list[float | None]) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from demur.data.tables.limits import MOST_CLASSES
 from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError
 from demur_runtime.migration import renamed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_runtime.stored import stored
@@ -20,22 +21,27 @@ HELD_OUT_SHARE = 0.15
 # Stretches are numbered in the order of time.
 Grouping = Literal["groups", "copies", "time"]
 
-_ARRAYS = ("features", "labels", "groups", "numbers")
+_ARRAYS = ("features", "labels", "groups", "numbers", "values")
 
 
-@stored("rows", "features", "labels", "groups", "numbers", "grouping", "labelled", "span")
+@stored("rows", "features", "labels", "groups", "numbers", "grouping", "labelled", "span", "values")
 @dataclass(frozen=True, eq=False)
 class Rows:
     features: Floats  # float32, rows × columns
-    labels: Integers  # class indexes
+    labels: Integers  # class indexes; in a regression each is 0, so all rows are one stratum
     groups: Integers | None = None  # rows of one group, such as a patient, are not independent
     numbers: Integers | None = None  # each row's number in the user's file, from 1; not in format 1
     grouping: Grouping = "groups"
     labelled: bool = True  # if not, as an imported network's examples may be, each label is 0
     span: int = 1  # a window covers at most this many of the file's rows, from its number on
+    values: Floats | None = None  # a regression's targets, in float64
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def targets(self) -> NDArray[Any]:
+        return self.labels if self.values is None else self.values
 
     def take(self, indexes: Integers) -> "Rows":
         return replace(self, **{name: each[indexes] for name, each in self._arrays().items()})
@@ -92,6 +98,8 @@ class UnknownClass:
 
 def with_classes(schema: Schema, names: Sequence[str]) -> Schema:
     """The schema with those of the named classes that it lacks, after its own."""
+    if names and not schema.classes:
+        raise DemurError("--unknown names classes, and a regression has none; leave it out")
     for name in names:
         if class_column(schema.classes).index(name) == UNKNOWN_CATEGORY:
             schema = replace(schema, classes=(*schema.classes, name))
@@ -117,6 +125,8 @@ class Split:
                 rows.features.shape != (len(rows), width)
                 or rows.features.dtype != np.float32
                 or any(each.shape != (len(rows),) or each.dtype.kind != "i" for each in indexes)
+                or rows.targets.shape != (len(rows),)
+                or not np.isfinite(rows.targets).all()
                 or not 0 <= rows.labels.min() <= rows.labels.max() < MOST_CLASSES
             ):
                 raise ValueError("its features, labels and groups do not match")

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ class NativeBackend:
     """The weights are passed in, not compiled in: models of one shape share one library."""
 
     def __init__(self, graph: Graph) -> None:
-        program = generate(graph)
+        # A regression's offset is added in float64, since float32 would round a large one.
+        quantity = graph.quantity and replace(graph.quantity, offset=0.0)
+        program = generate(replace(graph, quantity=quantity) if quantity else graph)
         parts = answer_type("answer", graph), program.code, read_source("library.c")
         self.source = "\n".join(parts)
         self.constants = program.packed_constants()
@@ -46,17 +48,24 @@ class NativeBackend:
         return NativeBackend, (self._graph,)
 
     def __call__(self, features: Floats) -> Outputs:
-        return self.with_labels(features)[1]
+        outputs = split_answers(self._answers(features), self._graph.classes)
+        if quantity := self._graph.quantity:
+            return outputs._replace(probability=outputs.probability + np.float64(quantity.offset))
+        return outputs
 
     def with_labels(self, features: Floats) -> tuple[Integers, Outputs]:
-        """Each row's class index, and the outputs. Other threads run meanwhile."""
+        """Each row's class index, and the outputs."""
+        answers, classes = self._answers(features), self._graph.classes
+        return answers.view(np.int32)[:, 2 * classes + _LABEL], split_answers(answers, classes)
+
+    def _answers(self, features: Floats) -> Floats:
+        """Other threads run meanwhile."""
         features = self._as_c_array(features)
         answers = np.empty((len(features), self.words), _FLOAT32)
         self.library.demur_predict_rows(
             self._address, features.ctypes.data, answers.ctypes.data, len(features), self._arena()
         )
-        classes = self._graph.classes
-        return answers.view(np.int32)[:, 2 * classes + _LABEL], split_answers(answers, classes)
+        return answers
 
     def member_probabilities(self, features: Floats) -> Floats:
         features = self._as_c_array(features)
@@ -69,7 +78,8 @@ class NativeBackend:
 
     def row_call(self, reasons: Reasons) -> RowCall:
         """The quickest call for one row. It keeps the GIL, which costs more to release."""
-        if self.arena_bytes:  # so large a model gains nothing by it
+        # So large a model gains nothing by it, and the bridge knows only a classifier's answer.
+        if self.arena_bytes or self._graph.quantity:
             return lambda _: None
         bind = load_bridge()
         if bind is None:
@@ -123,7 +133,10 @@ class NativeBackend:
 
 def split_answers(answers: NDArray[Any], classes: int) -> Outputs:
     """C's answer structs, as rows × 32-bit words, by field."""
-    floats, end = answers.view(_FLOAT32), 2 * classes
+    # A regression's four floats end where a label would, if there were three before it.
+    floats, middle, end = answers.view(_FLOAT32), classes or 3, 2 * classes or 3
     abstain = answers.view(np.int32)[:, end + _ABSTAIN] != 0
     novelty = floats[:, end + _NOVELTY] if floats.shape[1] > end + _NOVELTY else None
-    return Outputs(floats[:, :classes], floats[:, classes:end], abstain, novelty)
+    return Outputs(
+        floats[:, :middle], floats[:, middle : middle + (classes or 1)], abstain, novelty
+    )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from demur_runtime.arrays import Floats
 from demur_runtime.c.frame import Frame
 from demur_runtime.c.statements import call, indented, loop, ranks, read_source
-from demur_runtime.graph import DOUBT, INPUTS, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, INPUTS, NOVELTY, Graph
 from demur_runtime.graph import operations as op
 
 PADDING = 8  # floats in the widest vector
@@ -21,7 +21,7 @@ class FloatFrame(Frame):
     alignment = 4 * PADDING
 
     def __init__(self, graph: Graph, rows: int) -> None:
-        outputs = [PROBABILITY, UNCERTAINTY, DOUBT, *[NOVELTY] * graph.has_novelty]
+        outputs = [*graph.answer_values, DOUBT, *[NOVELTY] * graph.has_novelty]
         super().__init__(graph, graph.nodes_for(*outputs), outputs, rows)
         encoding = graph.encoding
         # Dense layers look up one-hot inputs, which are stored only for other readers.
@@ -85,12 +85,17 @@ class FloatFrame(Frame):
     def decide(self) -> list[str]:
         graph = self.graph
         threshold = self.constant("threshold", np.array([graph.threshold]))
-        costs = "NULL"
-        if graph.costs is not None:
-            costs = self.constant("costs", graph.costs.astype(np.float32).ravel())
-        values = self.value(PROBABILITY), self.value(UNCERTAINTY), graph.classes
-        rule = costs, f"{self.value(DOUBT)}[0] > {threshold}[0]", f"stray[{self.row}]"
-        lines = [call("decide", *values, *rule, f"&results[{self.row}]")]
+        given: list[Any] = [*map(self.value, graph.answer_values)]
+        if quantity := graph.quantity:
+            units = [quantity.offset, quantity.scale, quantity.width, quantity.float32_step]
+            given.append(self.constant("units", np.array(units)))
+        elif graph.costs is None:
+            given += [graph.classes, "NULL"]
+        else:
+            given += [graph.classes, self.constant("costs", graph.costs.astype(np.float32).ravel())]
+        self.require(read_source("interval.h" if quantity else "label.h"))
+        rule = f"{self.value(DOUBT)}[0] > {threshold}[0]", f"stray[{self.row}]"
+        lines = [call("decide", *given, *rule, f"&results[{self.row}]")]
         if graph.has_novelty:
             lines.append(f"results[{self.row}].novelty = {self.value(NOVELTY)}[0];")
         return self.each_row(*lines)

@@ -16,7 +16,7 @@ from demur_runtime.c.float_frame import PADDING, FloatFrame
 from demur_runtime.c.frame import Constants
 from demur_runtime.c.statements import brackets, call, indented, read_source
 from demur_runtime.graph import Graph
-from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 
 STACK_BYTES = 64 * 1024  # that values may take; musl gives a thread twice this
 
@@ -43,12 +43,13 @@ class Program:
 def answer_type(name: str, graph: Graph) -> str:
     novelty = "    float novelty;        /* the share of ordinary rows that are more familiar */\n"
     fields = {"classes": graph.classes, "novelty": novelty * graph.has_novelty}
-    return Template(read_source("answer.h")).substitute(fields, name=name)
+    source = read_source("regression_answer.h" if graph.quantity else "answer.h")
+    return Template(source).substitute(fields, name=name)
 
 
 def answer_words(graph: Graph) -> int:
     """The size of the answer struct, in 32-bit words."""
-    return 2 * graph.classes + 3 + graph.has_novelty
+    return (6 if graph.quantity else 2 * graph.classes + 3) + graph.has_novelty
 
 
 def generate(graph: Graph, stack_bytes: int = STACK_BYTES) -> Program:
@@ -91,7 +92,7 @@ class _Function(NamedTuple):
 def _function(graph: Graph, rows: int) -> _Function:
     frame = FloatFrame(graph, rows)
     lines = [*frame.encode(), *frame.statements(partial(float_case, frame)), *frame.decide()]
-    if rows == 1 and (count := member_count(graph)):
+    if rows == 1 and (count := member_ports(graph)):
         handing = call("copy", frame.whole(MEMBER_PROBABILITY), count * graph.classes, "members")
         lines += ["if (members) {", indented([handing]), "}"]
     elif rows == 1:

@@ -68,6 +68,8 @@ class Regression(Task):
         return np.asarray((targets - self.offset) / self.scale)
 
     def likelihood(self, targets: Targets, settings: TeacherSettings) -> Likelihood:
+        if settings.class_weights:
+            raise DemurError("--class-weights is for classes, and this is a regression; drop it")
         return _Normal(self, len(targets))
 
     def predict(self, logits: Floats) -> Floats:

@@ -12,7 +12,9 @@ int main(void)
     if (answer.stray_column >= 0) {
         printf("Check the value of %s. ", {{ name }}_column_names[answer.stray_column]);
     }
-{% if integer %}
+{% if not schema.classes %}
+{% include "example_number.c" %}
+{% elif integer %}
     printf("%s%s: score %ld of %ld\n",
            answer.abstain ? "I do not know. The likeliest class is " : "",
            {{ name }}_class_names[answer.label], (long)answer.scores[answer.label],

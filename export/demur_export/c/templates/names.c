@@ -32,9 +32,11 @@ const char *const *const {{ name }}_category_names[{{ NAME }}_COLUMNS] = {
 {% endif %}
 {% endfor %}
 };
+{% if schema.classes %}
 
 const char *const {{ name }}_class_names[{{ NAME }}_CLASSES] = {
 {% for label in schema.classes %}
     {{ label | c_string }},
 {% endfor %}
 };
+{% endif %}

@@ -12,11 +12,11 @@
 /* Floats as bits, since NAN is no constant to every compiler. */
 static const uint32_t feature_bits[ROWS][{{ NAME }}_FEATURES] = {{ rows | c_bits | c_array }};
 
-{% if not integer %}
+{% if not integer and schema.classes %}
 /* A label is -1 where rounding may decide between two classes. */
 {% endif %}
 {% for field, values in expected.items() %}
-static const {{ "float" if field in tolerances else "int32_t" }} {{ field }}[ROWS]{{ "[%s_CLASSES]" % NAME if values.ndim > 1 }} = {{ values | c_array }};
+static const {{ "float" if field in tolerances else "int32_t" }} {{ field }}[ROWS]{{ "[%d]" % values.shape[1] if values.ndim > 1 }} = {{ values | c_array }};
 
 {% endfor %}
 {% if not integer %}
@@ -41,11 +41,11 @@ static int agrees(const {{ name }}_answer *answer, int row)
 {% for field, values in expected.items() if values.ndim == 1 %}
     {{ same(field) }}
 {% endfor %}
-    for (int i = 0; i < {{ NAME }}_CLASSES; i++) {
 {% for field, values in expected.items() if values.ndim > 1 %}
+    for (int i = 0; i < {{ values.shape[1] }}; i++) {
         {{ same(field, "[i]") }}
-{% endfor %}
     }
+{% endfor %}
     return same;
 }
 

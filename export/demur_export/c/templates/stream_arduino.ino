@@ -41,6 +41,10 @@ void loop()
     } else if (answer.abstain) {
         Serial.println("I do not know");
     } else {
+{% if schema.classes %}
         Serial.println({{ name }}_class_names[answer.label]);
+{% else %}
+        Serial.println({{ "%s_decode(&answer)" % name if integer else "answer" }}.value);
+{% endif %}
     }
 }

@@ -19,7 +19,11 @@ int main(void)
     if (answer.stray_column >= 0) {
         printf("Check the channel %s. ", {{ name }}_column_names[answer.stray_column]);
     }
+{% if not schema.classes %}
+{% include "example_number.c" %}
+{% else %}
     printf("%s%s\n", answer.abstain ? "I do not know. The likeliest class is " : "",
            {{ name }}_class_names[answer.label]);
+{% endif %}
     return 0;
 }
