@@ -69,7 +69,11 @@ def predict_files(
     if file_digest(model / MANIFEST) != seen:
         raise DemurError(f"another demur command changed {run} meanwhile; run this one again")
     explain = Reasons(manifest.schema, manifest.graph)
-    quoted = reasons or bool(carry) or needs_quotes(pa.array(map(str, manifest.schema.classes)))
+    quoted = (
+        reasons
+        or bool(carry)
+        or needs_quotes(pa.array(map(str, manifest.schema.classes), pa.string()))
+    )
     rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
         for features, places, carried in itertools.chain([first], blocks):
@@ -130,7 +134,7 @@ def located_blocks(
             yield Block(pixels.astype(np.float32), {"file": [as_text(str(each)) for each in some]})
         return
     paths = files_in(data) if schema.sampling else data
-    step, too_short = max(1, _ANSWERS_IN_A_BLOCK // len(schema.classes)), []
+    step, too_short = max(1, _ANSWERS_IN_A_BLOCK // (len(schema.classes) or 2)), []
     for path in paths:
         with _as_a_file(path) as file:
             if not is_log(file, schema):
@@ -201,6 +205,12 @@ def _open(name: str, run: Path, model: Path, manifest: Manifest) -> Backend:
 
 
 def answer_table(outputs: Outputs, schema: Schema, graph: Graph) -> pa.Table:
+    if quantity := graph.quantity:
+        # Float32 is written with fewer digits, and holds them unless the offset is large.
+        is_fine = quantity.float32_step < 1e-5 * quantity.scale
+        numbers = {n: x.astype("f4" if is_fine else "f8") for n, x in outputs.numbers().items()}
+        first = {"value": numbers.pop("value"), "abstain": outputs.abstain.astype(np.int8)}
+        return pa.table(first | numbers | {"novelty": outputs.novelty})
     classes = schema.classes
     names = ["label", "abstain"]
     names += [f"{kind}_{label}" for kind in ("probability", "uncertainty") for label in classes]

@@ -37,7 +37,11 @@ class ReadingSettings(SettingsGroup):
 
 class DataSettings(ReadingSettings):
     target: str | None = Field(
-        default=None, description="The column of classes: its name, first or last."
+        default=None, description="The column to predict: its name, first or last."
+    )
+    task: Literal["auto", "classification", "regression"] = Field(
+        default="auto",
+        description="Predict a class or a number; auto is regression for a continuous target.",
     )
     test: Path | None = Field(
         default=None, description="A file of test rows, in place of 15% of the table."

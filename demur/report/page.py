@@ -13,7 +13,7 @@ from rich.filesize import decimal
 
 from demur import wording
 from demur.data.tables.writing import writing
-from demur.evaluation import tables
+from demur.evaluation import regression_tables, tables
 from demur.plotting import to_bytes
 from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import figures_of
@@ -84,6 +84,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.globals.update(
         tables=tables,
+        regression_tables=regression_tables,
         RUNTIME_NAMES=wording.RUNTIME_NAMES,
         FEW_TEST_ROWS=FEW_TEST_ROWS,
         WEAK_FIDELITY=WEAK_FIDELITY,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from demur_runtime.answer import Answer, Reasons
+from demur_runtime.answer import Answer, Reasons, RegressionAnswer
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend, open_backend
 from demur_runtime.backends.native import NativeBackend, RowCall
 from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import Graph
-from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
+from demur_runtime.graph import Graph, Outputs
+from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 from demur_runtime.manifest import Manifest, model_id
 from demur_runtime.monitor import Monitor
 from demur_runtime.schema import Schema
@@ -30,6 +30,8 @@ def answer_rows(schema: Schema, graph: Graph, backend: Backend, rows: Any) -> An
 
 def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) -> Answer:
     table = features.reshape(-1, features.shape[-1])
+    if graph.quantity:
+        return _regression_answer(reasons, backend(table), table, is_one=features.ndim == 1)
     if isinstance(backend, NativeBackend):
         best, (probability, uncertainty, abstain, novelty) = backend.with_labels(table)
     else:
@@ -42,6 +44,16 @@ def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) 
         return Answer(label, probability[0], uncertainty[0], bool(abstain[0]), its_novelty, *why)
     labels = reasons.schema.labels.take(best)
     return Answer(labels, probability, uncertainty, abstain, novelty, *why)
+
+
+def _regression_answer(reasons: Reasons, outputs: Outputs, table: Floats, is_one: bool) -> Answer:
+    fields: dict[str, Any] = {"abstain": outputs.abstain, "novelty": outputs.novelty}
+    fields |= outputs.numbers()
+    if is_one:
+        fields = {name: None if each is None else each.item() for name, each in fields.items()}
+    fields |= {"label": None, "probability": None}
+    declined = table.compress(outputs.abstain, axis=0).tobytes()
+    return RegressionAnswer(**fields, _reasons=reasons, _declined=declined)
 
 
 class Predictor:
@@ -96,7 +108,9 @@ class Predictor:
 
     def member_probabilities(self, rows: Any) -> Floats:
         """For sampled members: members × rows × classes, or members × classes for one row."""
-        if not member_count(self.graph):
+        if not self.classes:
+            raise DemurError("a regression has no probabilities; call predict")
+        if not member_ports(self.graph):
             raise DemurError(
                 "this model holds no members; write some with demur export --members N, "
                 "and open the run's members folder"

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
+from numpy.typing import NDArray
+
 from demur_export.settings import ExportSettings
-from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.arrays import Flags, Floats
 from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
@@ -31,6 +33,7 @@ class Outline:
     has_members: bool = False
     counts_votes: bool = False
     nodes: tuple[Operation, ...] = ()  # those that are known so far
+    is_regression: bool = False
     macs: int = 0  # theirs, for one row
 
     @classmethod
@@ -41,6 +44,7 @@ class Outline:
             bool(member_count(graph)),
             any(isinstance(node, Mean) and node.name != PROBABILITY for node in graph.nodes),
             graph.nodes,
+            graph.quantity is not None,
             sum(graph.macs),
         )
 
@@ -82,7 +86,7 @@ class ExportJob:
     settings: ExportSettings
     # So many real and augmented training rows, and which of them are shifted away from the data.
     synthetic: Callable[[int], tuple[Floats, Flags]]
-    held_out_labels: Integers | None  # class indexes, where they are known
+    held_out_labels: NDArray[Any] | None  # class indexes or numbers, where they are known
     # The teacher's mean and spread on some features, over so many members, from a seed.
     teacher: Callable[[Floats, int, int], tuple[Floats, Floats]]
     tune: Tuner

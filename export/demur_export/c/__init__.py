@@ -1,10 +1,11 @@
 """The `c` format: one C99 source and header, with examples, a self-test and build files."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, check_float, unsteady
+from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, allowed_errors, check_float, unsteady
 from demur_export.c.folder import CFolder, HostBuild, self_test_rows, stack_bytes, stray_columns
 from demur_export.job import Check, ExportJob
 from demur_runtime.arrays import Floats, Integers
@@ -13,7 +14,7 @@ from demur_runtime.backends.native import split_answers
 from demur_runtime.baseline import Baseline
 from demur_runtime.c.generator import answer_type, generate
 from demur_runtime.graph import NOVELTY, PROBABILITY, UNCERTAINTY, Graph
-from demur_runtime.graph.members import member_count
+from demur_runtime.graph.members import member_ports
 from demur_runtime.schema import Schema
 
 _TOLERANCES = {PROBABILITY: TOLERANCE, UNCERTAINTY: TOLERANCE, NOVELTY: TOLERANCE / NOVELTY_WEIGHT}
@@ -41,11 +42,16 @@ def write_float_folder(
 ) -> CFolder:
     rows = self_test_rows(graph.encoding)
     rows = rows[~unsteady(graph, rows)]
-    probability, uncertainty, abstain, novelty = graph.run(rows)
-    expected = {
-        PROBABILITY: probability,
-        UNCERTAINTY: uncertainty,
-        "label": _steady_labels(graph, probability),
+    probability, uncertainty, abstain, novelty = outputs = graph.run(rows)
+    answer: dict[str, Any]
+    if graph.quantity:
+        answer = {field: each.astype(np.float32) for field, each in outputs.numbers().items()}
+        allowed = float(np.float32(allowed_errors(graph, outputs, TOLERANCE).max()))
+        tolerances = _TOLERANCES | dict.fromkeys(answer, allowed)
+    else:
+        answer, tolerances = {PROBABILITY: probability, UNCERTAINTY: uncertainty}, _TOLERANCES
+        answer["label"] = _steady_labels(graph, probability)
+    expected = answer | {
         "abstain": abstain,
         "stray_column": stray_columns(graph.encoding, rows),
         NOVELTY: novelty,
@@ -60,9 +66,9 @@ def write_float_folder(
         program=program,
         model_id=model_id,
         baseline=baseline,
-        members=member_count(graph),
+        members=member_ports(graph),
         expected={field: values for field, values in expected.items() if values is not None},
-        tolerances=_TOLERANCES,
+        tolerances=tolerances,
     )
     return folder
 

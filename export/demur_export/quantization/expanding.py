@@ -26,7 +26,7 @@ def ending_in_logits_and_scores(graph: Graph) -> Graph:
 
     Sampled members' logits are the logarithm of their mean, and their scores are their spread.
     """
-    nodes = list(graph.nodes_for(PROBABILITY, UNCERTAINTY, DOUBT, *novelty_if_any(graph)))
+    nodes = list(graph.nodes_for(*graph.answer_values, DOUBT, *novelty_if_any(graph)))
     if SCORES not in graph.shapes:
         names = {LOGITS: "member_logits", PROBABILITY: "mean_probability", UNCERTAINTY: SCORES}
         nodes = renamed(nodes, names)

@@ -13,13 +13,14 @@ from demur_export.quantization.rows import spaced_rows
 from demur_export.quantization.tolerances import LEAST_SPREAD
 from demur_export.reference_rows import shifted_rows
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, INPUTS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, INPUTS, MEAN, NOISE, PROBABILITY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import novelty_if_any
 from demur_runtime.graph.forward import forward
 
 # What pruning may cost: about as much as rounding the weights to 8 bits does.
 _PROBABILITY_ERROR = 0.0015  # RMS
+_MEAN_ERROR = 0.03  # RMS, as a share of a regression's usual noise
 _LOST_R2 = 0.0005  # of each other output
 _SHIFTED_WEIGHT = 0.1  # of shifted rows, on which a unit that is idle on the data may wake
 _FURTHEST_ZERO = 3.0  # in standard deviations from the centre; further, codes would be wasted
@@ -55,7 +56,7 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
     """
     names = [
         node.name
-        for node in graph.nodes_for(PROBABILITY, UNCERTAINTY)
+        for node in graph.nodes_for(*graph.answer_values)
         if isinstance(node, op.Dense)
         and node.relu
         and all(map(_is_float_dense, (node, *readers_of(graph, node.name))))
@@ -69,8 +70,12 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
     exact = forward(graph.nodes, {INPUTS: inputs})
     allowed = {
         name: _LOST_R2 * max(exact[name][: len(rows)].var(), LEAST_SPREAD**2)
-        for name in (UNCERTAINTY, DOUBT, *novelty_if_any(graph))
-    } | {PROBABILITY: _PROBABILITY_ERROR**2}
+        for name in (*graph.answer_values[1:], DOUBT, *novelty_if_any(graph))
+    }
+    if graph.quantity:
+        allowed[MEAN] = (_MEAN_ERROR * float(np.median(exact[NOISE][: len(rows)]))) ** 2
+    else:
+        allowed[PROBABILITY] = _PROBABILITY_ERROR**2
 
     def is_too_far(before: Graph, name: str, part: float, fit: _Fit) -> bool:
         nodes = _with_units(before, name, fit).nodes

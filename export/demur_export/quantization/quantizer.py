@@ -21,7 +21,6 @@ from demur_runtime.graph import (
     LOGITS,
     NEVER,
     NOVELTY,
-    PROBABILITY,
     SATURATED,
     SCORES,
     UNCERTAINTY,
@@ -95,11 +94,12 @@ class _Quantizer:
         self.aliases = {INPUTS: INPUT_CODES}  # values that others stand in for
         self.watched: list[str] = []  # a row abstains if one of these saturates
         # Errors count most on uncertain rows: on the others they change no answer.
-        uncertainty = exact[UNCERTAINTY].max(axis=1)
+        # In a regression they count on all rows.
+        uncertainty = exact[UNCERTAINTY].max(axis=1) * bool(graph.classes)
         self.importance = _LEAST_IMPORTANCE + uncertainty / (uncertainty.mean() + 1e-12)
 
     def result(self) -> Graph:
-        tail = [node for node in self.graph.nodes if node.name in (PROBABILITY, UNCERTAINTY)]
+        tail = [node for node in self.graph.nodes if node.name in self.graph.answer_values]
         for node in self.graph.nodes:
             if node.quantization:
                 self._add(node)
@@ -182,7 +182,8 @@ class _Quantizer:
         values, readers = self.exact[node.name], expanding.readers_of(self.graph, node.name)
         if node.name == NOVELTY:
             return ranges.spanning(0, 1, bits)
-        if node.name in (SCORES, DOUBT):
+        # A regression's scores set its interval, so they must not saturate unnoticed.
+        if node.name == DOUBT or (node.name == SCORES and self.graph.classes):
             is_compared = node.name == DOUBT or any(reader.name == DOUBT for reader in readers)
             is_compared &= abs(self.graph.threshold) < NEVER
             return ranges.for_scores(values, bits, self.graph.threshold if is_compared else None)

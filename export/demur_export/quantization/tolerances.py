@@ -24,20 +24,34 @@ class Distance:
     float_abstain_rate: float
 
 
+@dataclass(frozen=True)
+class RegressionDistance:
+    added_error: float  # the value's squared error, as a share of the float model's variance
+    value_rms_error: float  # in the target's units
+    width_ratio: float  # of the intervals' mean widths, each calibrated for its own model
+    uncertainty_r2: float
+    abstain_rate: float
+    float_abstain_rate: float
+
+
 class Tolerance(NamedTuple):
     """What the manual promises, on held-out rows."""
 
     other_class: float  # the share of rows
     lost_r2: float  # of the uncertainty
+    added_error: float  # in a regression; its RMSE grows by half of this
 
-    def share_taken(self, reached: Distance) -> float:
+    def share_taken(self, reached: Distance | RegressionDistance) -> float:
         """Above 1, the promise is broken."""
+        if isinstance(reached, RegressionDistance):
+            lost_r2 = (1 - reached.uncertainty_r2) / self.lost_r2
+            return max(reached.added_error / self.added_error, lost_r2)
         other_class, lost_r2 = 1 - reached.same_class, 1 - reached.uncertainty_r2
         return max(other_class / self.other_class, lost_r2 / self.lost_r2)
 
 
-TOLERANCE = Tolerance(0.01, 0.005)  # of every rounded format but one
-INT8_TOLERANCE = Tolerance(0.01, 0.02)  # of `tflite-int8`, which has no wider form to turn to
+TOLERANCE = Tolerance(0.01, 0.005, 0.02)  # of every rounded format but one
+INT8_TOLERANCE = Tolerance(0.01, 0.02, 0.1)  # of `tflite-int8`, which has no wider form to turn to
 LARGEST_RMS_ERROR = 0.02  # of probability or uncertainty, past which even `c-int` is refused
 
 
@@ -62,8 +76,33 @@ def distance(rounded: Outputs, exact: Outputs, graph: Graph | None = None) -> Di
     )
 
 
+def regression_distance(rounded: Outputs, exact: Outputs, graph: Graph) -> RegressionDistance:
+    """`graph` is the float model."""
+    assert graph.quantity is not None
+    got, wanted = rounded.numbers(), exact.numbers()
+    width, float_width = (each["high"] - each["low"] for each in (got, wanted))
+    error, least = rms(got["value"] - wanted["value"]), LEAST_SPREAD * graph.quantity.scale
+    deviation = rms(float_width) / 2 / max(graph.quantity.interval_factor, LEAST_SPREAD)
+    spread = max(float(exact.uncertainty.std()), least)
+    return RegressionDistance(
+        added_error=(error / max(deviation, least)) ** 2,
+        value_rms_error=error,
+        width_ratio=float(width.mean() / max(float_width.mean(), least)),
+        uncertainty_r2=1 - (rms(rounded.uncertainty - exact.uncertainty) / spread) ** 2,
+        abstain_rate=float(rounded.abstain.mean()),
+        float_abstain_rate=float(exact.abstain.mean()),
+    )
+
+
 def clear_labels_changed(rounded: Outputs, exact: Outputs, graph: Graph) -> int:
-    """How many rows the rounded model answers with a label that is clearly behind in float."""
+    """How many rows the rounded model answers with a label that is clearly behind in float.
+
+    In a regression, those whose interval does not even meet the float model's.
+    """
+    if graph.quantity:
+        got, wanted = rounded.numbers(), exact.numbers()
+        apart = (got["low"] > wanted["high"]) | (got["high"] < wanted["low"])
+        return int(np.sum(apart & ~rounded.abstain))
     merit = np.log(exact.probability.clip(1e-30)) + graph.label_offsets()
     chosen = merit[np.arange(len(merit)), graph.choose(rounded.probability)]
     return int(np.sum((merit.max(axis=1) - chosen > CLEAR_LEAD) & ~rounded.abstain))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, check_float, unsteady
+from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, allowed_errors, check_float, unsteady
 from demur_export.job import Check, ExportJob
 from demur_export.lowering import lower
 from demur_export.reference_rows import edge_rows
@@ -15,7 +15,7 @@ from demur_export.tflite.micro import TRIAL_ROWS, export_for_micro
 from demur_export.tflite.micro.trial import Trial, self_test_rows
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite import TfliteBackend
-from demur_runtime.graph import FEATURES, Graph
+from demur_runtime.graph import FEATURES, Graph, Outputs
 from demur_runtime.graph.members import member_count
 
 # Stacked members need BATCH_MATMUL, which Arduino's runtime lacks. They save LiteRT about 0.2 µs
@@ -50,6 +50,8 @@ def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
     """On those of the rows whose label and abstention do not rest on rounding."""
     features = features[~unsteady(graph, features)]
     answer = graph.run(features)
+    if graph.quantity:
+        return _regression_trial(graph, features, answer, tolerance)
     costs = 1 - np.eye(graph.classes) if graph.costs is None else graph.costs / graph.costs.max()
     clear = np.diff(np.sort(answer.probability @ costs)[:, :2])[:, 0] > 2 * tolerance
     outputs, allowed = dict(enumerate(answer[:3])), [tolerance, tolerance, 0, 0]
@@ -60,6 +62,22 @@ def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
         allowed.append(tolerance / NOVELTY_WEIGHT)
     inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
     return Trial(inputs, outputs, allowed).on_rows(clear if clear.any() else ~clear)
+
+
+def _regression_trial(graph: Graph, features: Floats, answer: Outputs, tolerance: float) -> Trial:
+    value, uncertainty, low, high = (each.astype(np.float32) for each in answer.numbers().values())
+    errors = allowed_errors(graph, answer, tolerance)
+    error = 4 * float(np.median(errors))
+    outputs, allowed = (
+        [value, uncertainty, answer.abstain, low, high],
+        [error, error, 0, error, error],
+    )
+    if answer.novelty is not None:
+        outputs, allowed = [*outputs, answer.novelty], [*allowed, tolerance / NOVELTY_WEIGHT]
+    inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
+    # A board compares the floats' bits, which are in order only on one side of zero.
+    signed = np.abs(answer.probability).min(axis=1) > 2 * error
+    return Trial(inputs, dict(enumerate(outputs)), allowed).on_rows((errors <= error) & signed)
 
 
 def to_tflite(

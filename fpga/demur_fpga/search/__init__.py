@@ -77,6 +77,8 @@ _found: WeakKeyDictionary[ExportJob, Found] = WeakKeyDictionary()
 
 
 def require_fixed_point_form(outline: Outline) -> None:
+    if outline.is_regression:
+        raise UnsuitedError("the FPGA formats cannot hold a regression; export it to c-int")
     require_decisions_on_logits(outline)
     require_operations(outline.nodes)
     if outline.macs > _MOST_MACS:

@@ -31,6 +31,11 @@ class RegressionRule(AbstainRate):
                     f"--{name.replace('_', '-')} is for classes, and this is a regression; use "
                     "--abstain-rate or --max-uncertainty, and --coverage for the interval"
                 )
+        if (student := getattr(settings, "student", "head")) != "head":
+            raise DemurError(
+                f"--student {student} reads a classifier's probabilities, and this is a "
+                "regression; use --student head"
+            )
         super().__init__(evidence)
         if evidence.unseen_labels is None:
             raise DemurError("a regression's interval is calibrated on true values; pass y as well")

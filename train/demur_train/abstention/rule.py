@@ -21,22 +21,23 @@ from demur_runtime.graph.operations import Largest, Margins, Operation
 from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
 from demur_train.settings import AbstentionSettings
+from demur_train.tasks import Targets
 from demur_train.tasks.classification import MARGINS
 from demur_train.teachers.teacher import Teacher
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Features of rows × columns, and class indexes where they are known."""
+    """Features of rows × columns, and class indexes or numbers where they are known."""
 
     settings: AbstentionSettings
-    classes: tuple[Label, ...]
+    classes: tuple[Label, ...]  # none for a regression
     teacher: Callable[[], Teacher]  # a rule is checked before its teacher is trained
     training: Floats
     held_out: Floats  # never trained on, though early stopping may have seen them
-    held_out_labels: Integers | None
+    held_out_labels: Targets | None
     unseen: Floats  # independent rows that nothing has seen; only a guarantee needs them
-    unseen_labels: Integers | None
+    unseen_labels: Targets | None
     units: str = "rows"  # what each unseen row stands for; or "groups", or "stretches of time"
     few_groups: Integers | None = None  # each unseen row's group, if a bound covers those alone
     in_order: Callable[[], Floats] | None = None  # training and held-out rows, as they came
@@ -82,7 +83,7 @@ class Rule(ABC):
 
 def output_nodes(graph: Graph) -> tuple[Operation, ...]:
     """The operations of every output but the abstention, to which a rule adds its own."""
-    return graph.nodes_for(PROBABILITY, UNCERTAINTY, NOVELTY)
+    return graph.nodes_for(*graph.answer_values, NOVELTY)
 
 
 def top_score(graph: Graph, name: str) -> Largest:

@@ -23,7 +23,7 @@ def distill_head(
     progress: Progress,
 ) -> Nodes:
     """The operations of a model with a head, for float32 training features of rows × size."""
-    classifier, task = teacher.central_network, teacher.task
+    classifier, task = teacher.task.student_network(teacher.central_network), teacher.task
     ends = task.head_ends(any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior))
     # Training convolutions again, on the mean, would take longer than the teacher did.
     if teacher.kept or has_noisy_convolutions(teacher):

@@ -65,7 +65,7 @@ def stored_model(path: Path) -> Manifest:
 def load(path: Path) -> Backend:
     """The C is written again from the stored graph, so no code in `path` is run."""
     stored = stored_model(path)
-    graph, classes = stored.graph, stored.graph.classes
+    graph = stored.graph
     if not graph.quantizations:
         return graph.run  # exact for a fixed-point graph
     with tempfile.TemporaryDirectory() as scratch:
@@ -76,7 +76,9 @@ def load(path: Path) -> Backend:
         return words // output_scale(quantization)[0] + quantization.zero_point
 
     def run(features: Floats) -> Outputs:
-        logits, scores, rest = np.split(build.answers(features), [classes, 2 * classes], axis=1)
+        words, widths = build.answers(features), [graph.shapes[n][0] for n in (LOGITS, SCORES)]
+        logits, scores, rest = np.split(words, np.cumsum(widths), axis=1)
+        rest = np.pad(rest, ((0, 0), (0 if graph.classes else 1, 0)))  # a regression has no label
         by_class = codes(LOGITS, logits), codes(SCORES, scores)
         novelty = codes(NOVELTY, rest[:, 3]) if graph.has_novelty else None
         return Decisions(*by_class, rest[:, 0], rest[:, 1] != 0, novelty).outputs(graph)
@@ -101,6 +103,7 @@ def write_integer_folder(
     inputs = "*const inputs = memory->input" if arena_bytes else f"inputs[{count}]"
     context: dict[str, Any] = {
         "plain": plain,
+        "quantity": graph.quantity,
         "code": code,
         "zero_point": codes.zero_point,
         "inputs": f"{code} {inputs};",
@@ -155,7 +158,7 @@ def _fields(graph: Graph, features: Floats) -> dict[str, Integers]:
     fields = {
         LOGITS: scaled(LOGITS, found.logits),
         SCORES: scaled(SCORES, found.scores),
-        "label": found.label,
+        **({"label": found.label} if graph.classes else {}),
         "abstain": found.abstain.astype(np.int64),
         "stray_column": stray_columns(graph.encoding, features),
     }

@@ -61,9 +61,10 @@ def _decide(frame: IntegerFrame) -> list[str]:
     offsets = label_offset_codes(graph)
     table = frame.constant("label_offsets", offsets.astype("int32")) if offsets.any() else "NULL"
     choice = f"result->label = label{graph.quantizations[LOGITS].bits}"
+    if graph.classes:
+        lines.append(call(choice, frame.value(LOGITS), graph.classes, table))
     return [
         *lines,
-        call(choice, frame.value(LOGITS), graph.classes, table),
         f"const int32_t score = {frame.value(DOUBT)}[0], threshold = {threshold_code(graph)};",
         "result->abstain = score > threshold || saturated || result->stray_column >= 0;",
     ]

@@ -1,4 +1,4 @@
-/* A classifier with its uncertainty, written by demur. C99; {% block needs %}{% endblock %}.
+/* A {{ "classifier" if schema.classes else "regression" }} with its uncertainty, written by demur. C99; {% block needs %}{% endblock %}.
  * It uses no heap and no global state, so any number of threads may call it. */
 
 #ifndef {{ NAME }}_MODEL_H
@@ -14,7 +14,9 @@
 #define {{ NAME }}_COLUMNS {{ schema.columns | length }}
 /* The numbers in a row{{ ", as [%s][COLUMNS]" % encoding.spatial_shape | join("][") if encoding.spatial_shape }}. */
 #define {{ NAME }}_FEATURES {{ encoding.size }}
+{% if schema.classes %}
 #define {{ NAME }}_CLASSES {{ schema.classes | length }}
+{% endif %}
 {% if arena.bytes %}
 
 /* The model's working memory, which is too large for a stack. Each call needs one to itself, and
@@ -36,7 +38,9 @@ extern "C" {
 /* In UTF-8. A column's categories end with NULL, so a numeric column has only that. */
 extern const char *const {{ name }}_column_names[{{ NAME }}_COLUMNS];
 extern const char *const *const {{ name }}_category_names[{{ NAME }}_COLUMNS];
+{% if schema.classes %}
 extern const char *const {{ name }}_class_names[{{ NAME }}_CLASSES];
+{% endif %}
 
 #ifdef __cplusplus
 }

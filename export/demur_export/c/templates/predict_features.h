@@ -1,3 +1,7 @@
+{% if quantity %}
+{% include "decode.h" %}
+
+{% endif %}
 /* Scales a row and answers it. */
 static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer{{ arena.parameter }})
 {

@@ -62,9 +62,11 @@ class _Writer(CodeBuilder):
             self._watch(self.side_by_side(list(alike)))
         inputs = {"encoded": self.values[INPUT_CODES], "stray": self.stray}
         outputs = {
-            name: self.view(self.values[name], (graph.classes,)) for name in (LOGITS, SCORES)
+            name: self.view(self.values[name], graph.shapes[name]) for name in (LOGITS, SCORES)
         }
-        outputs |= {"abstain": self._abstain(), "label": self._label()}
+        outputs["abstain"] = self._abstain()
+        if graph.classes:
+            outputs["label"] = self._label()
         outputs |= {name: self.view(self.values[name], (1,)) for name in novelty_if_any(graph)}
         for name, tensor in (inputs | outputs).items():
             tensor.name = name
