@@ -57,7 +57,7 @@ class FileExplainer:
             if out and out.resolve() == plots.resolve():
                 raise DemurError("--out and --plots name one file; give each its own")
         by_value = None if true_positives is None else self._true_positives(true_positives)
-        schema, random = self._propagation.schema, np.random.default_rng(0)
+        schema, random = self._propagation.table, np.random.default_rng(0)
         some, lots, done = np.empty((0, len(schema.columns)), np.float32), np.empty(0), 0
         texts = [*schema.names, *map(str, schema.classes)]
         texts += [category for column in schema.columns for category in column.categories]
@@ -69,7 +69,9 @@ class FileExplainer:
                 done += len(features)
                 # The rows with the lowest lots are a fair sample of any number of blocks.
                 lots = np.append(lots, random.random(len(features)))
-                kept = np.argsort(lots)[:_ROWS_IN_AN_OVERVIEW]
+                kept = np.argsort(lots)[
+                    : min(_ROWS_IN_AN_OVERVIEW, 4 * _CELLS_IN_A_BLOCK // some.shape[1])
+                ]
                 some, lots = np.concatenate([some, features])[kept], lots[kept]
             file.flush()
         if len(why.output) < done:

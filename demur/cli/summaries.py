@@ -91,20 +91,23 @@ def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[An
         fidelity = f"{figures['fidelity']:.3f}"
     if figures["samples_worth"] is not None:
         fidelity += f", worth about {figures['samples_worth']} Monte Carlo samples"
-    accuracy = (
-        f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
-        f"largest class {figures['majority_share']:.1%})"
-    )
+    accuracy = "absent, since the rows have no labels"
+    if labelled := model["accuracy"] is not None:
+        accuracy = (
+            f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
+            f"largest class {figures['majority_share']:.1%})"
+        )
     rule = rule_in_words(figures["rule"], settings, figures["rule_covers"])
     lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
     lines["Verdict"] = tables.VERDICTS[figures["against_confidence"]["verdict"]]
     if left_out := figures["training_rows_left_out"]:
         lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
-    if basis := tables.intervals_in_words(figures):
+    if labelled and (basis := tables.intervals_in_words(figures)):
         lines["Intervals"] = basis
     show_lines(lines)
     _show_table(tables.confidence_table(figures))
-    _show_table(tables.class_table(model, classes))
+    if labelled:
+        _show_table(tables.class_table(model, classes))
     plain_console().print()
 
 
@@ -124,6 +127,8 @@ def show_findings(findings: Sequence["Finding"]) -> None:
 
 def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     """The teacher, the model and the plain network, side by side."""
+    if figures["model"]["accuracy"] is None:
+        return
     if figures["positive"] is not None:
         note = "sensitivity, specificity and predictive values are among the answered rows"
         show_lines({"Positive": f'class "{figures["positive"]}"; {note}'})

@@ -59,6 +59,7 @@ def reference_and_draws(
     """The reference's moments, and those of its members in disjoint draws of each size."""
     if teacher.size is not None:  # all members are used, so there is nothing to sample
         return teacher.moments(inputs, teacher.size, REFERENCE_SEED), {}
+    teacher, inputs = teacher.past_convolutions(inputs)
     tens = [teacher.moments(inputs, 10, REFERENCE_SEED + draw) for draw in range(30)]
     hundreds = _pooled(tens, 10)
     for draw in range(REFERENCE_MEMBERS // 100 - len(hundreds)):

@@ -60,6 +60,8 @@ def evaluate_model(
     graph, evidence = model.graph, model.rule.evidence
     some = rows.features[np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS]]
     probed_rows = _affordable(teacher, _PROBED_ROWS, _TEACHER_MEMBERS, _FEWEST_ROWS)
+    if any(isinstance(node, Conv) for node in graph.nodes):
+        probed_rows = min(probed_rows, _FEWEST_ROWS)  # each passes the network several times
     moved = {
         name: move(some[:probed_rows], evidence.training, graph.encoding)
         for name, move in (("shifted", probes.shifted), ("out_of_range", probes.out_of_range))
@@ -67,7 +69,7 @@ def evaluate_model(
     odd = {
         # Where all columns are categories or codes, shifting changes nothing.
         "shifted": moved["shifted"][: 0 if graph.encoding.whole.all() else None],
-        "faulty": probes.faulty(some[:_PROBED_ROWS], evidence.training, graph.encoding),
+        "faulty": probes.faulty(some[:probed_rows], evidence.training, graph.encoding),
     }
     abstain, (rule, limit) = graph.run(rows.features).abstain, evidence.settings.rule
     judges = _judges(teacher, model, plain, len(rows))
@@ -109,7 +111,17 @@ def evaluate_model(
     compared_rows = _affordable(teacher, _SAMPLED_ROWS, REFERENCE_MEMBERS // 6, _FEWEST_ROWS)
     figures |= fidelity_figures(teacher, model, some[:compared_rows])
     progress("Evaluating", len(judges) + 1, len(judges) + 1)
-    return figures
+    return figures if rows.labelled else _without_labels(figures)
+
+
+def _without_labels(figures: dict[str, Any]) -> dict[str, Any]:
+    """Only what holds whatever the labels are. Every other figure is None."""
+    known = ("abstain_rate", "guard_rate", "entropy")
+    judges = {
+        name: {key: each if key.endswith(known) else None for key, each in figures[name].items()}
+        for name in ("teacher", "model")
+    }
+    return figures | judges | {"majority_share": None, "subgroups": {}}
 
 
 def _affordable(teacher: BayesianClassifier, wanted: int, times: int, fewest: int) -> int:
@@ -166,9 +178,10 @@ def _error_curves(score: Floats, wrong: Flags, labels: Integers, classes: int) -
 def _members_figures(teacher: BayesianClassifier, rows: Rows) -> dict[str, Any]:
     count = _affordable(teacher, _SAMPLED_ROWS, _TEACHER_MEMBERS, _FEWEST_ROWS)
     some = rows.take(np.random.default_rng(0).permutation(len(rows))[:count])
-    members = teacher.sample_proba(some.features, _DIAGRAM_MEMBERS)
+    network, inputs = teacher.teacher_.past_convolutions(teacher.encoding_.inputs(some.features))
+    members = network.sample_proba(inputs, _DIAGRAM_MEMBERS, 0)
     frequencies = [metrics.reliability(member, some.labels).frequency for member in members]
-    aleatoric, epistemic = teacher.entropy_parts(some.features, _TEACHER_MEMBERS)
+    aleatoric, epistemic = network.entropy_parts(inputs, _TEACHER_MEMBERS, 0)
     return {
         "members_reliability": {
             "lowest": _listed(np.fmin.reduce(frequencies)),

@@ -36,6 +36,7 @@ from demur_train.teachers.teacher import members_graph
 MEMBERS = (10, 30, 100)
 BATCH_ROWS = 256
 
+_MACS_IN_A_BATCH = 30_000_000  # a large network gets fewer rows
 _SINGLE_ROWS = 4096  # over fewer, the CPU learns which units each row leaves at zero
 _ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of them
 _SECONDS_A_TURN = 0.04
@@ -61,7 +62,8 @@ def benchmark(
 
     The `c` runtime's one-row times are taken inside C. All others are calls from Python.
     """
-    batch = np.resize(features, (BATCH_ROWS, features.shape[1]))
+    rows = int(np.clip(_MACS_IN_A_BATCH // graph.macs.classifier, 1, BATCH_ROWS))
+    batch = np.resize(features, (rows, features.shape[1]))
     singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
     counts = sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
     graphs = {"model": graph} | {
@@ -71,11 +73,14 @@ def benchmark(
         "machine": platform.machine(),
         "processor": processor_name(),
         "members": counts,
-        "batch_rows": BATCH_ROWS,
+        "batch_rows": rows,
         "predictor_backend": predictor.backend,
         "runtimes": {},
         "not_run": {},
     }
+    if graph.quantizations:  # an imported int8 network has no float form to time
+        timers = {"predictor": python_timer(predictor.predict, singles)}
+        return result | side_by_side(timers, rows=1)
     for done, (runtime, load) in enumerate(_RUNTIMES.items()):
         progress("Benchmarking", done, len(_RUNTIMES))
         try:
@@ -90,7 +95,7 @@ def benchmark(
         if "predictor" in alone:
             result["predictor"] = alone.pop("predictor")
         batches = {name: python_timer(backend, [batch]) for name, backend in backends.items()}
-        batched = side_by_side(batches, rows=BATCH_ROWS)
+        batched = side_by_side(batches, rows=rows)
         result["runtimes"][runtime] = {
             name: {"one_row": alone[name], "batch": batched[name]} for name in graphs
         }

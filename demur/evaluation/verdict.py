@@ -29,7 +29,7 @@ def against_confidence(
     def caught(features: Floats) -> dict[str, Any]:
         return _shares(graph.run(features).abstain, _odds_against(graph, features)[0] > cut)
 
-    wrong = answers != rows.labels
+    wrong = (answers != rows.labels) & rows.labelled
     figures: dict[str, Any] = {
         "errors": _shares(abstain[wrong], odds[wrong] > cut),
         **{kind: caught(features) for kind, features in probes.items()},

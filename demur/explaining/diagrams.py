@@ -9,6 +9,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from demur import plotting
+from demur.explaining.maps import mean_map, row_map
 from demur.explaining.overview import FEWEST_IN_A_BIN, relevance_by_value
 from demur.explaining.relevance import Relevance
 from demur.plotting import BLUE, GREY, GUIDE, INK, SERIES, VERMILION, plain
@@ -18,6 +19,7 @@ _Named = tuple[str, pd.DataFrame]
 
 _MOST_CATEGORIES = 12
 _ROWS_ON_A_PAGE = 40
+_MAPPED_ROWS = 12
 _MEMBER: dict[str, Any] = {"color": BLUE, "marker": "o", "markersize": 3.5, "alpha": 0.5, "mew": 0}
 _MEAN: dict[str, Any] = {"color": VERMILION, "marker": "|", "markersize": 11, "mew": 2}
 
@@ -106,12 +108,19 @@ def weights_diagram(why: Relevance, columns: int) -> Figure:
 def write_overview(why: Relevance, by_value: Relevance, file: BinaryIO) -> None:
     """A PDF of the rankings, the first layer, and a page for each column, most uncertain first.
 
-    The columns' pages are drawn from the rows of `by_value`.
+    The columns' pages are drawn from the rows of `by_value`. Signals and images get maps: of
+    all rows, and of the most uncertain ones.
     """
     with plotting.saving(), PdfPages(file) as pages:
+        if why.propagation.schema.spatial_shape:
+            pages.savefig(mean_map(why))
+            for row in np.argsort(-why.uncertainty, kind="stable")[:_MAPPED_ROWS]:
+                pages.savefig(row_map(why, row))
+            return
         for by in ("doubt", "answer"):
             pages.savefig(ranking_diagram(why, by, _ROWS_ON_A_PAGE))
-        pages.savefig(weights_diagram(why, _ROWS_ON_A_PAGE))
+        if why.propagation.is_chain:
+            pages.savefig(weights_diagram(why, _ROWS_ON_A_PAGE))
         for name in why.ranking().index:
             pages.savefig(value_diagram(by_value, why.columns.index(name)))
 

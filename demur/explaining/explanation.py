@@ -32,14 +32,18 @@ class Explanation(Relevance):
     """For each row, `relevance.sum() + remainder == output`."""
 
     def plot_row(self, row: int = 0, columns: int = 12) -> "Figure":
-        """The relevance diagram of one row, with each member's value."""
-        from demur.explaining import diagrams
+        """The relevance diagram of one row, with each member's value, or a map of it."""
+        from demur.explaining import diagrams, maps
 
+        if self.propagation.schema.spatial_shape:
+            return maps.row_map(self, row)
         return diagrams.row_diagram(self, row, columns)
 
     def plot_ranking(self, by: Literal["doubt", "answer"] = "doubt", columns: int = 12) -> "Figure":
-        from demur.explaining import diagrams
+        from demur.explaining import diagrams, maps
 
+        if self.propagation.schema.spatial_shape:
+            return maps.mean_map(self)
         if by not in ("doubt", "answer"):
             raise DemurError(f'columns cannot be ranked by "{by}"; choose "doubt" or "answer"')
         return diagrams.ranking_diagram(self, by, columns)

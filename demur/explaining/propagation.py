@@ -1,22 +1,27 @@
 """Sends rows forwards through each member, and relevance back to the user's columns."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from demur.classifier import BayesianClassifier
-from demur.explaining.rules import rules_for
+from demur.explaining.graph_rules import relevance_of_inputs
+from demur.explaining.rules import lrp_0, rules_for
 from demur.explaining.settings import ExplainSettings
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError, suggest
-from demur_runtime.graph import PROBABILITY, Graph
+from demur_runtime.graph import INPUTS, LOGITS, PROBABILITY, Graph
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import Dense, softmax
-from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
-from demur_train.architecture import dense_chain
+from demur_runtime.graph.forward import forward
+from demur_runtime.graph.operations import Dense, Layer, softmax
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema, class_column
+from demur_train.architecture import dense_chain, shapes_of, without_quantization
 from demur_train.parameters import Nodes
 
 _ROWS_IN_A_BLOCK = 256  # one member's activations stay in the cache
@@ -44,23 +49,38 @@ class Propagation:
         self._model = model
         self.settings, self.schema, self.encoding = settings, teacher.schema_, teacher.encoding_
         self.teacher = source = teacher.teacher_
-        self.members = [
-            _in_float64(layers_of(source.member(index, settings.seed)))
-            for index in range(source.size or settings.members)
-        ]
-        self._rules = rules_for(settings, len(source.central_network))
+        drawn = [source.member(i, settings.seed) for i in range(source.size or settings.members)]
+        chains = [None if each[0].quantization else dense_chain(each) for each in drawn]
+        self.is_chain = all(chains) and not self.schema.spatial_shape
+        self.members = [_in_float64(each) for each in drawn] if self.is_chain else drawn
+        layers = [node.name for node in drawn[0] if isinstance(node, Layer)]
+        self._rules = dict(zip(layers, rules_for(settings, len(layers)), strict=True))
         self._label = None if settings.label is None else _class_index(self.schema, settings.label)
         self._to_columns = column_sums(self.encoding)
 
+    @cached_property
+    def table(self) -> Schema:
+        """The schema with a column for each number of a window or an image, such as `3_0_2`."""
+        if not self.schema.spatial_shape:
+            return self.schema
+        names = ("_".join(map(str, place)) for place in np.ndindex(self.schema.shape))
+        return Schema(tuple(map(Column, names)), self.schema.classes)
+
     def blocks(self, rows: int) -> list[slice]:
-        units = len(self.members) * sum(len(layer.bias) for layer in self.members[0])
-        step = min(max(_VALUES_IN_A_BLOCK // units, 1), _ROWS_IN_A_BLOCK)
+        shapes = shapes_of(self.members[0], self.encoding.input_shape)
+        units = len(self.members) * sum(math.prod(shapes[n.name]) for n in self.members[0])
+        step = min(max(_VALUES_IN_A_BLOCK // units, 1 if self.is_chain else 4), _ROWS_IN_A_BLOCK)
         return [slice(start, start + step) for start in range(0, rows, step)]
 
     def through(self, features: Floats) -> Pass:
-        inputs = self.encoding.inputs(features).T.astype(np.float64, order="C")
-        values = [_forwards(member, inputs) for member in self.members]
-        logits = np.stack([each[-1] for each in values])  # members × classes × rows
+        inputs = self.encoding.inputs(features)
+        if self.is_chain:
+            inputs = inputs.T.astype(np.float64, order="C")
+            values: list[Any] = [_forwards(member, inputs) for member in self.members]
+            logits = np.stack([each[-1] for each in values])  # members × classes × rows
+        else:
+            values = _forwards_in_graphs(self.members, inputs)
+            logits = np.stack([each[LOGITS].T for each in values], dtype=np.float64)
         probability = softmax(logits.swapaxes(1, 2)).swapaxes(1, 2)
         mean, rows = probability.mean(axis=0), np.arange(len(features))
         explained: Integers
@@ -83,20 +103,35 @@ class Propagation:
         relevance = map(self._backwards, self.members, values, sent)
         return Pass(explained, chance, sent.sum(axis=1), relevance)
 
-    def _backwards(
-        self, member: tuple[Dense, ...], values: list[Floats], relevance: Floats
-    ) -> Floats:
-        for place in reversed(range(len(member))):
-            rule = self._rules[place]
+    def _backwards(self, member: Any, values: Any, relevance: Floats) -> Floats:
+        if not self.is_chain:
+            rules = {n.name: self._rules.get(n.name, lrp_0) for n in member if isinstance(n, Layer)}
+            nodes = without_quantization(member)
+            relevance = relevance_of_inputs(nodes, rules, values, relevance.T)
+            relevance = relevance.reshape(len(relevance), -1).T
+            return relevance if self.schema.spatial_shape else self._to_columns @ relevance
+        for place, rule in reversed(list(enumerate(self._rules.values()))):
             relevance = rule(member[place], values[place], values[place + 1], relevance)
         return np.asarray(self._to_columns @ relevance)
+
+
+def _forwards_in_graphs(members: list[Any], inputs: Floats) -> list[dict[str, Floats]]:
+    """Each member's values, in float. What it has in common with the first is computed once."""
+    first = forward(without_quantization(members[0]), {INPUTS: inputs})
+    values = [first]
+    for member in members[1:]:
+        alike = takewhile(lambda pair: pair[0] is pair[1], zip(member, members[0], strict=False))
+        names = {node.name for node, _ in alike}
+        own = [node for node in without_quantization(member) if node.name not in names]
+        values.append(forward(own, first))
+    return values
 
 
 def layers_of(member: Nodes) -> tuple[Dense, ...]:
     if (layers := dense_chain(member)) is None:
         raise DemurError(
-            "relevance is propagated through chains of dense layers, and this teacher has other "
-            "operations; explain a dense teacher"
+            "the first layer's weights are shown only for a chain of dense layers; "
+            "use plot_row and plot_ranking for this teacher"
         )
     return layers
 
@@ -107,14 +142,14 @@ def column_sums(encoding: Encoding) -> csr_array:
     return csr_array((np.ones(encoding.width), places), (encoding.columns, encoding.width))
 
 
-def _in_float64(network: tuple[Dense, ...]) -> tuple[Dense, ...]:
+def _in_float64(network: Nodes) -> tuple[Dense, ...]:
     return tuple(
         replace(layer, weights=layer.weights.astype(float), bias=layer.bias.astype(float))
-        for layer in network
+        for layer in layers_of(network)
     )
 
 
-def _forwards(member: tuple[Dense, ...], inputs: Floats) -> list[Floats]:
+def _forwards(member: Any, inputs: Floats) -> list[Floats]:
     """The inputs and each layer's outputs, as units × rows, in which columns add up quickly."""
     values = [inputs]
     for layer in member:

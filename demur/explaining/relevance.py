@@ -40,7 +40,7 @@ class Relevance:
 
     @property
     def schema(self) -> Schema:
-        return self.propagation.schema
+        return self.propagation.table
 
     @property
     def columns(self) -> tuple[str, ...]:

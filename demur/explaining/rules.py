@@ -20,7 +20,7 @@ Rule = Callable[[Dense, Floats, Floats, Floats], Floats]
 
 def lrp_0(layer: Dense, below: Floats, above: Floats, relevance: Floats) -> Floats:
     """Shares relevance in proportion to the contributions. It filters nothing out."""
-    return _shared(layer.weights, below, relevance / _nonzero(above))
+    return _shared(layer.weights, below, relevance / nonzero(above))
 
 
 def lrp_epsilon(
@@ -43,7 +43,7 @@ def lrp_gamma(
     plain, signed = 1 + gamma / 2, gamma / 2 * np.sign(above)
     sizes, inputs = np.abs(layer.weights), np.abs(below)
     total = plain * above + signed * (sizes.T @ inputs + np.abs(layer.bias)[:, None])
-    ratio = relevance / _nonzero(total)
+    ratio = relevance / nonzero(total)
     return _shared(layer.weights, below, plain * ratio) + _shared(sizes, inputs, signed * ratio)
 
 
@@ -69,6 +69,6 @@ def _shared(weights: Floats, below: Floats, ratio: Floats) -> Floats:
     return relevance
 
 
-def _nonzero(total: Floats) -> Floats:
+def nonzero(total: Floats) -> Floats:
     """A sum of exactly 0 passes no relevance on."""
     return np.where(total == 0, np.inf, total)

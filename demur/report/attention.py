@@ -39,7 +39,9 @@ def findings(
     metrics: Metrics, schema: Schema, leaks: Sequence[Leak], has_costs: bool
 ) -> list[Finding]:
     found = list(_leaks(schema, leaks))
-    if evaluation := metrics.get("evaluation"):
+    if (evaluation := metrics.get("evaluation")) and evaluation["model"]["accuracy"] is None:
+        found += [*_fidelity(evaluation), *_abstention(evaluation)]  # the rows have no labels
+    elif evaluation:
         found += [*_quality(evaluation, has_costs), *_classes(evaluation, schema.classes)]
         found += [*_uncertainty(evaluation, schema.classes), *_abstention(evaluation)]
     return [*found, *export_findings(metrics)]
@@ -123,8 +125,8 @@ def _classes(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Finding]
         )
 
 
-def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Finding]:
-    model, fidelity = evaluation["model"], evaluation["fidelity"]
+def _fidelity(evaluation: Metrics) -> Iterator[Finding]:
+    fidelity = evaluation["fidelity"]
     if fidelity is None:
         yield Finding(
             "uncertainty",
@@ -139,6 +141,11 @@ def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Find
             f"{WEAK_FIDELITY}. Distill again with a head, a larger --student-budget or more "
             "--student-rows.",
         )
+
+
+def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Finding]:
+    model = evaluation["model"]
+    yield from _fidelity(evaluation)
     if evaluation["rows"] >= _ROWS_TO_JUDGE_CALIBRATION and model["ece"] > _POOR_CALIBRATION:
         yield Finding(
             "uncertainty",

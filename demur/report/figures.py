@@ -23,15 +23,16 @@ def figures_of(view: RunView) -> dict[str, Figure]:
     figures = {}
     if "training" in view.metrics:
         figures["training"] = quality_plots.training_curves(view.metrics["training"])
-    if view.schema.spatial_shape:
+    if view.schema.spatial_shape and view.labelled:
         figures |= _signals(view)
-    if view.has_model:
+    if view.has_model and view.labelled:
         figures |= quality_plots.ranking_curves(
             view.outputs.probability, view.test.labels, view.schema.classes
         )
+    if view.has_model:
         teacher, student, _ = view.uncertainties
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
-    if "evaluation" in view.metrics:
+    if "evaluation" in view.metrics and view.labelled:
         figures |= _evaluated(view)
     if "curve" in view.metrics.get("fpga", {}):
         figures["luts"] = against_luts(view.metrics["fpga"])
@@ -66,13 +67,13 @@ def _explained(view: RunView) -> dict[str, Figure]:
     why = view.overview
     if isinstance(why, str):
         return {}
-    figures = {
-        "answers": why.plot_ranking("answer"),
-        "doubt": why.plot_ranking("doubt"),
-        "first_layer": why.plot_first_layer(),
-    }
-    for place, name in enumerate(why.ranking().index[:_COLUMNS_WITH_A_PLOT], start=1):
-        figures[f"column_{place}"] = (view.true_positives or why).plot_column(name)
+    figures = {"doubt": why.plot_ranking("doubt")}
+    if not view.schema.spatial_shape:
+        figures = {"answers": why.plot_ranking("answer"), **figures}
+        if why.propagation.is_chain:
+            figures["first_layer"] = why.plot_first_layer()
+        for place, name in enumerate(why.ranking().index[:_COLUMNS_WITH_A_PLOT], start=1):
+            figures[f"column_{place}"] = (view.true_positives or why).plot_column(name)
     if view.doubtful:
         why, rows = view.doubtful
         figures |= {f"row_{row + 1}": why.plot_row(row) for row in range(len(rows))}

@@ -20,6 +20,7 @@ from demur_train.students.paper_students import TOP_SCORE
 
 _TEST_ROWS = 20_000
 _SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS = 2000, 200
+_MAPPED_ROWS = 32  # each member sends their relevance back through all convolutions
 _MEMBERS = 500
 _MACS_TO_SAMPLE = 2e10  # about a second
 
@@ -39,6 +40,7 @@ class RunView:
         self.run, self.settings = run, settings
         self.metrics, self.schema = run.metrics, run.teacher.schema_
         self.has_model = "macs" in run.metrics
+        self.labelled = run.split.test.labelled
         self.has_costs = self.has_model and run.model.graph.costs is not None
 
     @cached_property
@@ -54,7 +56,7 @@ class RunView:
     def findings(self) -> list[Finding]:
         split, encoding = self.run.split, self.run.teacher.encoding_
         leaks = []
-        if not encoding.spatial_shape:
+        if self.labelled and not encoding.spatial_shape:
             leaks = find_leaks(split.training, split.validation, encoding.categories)
         return findings(self.metrics, self.schema, leaks, self.has_costs)
 
@@ -82,7 +84,7 @@ class RunView:
     @cached_property
     def true_positives(self) -> Explanation | None:
         """Those of the overview's rows that are surely and rightly answered, if asked for."""
-        if self.settings.true_positives is None:
+        if self.settings.true_positives is None or not self.labelled:
             return None
         rows = self._many_rows
         why = explain(self._explained, rows.features)
@@ -116,6 +118,7 @@ class RunView:
     @cached_property
     def _many_rows(self) -> Rows:
         split, count = self.run.split, self._affordable_rows(3 * 20)
+        count = min(count, _MAPPED_ROWS) if self.schema.spatial_shape else count
         parts = (self.test, split.validation, split.training)
         features = np.concatenate([part.features[:count] for part in parts])
         labels = np.concatenate([part.labels[:count] for part in parts])

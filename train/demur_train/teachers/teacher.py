@@ -18,8 +18,16 @@ from demur_runtime.errors import DemurError
 from demur_runtime.graph import INPUTS, LOGITS, Graph
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import forward
+from demur_runtime.graph.operations import Conv
 from demur_runtime.stored import stored
-from demur_train.architecture import Shape, downstream_of, macs_of, shapes_of, without_quantization
+from demur_train.architecture import (
+    Shape,
+    downstream_of,
+    macs_of,
+    shapes_of,
+    values_of,
+    without_quantization,
+)
 from demur_train.folding import fold
 from demur_train.parameters import Nodes
 from demur_train.tasks import Task
@@ -82,6 +90,13 @@ class Teacher:
             for node in without_quantization(downstream_of(graph.nodes, name))
         )
         return Teacher((replace(graph, nodes=later),), self._shapes[0][name], self.task)
+
+    def past_convolutions(self, inputs: Floats) -> tuple["Teacher", Floats]:
+        """The same members and their inputs, with convolutions that they share run beforehand."""
+        (name, *others), shared = self.shared_values[0], self.graphs[0].shared
+        if others or self.graphs[1:] or not any(isinstance(node, Conv) for node in shared):
+            return self, inputs
+        return self.after(name), values_of(shared, inputs, name)[0]
 
     def member(self, index: int, seed: int) -> Nodes:
         """One member as a plain network."""
