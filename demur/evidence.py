@@ -34,6 +34,7 @@ def gather_evidence(
     rows, and covers those groups alone.
     """
     in_order = partial(_in_order, training, held_out)
+    labelled &= held_out.labelled
     units, few_groups = "rows" if unseen.groups is None else _UNITS[unseen.grouping], None
     if units == "groups" and _are_too_few(unseen, settings):
         held_out, unseen = _within_groups(held_out), _within_groups(unseen)

@@ -48,7 +48,7 @@ def split_examples(
             f"{examples.source} has {len(rows)} rows, too few to hold some out; "
             f"give at least {_FEWEST_ROWS}, with four or more of one class"
         )
-    parts, unlabelled = plan.split(rows), len(examples.x) - len(rows) * rows.labelled
+    parts, unlabelled = plan.split(rows), len(examples.x) - len(rows)
     if test_file:
         testing = require_examples([test_file], schema.shape, for_testing=True)
         parts.append(testing.rows(with_classes(schema, settings.unknown)))

@@ -108,6 +108,7 @@ def _write_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
     rows, model = rows.take(np.argsort(np.asarray(rows.numbers))), run.model
     truth = pa.array([as_text(str(label)) for label in model.schema.classes]).take(rows.labels)
     table = answer_table(model.graph.run(rows.features), model.schema, model.graph)
-    table = table.add_column(0, "true_label", truth).add_column(0, "row", [rows.numbers])
+    table = table.add_column(0, "true_label", truth) if rows.labelled else table
+    table = table.add_column(0, "row", [rows.numbers])
     with writing(out) as file:
         write_csv(table, file)

@@ -38,7 +38,8 @@ def calibration_rows(job: ExportJob) -> Floats:
     if lacking > 0:  # too few to show each unit's range, or to refit a layer
         synthetic, shifted = job.synthetic(lacking)
         rows = np.concatenate([rows, synthetic[~shifted]])
-    screened = spaced_rows(training, max(count * _SCREENED_ROWS // _CALIBRATION_ROWS, FEWEST_ROWS))
+    least = FEWEST_ROWS // 2 if graph.quantizations else FEWEST_ROWS  # only heads are left to fit
+    screened = spaced_rows(training, max(count * _SCREENED_ROWS // _CALIBRATION_ROWS, least))
     blocks = np.array_split(screened, math.ceil(len(screened) / count))
     *peaks, uncertainty = map(np.concatenate, zip(*(_peaks(graph, x) for x in blocks), strict=True))
     # How near a row comes to the largest value of any channel that is not faint.

@@ -17,7 +17,8 @@ from demur_train.curves import layer
 from demur_train.tasks.classification import MARGINS
 
 _CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
-_FITTING_ROWS = 50_000
+_FEWEST_ROWS, _FITTING_ROWS = 750, 50_000
+_VALUES_TO_SPEND = 60_000_000  # of the graph on all those rows, which takes about a second
 
 
 def sparing_rare_classes(
@@ -55,7 +56,8 @@ def _relief(graph: Graph, evidence: Evidence, rate: float) -> Floats:
     as the most frequent one. Held-out rows hold too few of it, so training rows count too.
     Those score lower than new ones, so somewhat more than `rate` of new answers is declined.
     """
-    rows = np.concatenate([evidence.held_out[:_FITTING_ROWS], evidence.training[:_FITTING_ROWS]])
+    count = int(np.clip(_VALUES_TO_SPEND // graph.values_in_a_row, _FEWEST_ROWS, _FITTING_ROWS))
+    rows = np.concatenate([evidence.held_out[:count], evidence.training[:count]])
     probability, scores = graph.values(rows, PROBABILITY, DOUBT)
     answers, relief = probability.argmax(axis=1), np.zeros(graph.classes)
     counts = np.bincount(answers, minlength=graph.classes)

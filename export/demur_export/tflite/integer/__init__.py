@@ -20,6 +20,8 @@ from demur_runtime.graph.decisions import decide, label_offset_codes, scores_are
 
 # What LiteRT may be off by where rounding loses nothing, for each of `Outputs`.
 _SLACK = (1e-4, 1e-5, 0.01, 1e-3)
+# An imported int8 network loses nothing to rounding, and LiteRT is still a step off here and there.
+_SLACK_IF_IMPORTED = (0.01, 0.01, 0.05, 0.05)
 # What the self-test allows a board's kernels: a share of an output's span, and at least some codes.
 _BOARD_DRIFT, _BOARD_CODES = 0.04, 4
 
@@ -113,8 +115,9 @@ def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> boo
     """
     expected, exact = graph.run(rows), job.graph.run(rows)
     strays = graph.encoding.strays(rows).any(axis=1)
+    slacks = _SLACK_IF_IMPORTED if job.graph.quantizations else _SLACK
     usual = ~(strays | graph.saturated(rows))
-    for got, wanted, unrounded, slack in zip(actual, expected, exact, _SLACK, strict=True):
+    for got, wanted, unrounded, slack in zip(actual, expected, exact, slacks, strict=True):
         if got is None or wanted is None or unrounded is None:
             continue
         drift, loss = (
