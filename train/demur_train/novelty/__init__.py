@@ -75,7 +75,8 @@ def _untrained_head(
     inputs = sum(graph.shapes[name][0] for name in sources)
     macs = np.clip(_BUDGET * graph.macs_for(LOGITS), _FEWEST_MACS, _MOST_MACS)
     width = int(np.clip(round(macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64))  # fills C's vectors
-    widths = [inputs, width, _SECOND_WIDTH, 1]
+    # Beside a small network, a further layer's code would cost more flash than it is worth.
+    widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
     return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)
 
 
