@@ -11,11 +11,11 @@ from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SATURATED, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 
-# Weights of 16 bits make a convolution about 8% quicker than weights of 8 bits. They may take this
-# much more flash in all, which the layers with the most positions get first.
-_WIDE_WEIGHT_BYTES = 19_000
+# Weights of 16 bits make a convolution 5% to 10% quicker than weights of 8 bits. They may take this
+# much more flash in all, which the layers with the most positions get first. It is what the flash
+# targets for MLPerf Tiny's networks leave.
+_WIDE_WEIGHT_BYTES = 7000
 _LEAST_WIDE_POSITIONS = 100  # so that each further byte saves four instructions or more
-_MOST_WIDE_WEIGHTS = 4608  # in one layer: a 3 x 3 kernel from 16 channels to 32
 
 
 class IntegerFrame(Frame):
@@ -40,7 +40,7 @@ class IntegerFrame(Frame):
         layers = [n for n in self.nodes if isinstance(n, op.Conv) and n.groups == 1]
         for node in sorted(layers, key=lambda node: -self.positions(node.name)):
             many = self.positions(node.name) >= _LEAST_WIDE_POSITIONS
-            if many and node.weights.size <= min(spare, _MOST_WIDE_WEIGHTS):
+            if many and node.weights.size <= spare:
                 self.wide.add(node.name)
                 spare -= node.weights.size
 
@@ -49,6 +49,10 @@ class IntegerFrame(Frame):
 
     def positions(self, name: str) -> int:
         return self.size(name) // self.graph.shapes[name][-1]
+
+    def share_of_work(self, node: op.Operation) -> float:
+        work = {each.name: each.macs * self.positions(each.name) for each in self.nodes}
+        return work[node.name] / sum(work.values())
 
     def table(self, node: op.Operation, use: str, array: Integers, c_type: Any = np.int32) -> str:
         """A constant, whose first axis is the members' if the node is a layer that has them."""

@@ -12,6 +12,8 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 
 _LONGEST_OFFSET = 4095  # that a load or store instruction holds, in bytes
+_UNROLLED_PAIRS = 24  # in a turn of the inner loop, whose own 3 instructions then add 1.5%
+_NEGLIGIBLE = 0.005  # of all multiply-adds; a layer with fewer is written for size
 _SPARSE_INPUTS = 32  # from here on, skipping zeros repays the search for them
 _SPARSE_TILES = 3  # that sparse.h keeps in registers
 _LONGEST_LINE = 64  # of outputs that a depthwise kernel writes out in full, at 45 bytes each
@@ -96,6 +98,7 @@ def _multiplication(
         form=form,
         pixels=pixels,
         pairs=inputs // 2,
+        unrolled_pairs=_UNROLLED_PAIRS if frame.share_of_work(node) > _NEGLIGIBLE else 8,
         outputs=outputs,
         stride=stride if pixels > 1 else 0,
         left=int(rescaling.left[0]) if form != "wide" else 0,

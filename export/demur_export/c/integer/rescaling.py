@@ -76,7 +76,9 @@ class Sums(NamedTuple):
     def rescalings_in_weights(self, peaks: Integers) -> Iterator[Rescaling]:
         """Those whose `left` fits into 16-bit weights of these sizes; a shared shift first."""
         shared = (self._shift_without_left + self._least_left).max()
-        for left in (shared - self._shift_without_left, None):
+        # Rounded up, the shift is often another layer's too, and the two then share a kernel.
+        lefts = [shift - self._shift_without_left for shift in (shared + -shared % 4, shared)]
+        for left in (*lefts, None):
             if (found := self.rescaling(left)) and (peaks << found.left < 2**15).all():
                 yield found
 

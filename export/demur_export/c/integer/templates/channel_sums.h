@@ -1,6 +1,6 @@
 /* The sums over all positions of `count` neighbouring channels, which are 4 or fewer. */
-SPECIALISED void channel_sums{{ bits }}(const int{{ bits }}_t *x, int32_t positions, int32_t channels,
-                               int count, int32_t *sums)
+APART void channel_sums{{ bits }}(const int{{ bits }}_t *x, int32_t positions, int32_t channels,
+                         int count, int32_t *sums)
 {
     sums[0] = sums[1] = sums[2] = sums[3] = 0;
 {% if bits == 8 %}

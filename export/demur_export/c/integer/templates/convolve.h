@@ -1,4 +1,40 @@
 {% set code = "int%d_t" % bits %}
+/* One position of a patch. With few channels, a loop over them would cost more than the copying. */
+SPECIALISED void gather_few{{ bits }}(const {{ code }} *x, const window *w, int channels, int rows,
+                             int32_t top, int32_t left, const {{ code }} *padding, int16_t *patch)
+{
+    const int run = w->size_x * channels, step = w->dilation_x * w->channels;
+    const uint32_t all = (1u << w->size_x) - 1;
+    uint32_t columns = all; /* a bit for each that lies inside */
+    if (padding && (left < 0 || left + (w->size_x - 1) * w->dilation_x >= w->width)) {
+        UNROLL(16) for (int j = 0; j < w->size_x; j++) {
+            columns ^= (uint32_t)((uint32_t)(left + j * w->dilation_x) >= (uint32_t)w->width) << j;
+        }
+    }
+    for (int i = 0; i < w->size_y; i++, top += w->dilation_y, patch += (run + run % 2) * rows) {
+        const int32_t start = (top * w->width + left) * w->channels;
+        const uint32_t inside = !padding || (uint32_t)top < (uint32_t)w->height ? columns : 0;
+        if (run % 2) {
+            patch[(run - 1) * rows + 1] = 0;
+        }
+        if (!padding || inside == all) {
+            const {{ code }} *const from = x + start;
+            UNROLL(16) for (int j = 0; j < w->size_x; j++) {
+                UNROLL(16) for (int c = 0, k = j * channels; c < channels; c++, k++) {
+                    patch[(k & ~1) * rows + (k & 1)] = from[j * step + c];
+                }
+            }
+            continue;
+        }
+        UNROLL(16) for (int j = 0; j < w->size_x; j++) {
+            const {{ code }} *const from = inside >> j & 1 ? x + (start + j * step) : padding;
+            UNROLL(16) for (int c = 0, k = j * channels; c < channels; c++, k++) {
+                patch[(k & ~1) * rows + (k & 1)] = from[c];
+            }
+        }
+    }
+}
+
 /* The patch of `rows` neighbouring positions, with each line of the kernel padded to whole pairs.
  * `padding` holds such a line of zero points, or is NULL if the convolution has no padding. */
 SPECIALISED void gather{{ bits }}(const {{ code }} *x, const window *w, int channels, int rows,
@@ -19,6 +55,12 @@ SPECIALISED void gather{{ bits }}(const {{ code }} *x, const window *w, int chan
             line++;
         }
     }
+    if (!grouped && run <= 16) {
+        for (int row = 0; row < rows; row++) {
+            gather_few{{ bits }}(x, w, channels, rows, top[row], left[row], padding, patch + 2 * row);
+        }
+        return;
+    }
     for (int i = 0; i < w->size_y; i++, patch += (run + run % 2) * rows) {
         const int32_t down = i * w->dilation_y, below = down * w->width * w->channels;
         const {{ code }} *from[3];
@@ -28,21 +70,6 @@ SPECIALISED void gather{{ bits }}(const {{ code }} *x, const window *w, int chan
                 from[row] = inside ? x + (start[row] + below) : padding;
             }
             widen{{ bits }}(from, rows, 0, run, grouped, patch);
-            continue;
-        }
-        /* With few channels, a loop would take longer than the copying. */
-        if (!grouped && run <= 16) {
-            for (int row = 0; row < rows; row++) {
-                const int inside = (uint32_t)(top[row] + down) < (uint32_t)w->height;
-                const uint32_t width = inside ? (uint32_t)w->width : 0;
-                const int32_t zero_point = padding ? *padding : 0;
-                UNROLL(16) for (int k = 0; k < run + run % 2; k++) {
-                    const int32_t right = k / channels * w->dilation_x;
-                    const int32_t place = start[row] + below + right * w->channels + k % channels;
-                    const int read = k < run && (uint32_t)(left[row] + right) < width;
-                    patch[(k / 2 * rows + row) * 2 + k % 2] = (int16_t)(read ? x[place] : zero_point);
-                }
-            }
             continue;
         }
         for (int j = 0; j < w->size_x; j++) {

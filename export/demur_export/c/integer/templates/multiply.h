@@ -7,7 +7,7 @@
 {% set each = 3 if form == "long" else 2 %}
 {% set free = registers[:-each * pixels] %}
 {# Over many inputs, one more register for weights repays keeping y on the stack. #}
-{% set y_on_stack = form != "wide" and pixels > 1 and pairs >= 48 %}
+{% set y_on_stack = form != "wide" and pixels > 1 and pairs >= 32 %}
 {% set loaded = ["r2"] + free if y_on_stack else free %}
 {% set sums = registers[-each * pixels:] | batch(each) | list %}
 {% set per_pair = 2 if form == "wide" else 1 %}
@@ -43,28 +43,30 @@ ASSEMBLY void {{ name }}_tiles(const int16_t *x IN_REGISTER, const int32_t *tabl
                               {{ code }} *y IN_REGISTER, int tiles IN_REGISTER)
 {
 {% call asm.body() %}
-{% set opening = [at_once, pairs] | min %}
+{% set loops = pairs > 1.5 * unrolled_pairs %}
+{# Without a loop, the first step also hands the sums' start from the first row to the others. #}
+{% set opening = 0 if loops else [at_once, pairs] | min %}
 {% set steps, rest = (pairs - opening) // at_once, (pairs - opening) % at_once %}
-{# Up to 36 pairs are written out, which takes about 1 kB. #}
-{% set turns = (steps * at_once + 35) // 36 %}
-{% set unrolled = steps // turns if turns > 1 else 0 %}
+{% set turns = (steps * at_once + unrolled_pairs - 1) // unrolled_pairs if loops else 0 %}
+{% set unrolled = steps // turns if loops else 0 %}
 add r3, r2, r3, lsl #{{ size }}
-{% if unrolled %}
-{{ asm.add("r12", "r0", 4 * pixels * (opening + turns * unrolled * at_once), "r12") }}
+{% if loops %}
+{{ asm.add("r12", "r0", 4 * pixels * turns * unrolled * at_once, "r12") }}
 {% endif %}
 push {r4-r11, lr}
 push {r0, r3, r12}
 {{ "sub sp, #8" if y_on_stack }}
 1:
 {{ "str r2, [sp]" if y_on_stack }}
-{% if form == "long" %}
+{% if form == "long" or loops %}
 {% for own in sums[1:] %}
 ldm r1, { {{- own | join(", ") -}} }
 {% endfor %}
 {% endif %}
 {{ asm.load("r1", sums[0]) }}
+{% if not loops %}
 {{ pairs_step(opening, first=True) }}
-{% if unrolled %}
+{% else %}
 2:
 .rept {{ unrolled }}
 {{ pairs_step(at_once) }}

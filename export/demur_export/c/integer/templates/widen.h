@@ -48,7 +48,7 @@ SPECIALISED void widen{{ bits }}(const {{ code }} *const *x, int rows, int first
     }
 {% endif %}
     if (grouped) {
-        UNROLL(4) for (int i = 0; i < count; i += {{ 32 // bits }}) {
+        UNROLL({{ bits // 4 }}) for (int i = 0; i < count; i += {{ 32 // bits }}) {
             UNROLL(3) for (int row = 0; row < rows; row++) {
                 int16_t *const to = patch + (first + i) * rows + 2 * row;
                 int32_t word;
