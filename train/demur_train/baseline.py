@@ -10,6 +10,7 @@ from demur_runtime.baseline import (
     EDGES,
     LOCATION,
     MEMORY,
+    RELATION,
     SCORES,
     SLOPE_ONE,
     UNIT,
@@ -24,14 +25,16 @@ from demur_runtime.graph import Graph
 # Evenly spaced for a normal column, where a bin is then 0.6 standard deviations wide.
 _QUANTILES = [NormalDist().cdf(z) for z in np.linspace(-2.1, 2.1, EDGES)]
 
-# A limit is the largest of four. The numbers were set by trial on the tables of
-# benchmarks/monitoring.py that are not marked as unseen there.
-_STANDARD_ERRORS = 5.6  # of an average of independent rows; a normal tail of 1e-8
+# A limit is the largest of four. The numbers were set by trial, on simulated logs and on the
+# tables of benchmarks/monitoring.py that are not marked as unseen there.
+_STANDARD_ERRORS = 5.6  # of an average; a normal tail of 1e-8
+_ERRORS_FOR_SKEWNESS = 2.5  # half of (5.6² - 1) / 6, since that expansion overshoots so far out
 _UNCERTAINTY = 4  # the variance of a training mean counts so many times, since its error lasts
 _SMALLEST_SHIFT = 0.5  # in standard deviations of the score; less is no reason for an alarm
 _SMALLEST_CHANGES = (0.5, 0.8, 1.0, 0.5)  # in scores, for columns that hardly vary: 1 row in 8
 _PEAK_MARGIN = 2.0  # times the farthest that the average went on the training rows
 
+_BATCH, _FEWEST_BATCHES = 32, 30  # longer batches would take a file sorted by class for a log
 _FEWEST_ROWS_OF_AN_ANSWER = 10  # with fewer, its means would be noise, and tell of single rows
 # These bound time and memory.
 _MOST_VALUES, _MOST_ROWS, _FEWEST_ROWS = 8_000_000, 100_000, 1024
@@ -103,10 +106,39 @@ def _partners(locations: Integers) -> tuple[Integers, Integers]:
 
 
 def _limits(draft: Baseline, deviations: Integers) -> Integers:
-    # An average with the weight w has w / 2 times the variance of independent rows.
-    error = np.sqrt(1 / (2 * MEMORY) + _UNCERTAINTY / len(deviations))
-    deviation = draft.statistics(deviations).std(axis=0)
-    independent = deviation * max(_STANDARD_ERRORS * error, _SMALLEST_SHIFT)
-    least = np.maximum(independent, np.multiply(_SMALLEST_CHANGES, UNIT)) * MEMORY
+    each = draft.statistics(deviations).astype(np.float32)
+    each -= each.mean(axis=0)
+    spread = np.maximum(np.sqrt(np.mean(each * each, axis=0)), 1)
+    each /= spread
+    inflation = _inflation(each)
+    # Rare values come in longer runs than a sample shows, so each score takes the inflation of its
+    # column, and of the table. A relation does so as far as the partner leaves the column free.
+    shared = inflation[:, :SCORES].max(axis=1)
+    shared = np.maximum(shared, np.median(shared))
+    inflation[:, :SCORES] = shared[:, None]
+    free = (spread[:, RELATION] / spread[:, LOCATION]) ** 2
+    inflation[:, RELATION] = np.maximum(inflation[:, RELATION], shared * free)
+    # An average with the weight w has w / 2 times the variance of independent rows, and
+    # √(8 w / 9) times their skewness, which lengthens its tail (Cornish and Fisher).
+    error = np.sqrt(inflation * (1 / (2 * MEMORY) + _UNCERTAINTY / len(each)))
+    skewness = np.abs(np.mean(each * each * each, axis=0)) * np.sqrt(inflation * 8 / 9 / MEMORY)
+    by_chance = (_STANDARD_ERRORS + _ERRORS_FOR_SKEWNESS * skewness) * error
+    least = np.maximum(
+        spread * np.maximum(by_chance, _SMALLEST_SHIFT), np.multiply(_SMALLEST_CHANGES, UNIT)
+    )
     peaks = np.abs(draft.statistics(moving_averages(deviations))).max(axis=0)
-    return np.asarray(np.maximum(least, _PEAK_MARGIN * peaks).clip(max=0xFFFF), np.int32)
+    return np.asarray(np.maximum(least * MEMORY, _PEAK_MARGIN * peaks).clip(max=0xFFFF), np.int32)
+
+
+def _inflation(standardised: Floats) -> Floats:
+    """How many times alike neighbours raise the variance of an average: the larger of two estimates.
+
+    One is from the means of batches of rows. The other reaches further, by taking the correlation r
+    of neighbours to fade as in an AR(1) series: (1 + q) / (1 - q), with q = r (1 - 1 / MEMORY).
+    """
+    rows = len(standardised)
+    size = int(np.clip(rows // _FEWEST_BATCHES, 1, _BATCH))
+    batches = standardised[: rows // size * size].reshape(-1, size, *standardised.shape[1:])
+    by_batches = np.mean(batches.mean(axis=1) ** 2, axis=0) * size
+    q = np.sum(standardised[1:] * standardised[:-1], axis=0) / rows * (1 - 1 / MEMORY)
+    return np.asarray(np.maximum(by_batches, (1 + q) / (1 - q)).clip(min=1))
