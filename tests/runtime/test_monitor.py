@@ -151,7 +151,7 @@ def written(kind, graph, training, folder):
         write_float_folder(graph, schema, "m", folder, baseline=baseline)
     else:
         integer = quantize(graph, training[:200], Recipe(16))
-        write_integer_folder(integer, schema, "m", folder, baseline=baseline)
+        write_integer_folder(integer, schema, "m", folder, "", baseline, graph.encoding)
     return Monitor(Manifest(schema, graph, baseline=baseline), None)
 
 

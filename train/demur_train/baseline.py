@@ -131,7 +131,7 @@ def _limits(draft: Baseline, deviations: Integers) -> Integers:
 
 
 def _inflation(standardised: Floats) -> Floats:
-    """How many times alike neighbours raise the variance of an average: the larger of two estimates.
+    """How many times alike neighbours raise the variance of an average, by two estimates.
 
     One is from the means of batches of rows. The other reaches further, by taking the correlation r
     of neighbours to fade as in an AR(1) series: (1 + q) / (1 - q), with q = r (1 - 1 / MEMORY).

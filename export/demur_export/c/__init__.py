@@ -66,6 +66,7 @@ def write_float_folder(
         program=program,
         model_id=model_id,
         baseline=baseline,
+        monitored=graph.encoding,
         members=member_ports(graph),
         expected={field: values for field, values in expected.items() if values is not None},
         tolerances=tolerances,

@@ -25,6 +25,7 @@ from demur_runtime.graph.decisions import (
     input_quantizer,
     scores_are_uncertainty,
 )
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.manifest import Manifest
 from demur_runtime.schema import Schema
 
@@ -42,7 +43,9 @@ def export(job: ExportJob, path: Path) -> Check:
     graph, details = found.graph, found.details | {"bits": input_quantizer(found.graph).result.bits}
     # The suffix lets a program link this model beside its float form.
     name = f"{job.settings.name}_int"
-    folder = write_integer_folder(graph, job.schema, name, path, job.model_id, job.baseline)
+    folder = write_integer_folder(
+        graph, job.schema, name, path, job.model_id, job.baseline, job.graph.encoding
+    )
     Manifest(job.schema, graph).write(path / _GRAPH_FOLDER)
     try:
         build = HostBuild(folder)
@@ -93,7 +96,9 @@ def write_integer_folder(
     path: Path,
     model_id: str = "",
     baseline: Baseline | None = None,
+    float_encoding: Encoding | None = None,
 ) -> CFolder:
+    """The monitor keeps the limits of `float_encoding`, which may be wider than those of codes."""
     encoding, codes = graph.encoding, input_quantizer(graph).result
     program, code = generate(graph, stack_bytes(encoding)), f"int{codes.bits}_t"
     plain = encoding.width == encoding.columns == len(encoding.numeric)
@@ -126,6 +131,7 @@ def write_integer_folder(
         program=program,
         model_id=model_id,
         baseline=baseline,
+        monitored=float_encoding or encoding,
         codes=columns,
         one=input_one(graph),
         set_code=int(codes.codes(1)),

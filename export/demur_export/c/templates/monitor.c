@@ -16,7 +16,7 @@ static const struct monitored_column {
 } monitored_columns[{{ NAME }}_COLUMNS] = {
 {% for i in range(encoding.columns) %}
     { {{- ranks(baseline.edges[i]) | c_array(1) }},
-     {{ ranks(encoding.low[i]) }}, {{ ranks(encoding.high[i]) }}, {{ baseline.limits[i] | c_array }}, {{ baseline.partners[i] }}, {{ baseline.slopes[i] }}, {{ 0 if encoding.categories[i] else 1 -}} },
+     {{ ranks(monitored.low[i]) }}, {{ ranks(monitored.high[i]) }}, {{ baseline.limits[i] | c_array }}, {{ baseline.partners[i] }}, {{ baseline.slopes[i] }}, {{ 0 if encoding.categories[i] else 1 -}} },
 {% endfor %}
 };
 
