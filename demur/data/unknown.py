@@ -19,9 +19,7 @@ def without_unknown(dataset: Dataset, names: Sequence[str]) -> Dataset:
     if not names:
         return dataset
     split, classes = dataset.split, with_classes(dataset.schema, names).classes
-    (training, validation, test), unknown = _parted(
-        [split.training, split.validation, split.test], classes, names
-    )
+    (training, validation, test), unknown = _parted(split.parts, classes, names)
     named = _places(classes, names)
     known = tuple(label for place, label in enumerate(classes) if place not in named)
     if len(known) < 2 or not (len(training) and len(validation) and len(test)):

@@ -10,7 +10,7 @@ from demur_runtime.schema import Label
 
 JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
 VERDICTS = {
-    "yes": "the rule declines most odd rows, and about as many errors as confidence alone",
+    "yes": "the rule declines most odd rows, and most of the errors that confidence alone does",
     "partly": "the rule helps, but misses many odd rows, or errors that confidence alone catches",
     "no": "a plain threshold on confidence would serve as well as the rule",
     "unclear": "there are no odd rows to try the rule on; name a class in --unknown",

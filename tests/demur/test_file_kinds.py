@@ -252,7 +252,7 @@ def test_a_long_table_s_text_is_left_out_and_its_stray_word_is_named(tmp_path):
 def test_long_identifiers_stay_apart(tmp_path):
     frame = FRAME.assign(patient=10**18 + np.arange(200) // 2)
     split = load(saved(tmp_path / "table.csv", frame.to_csv(index=False))).split
-    assert len({group for part in vars(split).values() for group in part.groups}) == 100
+    assert len({group for part in split.parts for group in part.groups}) == 100
 
 
 @pytest.mark.parametrize("name", ["patient_id", "Subject ID", "ParticipantId"])
@@ -263,7 +263,7 @@ def test_a_persons_repeated_rows_stay_on_one_side_of_the_split(tmp_path, name, s
     path = saved(tmp_path / "table.csv", frame.to_csv(index=False))
     dataset = load(path)
     assert dataset.schema.names == ("heat", "speed", "maker", "oil", "height")
-    assert sum(len(set(part.features[:, 4])) for part in vars(dataset.split).values()) == 25
+    assert sum(len(set(part.features[:, 4])) for part in dataset.split.parts) == 25
     assert name in load(path, keep=(name,)).schema.names
 
 
@@ -276,7 +276,7 @@ def test_a_mark_for_a_gap_is_found_in_float32_too(tmp_path):
     oil = FRAME.oil.fillna(-999.9).astype(np.float32)
     FRAME.assign(oil=oil).to_parquet(tmp_path / "table.parquet")
     dataset = load(tmp_path / "table.parquet", missing=("-999.9",))
-    gaps = sum(np.isnan(part.features[:, 3]).sum() for part in vars(dataset.split).values())
+    gaps = sum(np.isnan(part.features[:, 3]).sum() for part in dataset.split.parts)
     assert gaps == FRAME.oil.isna().sum() > 0
     row = {"heat": 60, "speed": 3000, "maker": "Cog", "oil": np.float32(-999.9)}
     assert np.isnan(DictReader(dataset.schema).encode(row)[3])

@@ -75,7 +75,7 @@ def test_any_table_gives_a_message_or_rows_that_prediction_reads_alike(tmp_path,
         dataset = load_dataset(path, DataSettings(target="last"))
     except DemurError:
         return
-    learnt = np.concatenate([part.features for part in vars(dataset.split).values()])
+    learnt = np.concatenate([part.features for part in dataset.split.parts])
     counts = np.array([len(column.categories) for column in dataset.schema.columns])
     encoding = fit_encoding(dataset.split.training.features, counts, "standard")
     assert np.isfinite(encoding.inputs(learnt)).all()

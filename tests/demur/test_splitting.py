@@ -41,7 +41,7 @@ def load(tmp_path):
 
 def shared(dataset, values):
     """How many of the values, given for each row of the file, occur in more than one part."""
-    parts = [set(np.asarray(values)[part.numbers - 1]) for part in vars(dataset.split).values()]
+    parts = [set(np.asarray(values)[part.numbers - 1]) for part in dataset.split.parts]
     return sum(map(len, parts)) - len(set().union(*parts))
 
 

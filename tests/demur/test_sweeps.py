@@ -102,7 +102,7 @@ def test_folds_judge_each_row_once_and_hold_no_test_row(grouped):
     split = Split(*map(rows.take, np.split(numbers, [210, 255])))
     folds, judged = make_folds(split, 3, seed=0), []
     for fold in map(folds.fold, range(3)):
-        parts = [each.features[:, 0] for each in (*vars(fold.split).values(), fold.judged)]
+        parts = [each.features[:, 0] for each in (*fold.split.parts, fold.judged)]
         assert sorted(np.concatenate(parts)) == [*range(255)]
         assert not grouped or sum(len(set(part // 3)) for part in parts) == 85
         judged.extend(parts[-1])
@@ -116,7 +116,7 @@ def test_no_trial_meets_the_rows_that_will_test_a_guarantee(table, tmp_path, mon
 
     def outcomes(_, jobs):
         for name, job in jobs:
-            for rows in (*vars(job.fold.split).values(), job.fold.judged):
+            for rows in (*job.fold.split.parts, job.fold.judged):
                 met.update(rows.fingerprints())
             yield name, {"error": "not run"}
 

@@ -84,7 +84,7 @@ def test_a_table_of_words_alone_is_known_to_have_a_header_or_none(load):
     assert load(words, "last").schema.names == ("maker",)
     bare = load(words.to_csv(index=False, header=False), "last")
     assert bare.schema.names == ("column1",)
-    assert sum(len(part) for part in vars(bare.split).values()) == len(words)
+    assert sum(len(part) for part in bare.split.parts) == len(words)
 
 
 def test_useless_columns_are_left_out_with_the_reason(load):

@@ -179,7 +179,7 @@ def test_real_rows_appear_only_on_request(built, page, tmp_path):
 
 def test_no_point_of_a_plot_is_a_rows_value():
     run = draft(4, 2, evaluated=False)
-    cells = np.concatenate([part.features[:, 1:] for part in vars(run.split).values()])
+    cells = np.concatenate([part.features[:, 1:] for part in run.split.parts])
     lines = [line for figure in report_figures(run).values() for line in figure.axes[0].lines]
     points = np.concatenate([line.get_xdata() for line in lines])
     assert len(points) > 30
@@ -221,9 +221,7 @@ def test_a_samplers_report_says_why_it_has_no_explanations(tmp_path):
 
 def test_a_column_that_holds_the_label_is_named():
     run = draft(4, 2, evaluated=False)
-    parts = [
-        replace(rows, labels=1 * (rows.features[:, 0] == 2)) for rows in vars(run.split).values()
-    ]
+    parts = [replace(rows, labels=1 * (rows.features[:, 0] == 2)) for rows in run.split.parts]
     run.split = Split(*parts)
     assert [each.title for each in RunView(run, ReportSettings()).findings] == [
         f'"{ODD_NAMES[0]}" nearly gives the label away'

@@ -74,7 +74,7 @@ def class_indexes(
     if unknown.any():
         raise DemurError(
             f'the target "{target.name}" holds "{target[unknown].iloc[0]}", which is none of the '
-            f"trained classes ({listed(classes)}); spell it as in training, or remove those rows"
+            f"trained classes ({listed(classes)}); spell it as in training, or name it in --unknown"
         )
     return np.nan_to_num(indexes, nan=NO_LABEL).astype(int)
 

@@ -114,12 +114,16 @@ class Split:
     test: Rows  # for reported figures, and nothing else
     unknown: tuple[UnknownClass, ...] = ()  # likewise
 
+    @property
+    def parts(self) -> tuple[Rows, Rows, Rows]:
+        return self.training, self.validation, self.test
+
     def require_sound(self) -> None:
         """For a split that was read from a file."""
         width = self.training.features.shape[1]
         if any(each.features.shape[1:] != (width,) for each in self.unknown):
             raise ValueError("the rows of its unknown classes do not match the others")
-        for rows in (self.training, self.validation, self.test):
+        for rows in self.parts:
             indexes = [a for a in (rows.labels, rows.groups, rows.numbers) if a is not None]
             if (
                 rows.features.shape != (len(rows), width)
