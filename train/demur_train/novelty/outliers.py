@@ -14,14 +14,23 @@ from demur_runtime.graph.encoding import Encoding
 # From three draws of rows × size, and a strength from 0 to 1 for each row, to the changed rows.
 Change = Callable[[Floats, Floats, np.random.Generator], Floats]
 
-_SPANNING_ROWS = 256  # whose random sums have the covariance of the data
+_SPANNING_ROWS = 256
 
 
 def _gaussian(drawn: Floats, _: Floats, random: np.random.Generator) -> Floats:
     """From one normal distribution, a little wider than the data."""
-    mean, spanning = drawn[0].mean(axis=0), drawn[1, :_SPANNING_ROWS]
+    return np.asarray(drawn[0].mean(axis=0) + 1.1 * _like_the_data(drawn, random))
+
+
+def _correlated_noise(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
+    return np.asarray(drawn[0] + (0.3 + 0.7 * strength) * _like_the_data(drawn, random))
+
+
+def _like_the_data(drawn: Floats, random: np.random.Generator) -> Floats:
+    """Normal noise with the rows' covariance, as random sums of them."""
+    spanning = drawn[1, :_SPANNING_ROWS] - drawn[0].mean(axis=0)
     mixes = random.standard_normal((drawn.shape[1], len(spanning)), np.float32)
-    return np.asarray(mean + mixes @ (spanning - mean) * (1.1 / len(spanning) ** 0.5))
+    return np.asarray(mixes @ spanning / len(spanning) ** 0.5)
 
 
 def _blend(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
@@ -45,8 +54,26 @@ def _swap(drawn: Floats, strength: Floats, random: np.random.Generator) -> Float
 
 
 # The shares, and the sizes above, were set by trial on tables with a class left out.
-KINDS: dict[Change, float] = {_gaussian: 2, _blend: 1, _step: 1, _noise: 1, _swap: 1}
+KINDS: dict[Change, float] = {
+    _gaussian: 2,
+    _correlated_noise: 1,
+    _step: 2,
+    _blend: 0.5,
+    _noise: 0.5,
+    _swap: 0.5,
+}
+_WITH_REAL_VALUES = 0.7  # of each kind but `_noise`
 _OTHER_CATEGORY = 0.3  # the chance that a category is another row's
+
+
+def _take_real_values(changed: Floats, real: Floats) -> None:
+    """In most rows, each value becomes the real one of the same rank in its column.
+
+    Otherwise the head would learn to spot values that no column takes, such as a negative count,
+    and not how the columns go together.
+    """
+    count = int(_WITH_REAL_VALUES * len(changed))
+    np.put_along_axis(changed[:count], changed[:count].argsort(0), np.sort(real[:count], 0), 0)
 
 
 def outliers(inputs: Floats, encoding: Encoding, count: int, random: np.random.Generator) -> Floats:
@@ -65,6 +92,8 @@ def outliers(inputs: Floats, encoding: Encoding, count: int, random: np.random.G
         if numbers:
             strength = random.random((size, 1), np.float32)
             changed = change(drawn[..., :numbers].reshape(3, size, -1), strength, random)
+            if change is not _noise:
+                _take_real_values(changed, drawn[0, ..., :numbers].reshape(size, -1))
             rows[..., :numbers] = changed.reshape(size, *shape[:-1], numbers).clip(low, high)
         parts.append(rows)
     return np.concatenate(parts)

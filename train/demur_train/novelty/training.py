@@ -13,7 +13,7 @@ from demur_train.parameters import Key, parameters_of, with_parameters
 from demur_train.quiet_tensorflow import Tensor, tf
 
 # These were set by trial on tables with a class left out.
-_STEPS = 3000
+_STEPS = 1500
 _BATCH_SIZE = 128
 _LEARNING_RATE = 0.01
 _LEAST_SPREAD = 0.3  # of the mean; a faint unit is mostly rounding noise in an integer format
