@@ -13,6 +13,7 @@ from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense
 from demur_train.architecture import random_network
 from demur_train.curves import bends, layer, upper_quantiles
+from demur_train.novelty.image_outliers import image_examples
 from demur_train.novelty.outliers import outliers
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
@@ -24,6 +25,7 @@ _STAGE = "Learning what is familiar"
 # The head's multiply-adds: a share of the classifier's, which keeps the whole model within 1.25
 # times the time, and limits that keep it useful on a tiny network and small beside a large one.
 _BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 400, 6000
+_SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
 _SECOND_WIDTH = 8
 _WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
@@ -41,11 +43,12 @@ def with_novelty(
     random = np.random.default_rng(seed)
     pools, sources = _sources(graph)
     graph = replace(graph, nodes=(*graph.nodes, *(n for n in pools if n.name not in graph.shapes)))
-    real, outlying = _examples(graph, sources, training, random)
+    is_image = len(graph.encoding.spatial_shape) == 2
+    real, outlying = (image_examples if is_image else _examples)(graph, sources, training, random)
 
     from demur_train.novelty.training import trained_head  # imports TensorFlow
 
-    head = trained_head(_untrained_head(graph, sources, random), real, outlying, random)
+    head = trained_head(_untrained_head(graph, sources, random), real, outlying, random, is_image)
     graph = replace(graph, nodes=(*graph.nodes, *head))
     scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
     progress(_STAGE, 1, 1)
@@ -74,7 +77,10 @@ def _untrained_head(
 ) -> tuple[Dense, ...]:
     inputs = sum(graph.shapes[name][0] for name in sources)
     macs = np.clip(_BUDGET * graph.macs_for(LOGITS), _FEWEST_MACS, _MOST_MACS)
-    width = int(np.clip(round(macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64))  # fills C's vectors
+    share = _SHARE_FOR_IMAGES if len(graph.encoding.spatial_shape) == 2 else 1
+    width = int(
+        np.clip(round(share * macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64)
+    )  # fills C's vectors
     # Beside a small network, a further layer's code would cost more flash than it is worth.
     widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
     return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)

@@ -10,12 +10,18 @@ import numpy as np
 from scipy import ndimage
 
 from demur_runtime.arrays import Floats
+from demur_runtime.graph import Graph
+from demur_train.architecture import values_of
 
 Random = np.random.Generator
 # From a row of height × width × channels, and some other rows, to the changed row.
 Change = Callable[[Floats, Floats, Random], Floats]
 
 _TWO_CHANGES = 0.2  # the chance that a row gets a second one
+# These were set by trial on DS-CNN and ResNet-8, with faults such as stripes, tints and clipping.
+_REAL_ROWS, _OUTLIERS, _BLOCK = 2000, 3000, 1000  # that pass through the network
+_EXAMPLES = 30_000  # of each side, made from their activations
+_MOVED, _SCATTERED = 0.7, 0.15
 
 
 def _filtered(row: Floats, _: Floats, random: Random) -> Floats:
@@ -107,3 +113,38 @@ def image_outliers(rows: Floats, low: Floats, high: Floats, random: Random) -> F
             row = _KINDS[kind](row, others, random).astype(np.float32)
         changed[place] = row.clip(low, high)
     return changed
+
+
+def image_examples(
+    graph: Graph, sources: tuple[str, ...], training: Floats, random: Random
+) -> tuple[Floats, Floats]:
+    """The sources side by side, for ordinary rows and for equally many outliers.
+
+    The network is slow, so few rows pass through it, and more are made from their pooled values:
+    what a fault did to one row is moved towards another, and some rows are scattered at random.
+    """
+    encoding, nodes = graph.encoding, graph.nodes_for(*sources)
+    inputs = encoding.inputs(training[random.permutation(len(training))[:_REAL_ROWS]])
+    low, high = np.sort(
+        (np.stack([encoding.low, encoding.high]) - encoding.center) * encoding.gain, 0
+    )
+    origins = np.resize(np.arange(len(inputs)), _OUTLIERS)
+    drawn = (
+        image_outliers(inputs[x], low, high, random) for x in np.split(origins, _OUTLIERS // _BLOCK)
+    )
+    faulty = np.concatenate([np.hstack(values_of(nodes, rows, *sources)) for rows in drawn])
+    real = np.hstack(values_of(nodes, inputs, *sources))
+
+    def some() -> Floats:
+        return real[random.integers(len(real), size=_EXAMPLES)]
+
+    def amounts(least: float, most: float, share: float = 1) -> Floats:
+        chosen = random.random((_EXAMPLES, 1)) < share
+        return np.asarray(chosen * random.uniform(least, most, chosen.shape), np.float32)
+
+    places, noise = random.integers(_OUTLIERS, size=_EXAMPLES), amounts(0.3, 1.2, _SCATTERED)
+    moved = faulty[places] + amounts(0, 0.6, _MOVED) * (some() - real[origins[places]])
+    scattered = some() + noise * real.std(axis=0) * random.standard_normal(moved.shape, np.float32)
+    ordinary = some() + amounts(0, 0.4) * (some() - some())
+    least = np.minimum(real.min(axis=0), faulty.min(axis=0))
+    return np.maximum(ordinary, least), np.maximum(np.where(noise > 0, scattered, moved), least)
