@@ -60,10 +60,10 @@ _START_BITS = (6, 8, 10, 13, 16)
 _BATCH_SIZE, _SMALLEST_BATCH, _BATCH_MACS = 192, 32, 8e6
 _FEWEST_STEPS = 20  # in an epoch
 _MOST_INPUT_VALUES = 16_000_000
-_REAL_SHARE = 0.5  # real rows for each synthetic one, of which some are real too
+_REAL_SHARE = 0.7  # real rows for each synthetic one, of which some are real too
 _SHIFTED_WEIGHT = 0.1  # on shifted rows it matters most that the design abstains
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block draws its own members
-_STUDENT_COST_WEIGHT = 2.0  # without a budget, uncertainty should add little to a classifier
+_STUDENT_COST_WEIGHT = 1.4  # without a budget, uncertainty should add little to a classifier
 _MARGIN = 1.05  # another budget makes another search, which may end a little larger
 _FURTHEST = 5.0  # times a tolerance; no design that is further off ships
 

@@ -101,7 +101,7 @@ class CloseToFloat(Goal):
     _LOST_R2 = TOLERANCE.lost_r2 * 0.8
     _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
     _NOVELTY_ERROR = 0.03  # RMS
-    _EARLY_AIM = 2.0
+    _EARLY_AIM = 1.7
     _OTHER_DECISION = 0.02  # the share of rows
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:

@@ -9,7 +9,7 @@ from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_train.parameters import Key
 
-_SETTLING = (0.65, 0.9)  # the shares of the run between which the damping rises from 0 to 1
+_SETTLING = (0.45, 0.8)  # the shares of the run between which the damping rises from 0 to 1
 _TINY = 1e-12
 
 
