@@ -100,7 +100,7 @@ class CloseToFloat(Goal):
     _OTHER_CLASS = TOLERANCE.other_class / 2
     _LOST_R2 = TOLERANCE.lost_r2 * 0.8
     _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
-    _NOVELTY_ERROR = 0.03  # RMS
+    _NOVELTY_ERROR = 0.06  # RMS
     _EARLY_AIM = 1.7
     _OTHER_DECISION = 0.02  # the share of rows
 
@@ -153,7 +153,9 @@ class CloseToFloat(Goal):
         self.weights = {name: weight / top for name, weight in self.weights.items()}
         # Large steps add an error of their own, which goes as the learning rate falls.
         aim = np.interp(done, (0.45, 0.8, 1), (self._EARLY_AIM, 0.95, 0.9))
-        self.price *= float(np.clip((aim / worst) ** 0.6, 0.6, 2 if done < 0.6 else 1.1))
+        # The later a change, the less training is left to make up for it.
+        fastest = np.interp(done, (0.5, 0.6, 0.9), (2, 1.15, 1))
+        self.price *= float(np.clip((aim / worst) ** 0.6, 0.6, fastest))
         if done < 0.6:  # so far, a lower price would hardly lower the error
             self.price = max(self.price, USUAL_PRICE / trial.luts)
 

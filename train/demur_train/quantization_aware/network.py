@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur_runtime.arrays import Flags, Floats
+from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
@@ -57,6 +57,7 @@ class QuantizedNetwork:
         self.start = {kind: flatten(parts) for kind, parts in self._parts.items()}
         self.rates = {kind: flatten(parts) for kind, parts in rates.items()}
         self._first_tolerance, self._signed = self.start.pop("tolerance"), self.start.pop("signed")
+        self._places = {kind: self._places_of_weights(kind) for kind in ("by_input", "by_output")}
 
     def traced(
         self,
@@ -94,8 +95,12 @@ class QuantizedNetwork:
         off = (exact - tf.stop_gradient(weights)) / tf.stop_gradient(tolerance)
         digits += damping * tf.minimum(off**2, 1.0)
         off = arrays["integer"] - tf.stop_gradient(widths.integer)
-        adders, others = self._prices(widths.bits + damping * _RANGE_DAMPING * off**2, cost_weights)
-        return values, others + tf.reduce_sum(digits * tf.stop_gradient(adders) + count * adders)
+        bits = widths.bits + damping * _RANGE_DAMPING * off**2
+        read, copies, others = self._prices(cost_weights)
+        adders = copies * (tf.gather(bits, read) + _CARRY_BITS)
+        adders = tf.gather(adders, self._places["by_input"])
+        luts = tf.reduce_sum(digits * tf.stop_gradient(adders) + count * adders)
+        return values, luts + tf.reduce_sum(others * bits)
 
     def quantized(self, arrays: Arrays, coarser: Tensor) -> dict[str, Tensor]:
         """What `graph` takes."""
@@ -156,8 +161,7 @@ class QuantizedNetwork:
 
     def _tolerances(self, arrays: Arrays, coarser: Tensor) -> Tensor:
         """The base-2 logarithm of each weight's."""
-        inputs, outputs = (split(arrays[x], self._parts[x]) for x in ("by_input", "by_output"))
-        shared = self._for_each_weight({name: inputs[name] + outputs[name] for name in inputs})
+        shared = sum(tf.gather(arrays[kind], places) for kind, places in self._places.items())
         change = shared + arrays["by_weight"] + coarser
         return self._first_tolerance + tf.clip_by_value(change, -_FINEST, _COARSEST)
 
@@ -165,32 +169,41 @@ class QuantizedNetwork:
         """Also the fractions before they are rounded."""
         wanted = arrays["fraction"] - coarser * np.float32(self.rates["fraction"] > 0)
         wanted = tf.minimum(wanted, self.start["fraction"] + _FINEST)
-        return Widths.nearest(wanted, arrays["integer"], self._signed), wanted
+        integer = arrays["integer"] if self.rates["integer"].any() else self.start["integer"]
+        return Widths.nearest(wanted, integer, self._signed), wanted
 
-    def _prices(self, bits: Tensor, cost_weights: Mapping[str, float]) -> tuple[Tensor, Tensor]:
-        """The LUTs of a digit of each weight, and those of everything but adders."""
-        widths, adders, others = split(bits, self._parts["fraction"]), {}, 0.0
+    def _prices(self, cost_weights: Mapping[str, float]) -> tuple[Integers, Floats, Floats]:
+        """For each input of a layer, the place of its width and the adders that a digit there
+        stands for. Then the LUTs of a bit of each width, apart from adders."""
+        others = np.zeros_like(self.start["fraction"])
+        places = self._numbered("fraction")
+        inputs, adders = [], []
         for node in self._graph.nodes:
             *positions, channels = self._graph.shapes[node.name]
             copies = math.prod(positions) * cost_weights.get(node.name, 1.0)
             if isinstance(node, op.Round):
-                widths[node.name] = read = tf.broadcast_to(widths[node.name], [channels])
-                copies *= self._graph.members.get(node.name, 1)
-                others += copies * _LUTS_FOR_A_BIT * tf.reduce_sum(read)
-                continue
-            read = tf.concat([widths[source] for source in node.sources], axis=0)
+                read = np.resize(places[node.name], channels)
+                np.add.at(others, read, copies * self._graph.members.get(node.name, 1))
+            else:
+                read = np.concatenate([places[source] for source in node.sources])
             if isinstance(node, op.Layer):
-                adders[node.name] = copies * _UNSHARED * (read[:, None] + _CARRY_BITS)
+                inputs.append(read)
+                adders.append(np.full(len(read), copies * _UNSHARED, np.float32))
             elif isinstance(node, op.Margins | op.Anchor | op.Largest):
-                others += copies * 2 * _LUTS_FOR_A_BIT * tf.reduce_sum(read)
-            if channels % read.shape[0]:
-                read = tf.reduce_mean(read, keepdims=True)
-            widths[node.name] = tf.tile(read, [channels // read.shape[0]])
-        return self._for_each_weight(adders), others
+                np.add.at(others, read, copies * 2)
+            places[node.name] = np.resize(read, channels)  # as wide as what it is made from
+        return np.concatenate(inputs), np.concatenate(adders), _LUTS_FOR_A_BIT * others
 
-    def _for_each_weight(self, arrays: Mapping[str, Tensor]) -> Tensor:
-        full = (tf.broadcast_to(arrays[node.name], node.weights.shape) for node in self._layers)
-        return tf.concat([tf.reshape(each, [-1]) for each in full], axis=0)
+    def _numbered(self, kind: str) -> dict[str, Integers]:
+        """The place of each entry in the flat vector of its kind."""
+        places = unflatten(np.arange(float(len(self.start[kind]))), self._parts[kind])
+        return {name: each.astype(np.int32) for name, each in places.items()}
+
+    def _places_of_weights(self, kind: str) -> Integers:
+        """For each weight, the place of its input or of its output among those of all layers."""
+        places = self._numbered(kind)
+        full = (np.broadcast_to(places[node.name], node.weights.shape) for node in self._layers)
+        return np.concatenate([each.ravel() for each in full])
 
 
 def _sizes(value: Floats) -> Floats:
