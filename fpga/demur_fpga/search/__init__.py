@@ -53,7 +53,7 @@ class Effort(NamedTuple):
 
 # Set by trial on MAGIC and Letter, for about 10 s without a budget and 100 s with one.
 _QUICK = Effort(30, 9000, 2.2e10, 0.08, 60_000)
-_THOROUGH = Effort(120, 150_000, 2.5e11, 0.25, 300_000)
+_THOROUGH = Effort(80, 96_000, 2.5e11, 0.25, 120_000)
 
 _MOST_MACS = 2_000_000  # a larger model would take the search and the simulation many minutes
 _START_BITS = (6, 8, 10, 13, 16)

@@ -40,16 +40,16 @@ class Trial(NamedTuple):
 
 
 class Goal(ABC):
-    """Judges designs on held-out rows, and on synthetic rows that are shifted from the data."""
+    """Judges designs on held-out rows, and on synthetic rows that are shifted or mixed."""
 
-    missed_share: float  # of shifted rows that the float model declines and the design may not
+    missed_share: float  # of such rows that the float model declines and the design may not
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
         count = max(afforded(graph, _JUDGED_ROWS), FEWEST_ROWS // 4)
         self._real = spaced_rows(np.arange(float(len(job.held_out))), count).astype(int)
         lacking = max(min(count, FEWEST_ROWS) - len(self._real), 0)
         self._rows = np.concatenate([job.held_out[self._real], synthetic[~shifted][:lacking]])
-        self._shifted = synthetic[shifted][: count // 4]
+        self._unusual = synthetic[shifted][: count // 4], synthetic[~shifted][-count // 2 :]
         self._graph, self.outputs = graph, outputs_of(graph)
         self.exact = self.values(graph, self._rows)
         scores = self.exact[DOUBT]
@@ -59,7 +59,7 @@ class Goal(ABC):
         # Decisions are softened over the scores of about half as many rows as abstain.
         near = np.quantile(scores, 1 - np.clip(self._rate * np.array([1.5, 0.75]), 0.01, 0.99))
         self.score_scale = max(float(near[1] - near[0]), 0.02 * float(scores.std()), 1e-6)
-        self._declined = self._shifted_rate(graph, scores)
+        self._declined = self._unusual_rates(graph, scores)
         self.weights = dict.fromkeys(self.outputs, 1.0)
         self.price = math.nan  # of a LUT, in allowed errors
         self.allowances: dict[str, float] = {}  # the mean loss of each output at a ratio of 1
@@ -69,7 +69,7 @@ class Goal(ABC):
 
     def judged(self, graph: Graph) -> Trial:
         values = self.values(graph, self._rows)
-        missed = self._declined - self._shifted_rate(graph, values[DOUBT])
+        missed = float(np.max(self._declined - self._unusual_rates(graph, values[DOUBT])))
         luts = design_cost(graph, *chip_values(graph)).luts
         return self._trial(graph, luts, values, (max(missed, 0) / self.missed_share) ** 2)
 
@@ -82,11 +82,11 @@ class Goal(ABC):
     def steer(self, trial: Trial, done: float) -> None:
         """Adapt the weights and the price after this share of the run."""
 
-    def _shifted_rate(self, graph: Graph, scores: Floats) -> float:
-        """The share of shifted rows that abstain, at the float model's rate on ordinary rows."""
-        (shifted,) = graph.values(self._shifted, DOUBT)
+    def _unusual_rates(self, graph: Graph, scores: Floats) -> Floats:
+        """The shares of shifted and of mixed rows that abstain, at the float model's usual rate."""
         threshold = np.quantile(scores, 1 - self._rate)
-        return float(np.mean(shifted > threshold) + np.mean(shifted == threshold) / 2)
+        above = (np.sign(graph.values(rows, DOUBT)[0] - threshold) for rows in self._unusual)
+        return np.array([(1 + each.mean()) / 2 for each in above])  # a tie counts as half
 
     def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
         factor = float(np.clip(ratio**0.4, 0.75, 1.4))
