@@ -36,7 +36,9 @@ def gather_evidence(
     in_order = partial(_in_order, training, held_out)
     labelled &= held_out.labelled
     units, few_groups = "rows" if unseen.groups is None else _UNITS[unseen.grouping], None
-    if units == "groups" and _are_too_few(unseen, settings):
+    if not classes:  # a conformal interval weighs each group's rows itself
+        few_groups = unseen.groups
+    elif units == "groups" and _are_too_few(unseen, settings):
         held_out, unseen = _within_groups(held_out), _within_groups(unseen)
         units, few_groups = "rows", unseen.groups
     elif settings.min_sensitivity is not None:
@@ -50,9 +52,9 @@ def gather_evidence(
         teacher,
         training.features,
         held_out.features,
-        held_out.labels if labelled else None,
+        held_out.targets if labelled else None,
         unseen.features,
-        unseen.labels if labelled else None,
+        unseen.targets if labelled else None,
         units,
         few_groups,
         in_order,

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.in_memory import as_frame
-from demur.data.tables.labels import NO_LABEL, class_indexes
+from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
 from demur.data.tables.splitting import plan_split
+from demur.estimator import BayesianEstimator
 from demur.evidence import gather_evidence, never_seen
 from demur.exporting import Exported, default_formats, export_folder
 from demur.importing import ImportedTeacher
 from demur.settings import DistillStep, ExportStep, validated
 from demur_export.job import ExportJob
-from demur_runtime.arrays import Integers
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.backends.native import NativeBackend
 from demur_runtime.baseline import Baseline
@@ -121,13 +121,12 @@ class Model:
             return self.graph.run
 
     def __repr__(self) -> str:
-        return (
-            f"Model({len(self.schema.columns)} columns, {self.graph.classes} classes, {self.macs})"
-        )
+        kind = f"{self.graph.classes} classes" if self.graph.classes else "regression"
+        return f"Model({len(self.schema.columns)} columns, {kind}, {self.macs})"
 
 
 def distill(
-    teacher: BayesianClassifier | ImportedTeacher,
+    teacher: BayesianEstimator | ImportedTeacher,
     X: Any,
     y: Any = None,
     *,
@@ -138,9 +137,9 @@ def distill(
     """Distill a fitted teacher on the rows `X`, of which 15% are held out for the threshold.
 
     `settings` are those of `demur distill`. The seed is by default the teacher's. A guarantee
-    needs `y`, and is tested only on those rows that the teacher's fitting has not seen.
+    and a regression's interval need `y`, and use only rows that the teacher's fitting has not seen.
     """
-    if not isinstance(teacher, BayesianClassifier | ImportedTeacher):
+    if not isinstance(teacher, BayesianEstimator | ImportedTeacher):
         raise DemurError(
             f"an object of type {type(teacher).__name__} is not a teacher; pass a fitted "
             "demur.BayesianClassifier, a run's .teacher, or what demur.from_tflite, from_keras, "
@@ -150,14 +149,16 @@ def distill(
     teacher = teacher.with_rows(X, y) if isinstance(teacher, ImportedTeacher) else teacher
     features = teacher.features(X)
     seed = teacher.seed_ if seed is None else seed
-    rows = Rows(features, np.zeros(len(features), int) if y is None else _labels(teacher, y))
+    rows = (
+        Rows(features, np.zeros(len(features), int)) if y is None else _rows(teacher, features, y)
+    )
     if len(rows) != len(features):
         raise DemurError(f"X has {len(features)} rows and y {len(rows)}; give a label a row")
     plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
     rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
     parts = plan.parts
     reserved: Integers = np.arange(0)
-    if step.has_guarantee:
+    if step.has_guarantee or not teacher.schema_.classes:
         reserved = never_seen(rows, teacher.seen_, seed)
         rest = np.delete(np.arange(len(rows)), reserved)
         parts = [rest[part] for part in rows.take(rest).parts(1, seed)]
@@ -172,7 +173,7 @@ def distill(
 
 
 def rule_on_split(
-    settings: DistillStep, schema: Schema, split: Split, teacher: Callable[[], BayesianClassifier]
+    settings: DistillStep, schema: Schema, split: Split, teacher: Callable[[], BayesianEstimator]
 ) -> Rule:
     """The abstention rule of the settings, on the rows of a table."""
     held_out, unseen = split.validation, unseen_half(split.validation)
@@ -185,7 +186,7 @@ def rule_on_split(
 
 
 def distill_by_rule(
-    teacher: BayesianClassifier,
+    teacher: BayesianEstimator,
     rule: Rule,
     settings: StudentSettings,
     seed: int,
@@ -201,13 +202,14 @@ def distill_by_rule(
     )
     graph = with_novelty(graph, rule.evidence.training, rule.evidence.held_out, seed, progress)
     graph = rule.compile(graph)
-    if rule.evidence.few_groups is not None:
+    if rule.evidence.few_groups is not None and graph.classes:
         warnings.warn(f"the bound on the error covers {rule.covers}", stacklevel=2)
     return Model(teacher.schema_, graph, rule)
 
 
-def _labels(teacher: BayesianClassifier, y: Any) -> Integers:
-    labels = class_indexes(pd.Series(np.ravel(y), name="y"), teacher.schema_.classes, ())
+def _rows(teacher: BayesianEstimator, features: Floats, y: Any) -> Rows:
+    target, classes = pd.Series(np.ravel(y), name="y"), teacher.schema_.classes
+    labels = class_indexes(target, classes, ())
     if (labels == NO_LABEL).any():
         raise DemurError("y has gaps; leave out the rows that have no label")
-    return labels
+    return Rows(features, labels, values=target_values(target, classes, ()))

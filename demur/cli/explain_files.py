@@ -87,6 +87,8 @@ class FileExplainer:
     def _true_positives(self, min_probability: float) -> Explanation:
         """From as many rows of each class, so that a rare one has enough."""
         schema = self._propagation.schema
+        if not schema.classes:
+            raise DemurError("--true-positives is for classes, and this is a regression; drop it")
         rows = load_new_rows(self._data, schema, sheet=self._sheet)
         order = np.random.default_rng(0).permutation(len(rows))
         rank = pd.Series(order).groupby(rows.labels[order]).cumcount().to_numpy()
@@ -124,12 +126,11 @@ class FileExplainer:
         return kind
 
     def _table(self, why: Explanation, start: int) -> pa.Table:
-        labels = pa.array([as_text(str(label)) for label in why.schema.classes])
-        columns = [
-            ("row", np.arange(len(why.output)) + start + 1),
-            ("label", labels.take(why.explained)),
-        ]
-        for name in ("probability", "uncertainty", "output", "remainder"):
+        columns = [("row", np.arange(len(why.output)) + start + 1)]
+        if classes := why.schema.classes:
+            labels = pa.array([as_text(str(label)) for label in classes])
+            columns.append(("label", labels.take(why.explained)))
+        for name in ("probability" if classes else "value", "uncertainty", "output", "remainder"):
             columns.append((name, getattr(why, name).astype(np.float32)))
         for column, (_, values) in zip(why.schema.columns, why.values.items(), strict=True):
             if column.categories:

@@ -7,6 +7,7 @@ from demur.explaining.explanation import Explanation
 from demur.explaining.students import StudentExplanation
 from demur.model import Model
 from demur.wording import printable
+from demur_runtime.answer import RegressionAnswer
 from demur_runtime.arrays import Floats
 from demur_train.students.tree_rules import has_rules
 
@@ -18,16 +19,17 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
     """`why` holds that one row."""
     members = why.of_members(0)
     chances, start = members.probability, why.propagation.settings.start
+    subject = f'class "{why.label[0]}", with probability' if why.schema.classes else "the value"
     lines = {
-        f"Row {number}": f'class "{why.label[0]}", with probability {why.probability[0]:.3f} and '
-        f"uncertainty {why.uncertainty[0]:.3f}",
+        f"Row {number}": f"{subject} {why.probability[0]:.3f} and uncertainty {why.uncertainty[0]:.3f}",
         "Members": f"{len(chances)}, from {chances.min():.3f} to {chances.max():.3f}",
         "Output": f"{why.output[0]:.3f} = {why.relevance[0].sum():.3f} from the columns, and "
         f"{why.remainder[0]:.3f} absorbed by biases and epsilon",
     }
     if model is not None:
         said = model.predict(why.features[0])
-        lines["Model"] = f"abstains: {said.reason}" if said.abstain else f'answers "{said.label}"'
+        told = f"{said.value:.6g}" if isinstance(said, RegressionAnswer) else f'"{said.label}"'
+        lines["Model"] = f"abstains: {said.reason}" if said.abstain else f"answers {told}"
     show_lines(lines)
 
     reach = float(np.abs(members.relevance).max())

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 from demur.cli.terminal import plain_console, plain_table, show_lines
-from demur.evaluation import tables
+from demur.data.tables.labels import looks_like_a_quantity
+from demur.evaluation import regression_tables, tables
 from demur.wording import (
     NOT_GIVEN,
     RUNTIME_NAMES,
@@ -33,11 +34,10 @@ def show_data(data: Figures) -> None:
     rows = ", ".join(
         f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
     )
-    lines = {
-        "Table": f"{len(data['columns'])} columns, {len(data['classes'])} classes "
-        f'in "{data["target"]}"',
-        "Rows": rows,
-    }
+    kind = f"{len(data['classes'])} classes" if data["classes"] else "a number to predict"
+    lines = {"Table": f'{len(data["columns"])} columns, {kind} in "{data["target"]}"', "Rows": rows}
+    if looks_like_a_quantity(data["classes"]):
+        lines["Table"] += "; if these are amounts, pass --task regression"
     if data.get("split_reason"):
         lines["Split"] = data["split_reason"]
     if data["unlabelled_rows"]:
@@ -82,15 +82,21 @@ def show_macs(macs: Figures) -> None:
 
 
 def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[Any]) -> None:
-    model = figures["model"]
-    abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
-    if model["answered_accuracy"] is not None:
-        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
     fidelity = "cannot be measured on these rows"
     if figures["fidelity"] is not None:
         fidelity = f"{figures['fidelity']:.3f}"
     if figures["samples_worth"] is not None:
         fidelity += f", worth about {figures['samples_worth']} Monte Carlo samples"
+    if not classes:
+        lines = regression_tables.summary_lines(figures)
+        if left_out := figures["training_rows_left_out"]:
+            lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
+        show_lines(lines | {"Rule": rule_in_words(figures["rule"], settings), "Fidelity": fidelity})
+        return
+    model = figures["model"]
+    abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
+    if model["answered_accuracy"] is not None:
+        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
     accuracy = "absent, since the rows have no labels"
     if labelled := model["accuracy"] is not None:
         accuracy = (
@@ -127,7 +133,10 @@ def show_findings(findings: Sequence["Finding"]) -> None:
 
 def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     """The teacher, the model and the plain network, side by side."""
-    if figures["model"]["accuracy"] is None:
+    if not classes:
+        for text in regression_tables.figure_tables(figures, _SUBGROUPS_SIDE_BY_SIDE):
+            _show_table(text)
+    if figures["model"].get("accuracy") is None:
         return
     if figures["positive"] is not None:
         note = "sensitivity, specificity and predictive values are among the answered rows"
@@ -226,6 +235,8 @@ def _check(export: Figures) -> str:
     agreement = f"within {error:.0e}" if error else "exact"
     if "same_class" in export["details"]:
         agreement += f"; float's class on {export['details']['same_class']:.1%}"
+    if "added_error" in export["details"]:
+        agreement += f"; its own interval, {export['details']['width_ratio']:.2f} times as wide"
     micro = export["details"].get("tflite_micro", {})
     if "arena_bytes" in micro and "not_run" not in micro:
         agreement += f"; TFLite Micro arena {decimal(micro['arena_bytes'])}"

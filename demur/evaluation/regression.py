@@ -60,7 +60,7 @@ def evaluate_regression(
         "model": own,
         "teacher": _teacher_figures(teacher, graph, rows),
         "subgroups": {each.column: _subgroup_figures(predicted, rows, each) for each in by},
-        **_fidelity(teacher, graph, some),
+        **model_fidelity(teacher, graph, some),
     }
     progress("Evaluating", 2, 2)
     return figures
@@ -146,7 +146,7 @@ def _teacher_figures(teacher: Teacher, graph: Graph, rows: Rows) -> dict[str, An
     return {"rmse": _rms(errors), "mae": float(np.abs(errors).mean()), "intervals": {}}
 
 
-def _fidelity(teacher: Teacher, graph: Graph, features: Floats) -> dict[str, Any]:
+def model_fidelity(teacher: Teacher, graph: Graph, features: Floats) -> dict[str, Any]:
     affordable = int(_MACS_TO_SPEND / teacher.macs / fidelity.REFERENCE_MEMBERS)
     features = features[: max(affordable, _FEWEST_ROWS)]
     (_, spread), draws = fidelity.reference_and_draws(teacher, graph.encoding.inputs(features))

@@ -30,9 +30,11 @@ def row_diagram(why: Relevance, row: int, columns: int) -> Figure:
     leaders = np.column_stack([why.behind_doubt(row), why.behind_answer(row)]).ravel()
     shown = pd.unique(leaders)[:columns]
     shown = shown[np.argsort(-why.variance[row, shown], kind="stable")]
-    label = plain(why.label[row], 12)
     low, high = members.probability.min(), members.probability.max()
-    title = f"Class {label}: {why.probability[row]:.2f} ({low:.2f} to {high:.2f})"
+    subject, spec = (
+        (f"Class {plain(why.label[row], 12)}", ".2f") if why.schema.classes else ("Value", ".4g")
+    )
+    title = f"{subject}: {why.probability[row]:{spec}} ({low:{spec}} to {high:{spec}})"
     figure, axes = plotting.new_plot(title, "Relevance", height=_height(len(shown)))
     places = np.tile(np.arange(len(shown)), len(members.relevance))
     axes.axvline(0, **GUIDE)
@@ -66,8 +68,9 @@ def value_diagram(why: Relevance, column: int) -> Figure:
     groups = [
         (f"For class {plain(why.schema.classes[k], 11)}", why.explained == k)
         for k in np.unique(why.explained)
+        if why.schema.classes
     ]
-    if len(groups) > len(SERIES):
+    if not 0 < len(groups) <= len(SERIES):
         groups = [("For each row's answer", np.ones(len(why.explained), bool))]
     values, relevance = why.features[:, column], why.relevance[:, column]
     tables = [

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from demur.classifier import BayesianClassifier
+from demur.estimator import BayesianEstimator, estimator_for
 from demur.explaining.propagation import Propagation
 from demur.explaining.relevance import Relevance
 from demur.explaining.settings import ExplainSettings
@@ -70,7 +70,7 @@ class Explanation(Relevance):
 
 
 def explain(
-    teacher: Model | BayesianClassifier | ImportedTeacher, X: Any, **settings: Any
+    teacher: Model | BayesianEstimator | ImportedTeacher, X: Any, **settings: Any
 ) -> Explanation:
     """Explain each row of `X`. `settings` are those of `demur explain`.
 
@@ -82,7 +82,7 @@ def explain(
     step = validated(ExplainSettings, settings)
     if isinstance(teacher, Model):
         schema, graph = teacher.schema, teacher.graph
-        source = BayesianClassifier.from_teacher(
+        source = estimator_for(schema).from_teacher(
             schema, graph.encoding, teacher.rule.evidence.teacher()
         )
         return explain_features(Propagation(source, step, graph), source.features(X))
@@ -90,7 +90,7 @@ def explain(
         # A sampler gets as far as its members, and says there why it has none.
         fit = teacher.in_own_units if isinstance(teacher, ImportedNetwork) else teacher.with_rows
         teacher = fit(X)
-    if not isinstance(teacher, BayesianClassifier):
+    if not isinstance(teacher, BayesianEstimator):
         raise DemurError(
             f"a {type(teacher).__name__} has no members to explain; pass run.model or run.teacher"
         )

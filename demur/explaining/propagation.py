@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from demur.classifier import BayesianClassifier
+from demur.estimator import BayesianEstimator
 from demur.explaining.graph_rules import relevance_of_inputs
 from demur.explaining.rules import lrp_0, rules_for
 from demur.explaining.settings import ExplainSettings
@@ -32,7 +32,7 @@ class Pass(NamedTuple):
     """One block of rows, through all members."""
 
     explained: Integers  # rows: the index of the class
-    probability: Floats  # members × rows, of that class
+    probability: Floats  # members × rows, of that class; in a regression, the value
     output: Floats  # members × rows: what is sent back
     relevance: Iterator[Floats]  # columns × rows, for one member after another
 
@@ -44,8 +44,14 @@ class Propagation:
     """
 
     def __init__(
-        self, teacher: BayesianClassifier, settings: ExplainSettings, model: Graph | None = None
+        self, teacher: BayesianEstimator, settings: ExplainSettings, model: Graph | None = None
     ) -> None:
+        if not teacher.schema_.classes and (
+            settings.label is not None or settings.start != "margin"
+        ):
+            raise DemurError(
+                "--label and --start are for classes, and this is a regression; drop them"
+            )
         self._model = model
         self.settings, self.schema, self.encoding = settings, teacher.schema_, teacher.encoding_
         self.teacher = source = teacher.teacher_
@@ -81,6 +87,13 @@ class Propagation:
         else:
             values = _forwards_in_graphs(self.members, inputs)
             logits = np.stack([each[LOGITS].T for each in values], dtype=np.float64)
+        if quantity := self.teacher.task.quantity:
+            # What is sent back is the value's distance from the training mean, in its own units.
+            sent = logits * [[quantity.scale], [0]]
+            relevance = map(self._backwards, self.members, values, sent)
+            return Pass(
+                np.zeros(len(features), int), quantity.offset + sent[:, 0], sent[:, 0], relevance
+            )
         probability = softmax(logits.swapaxes(1, 2)).swapaxes(1, 2)
         mean, rows = probability.mean(axis=0), np.arange(len(features))
         explained: Integers

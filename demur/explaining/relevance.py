@@ -49,7 +49,14 @@ class Relevance:
     @property
     def label(self) -> NDArray[Any]:
         """The class that each row's relevance speaks for."""
+        if not self.schema.classes:
+            raise DemurError("a regression has no label; read the explanation's value")
         return self.schema.labels[self.explained]
+
+    @property
+    def value(self) -> Floats:
+        """In a regression, the members' mean value, which stands in place of the probability."""
+        return self.probability
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -108,6 +115,8 @@ class Relevance:
 
         The thesis draws value against relevance from these, since uncertain rows add outliers.
         """
+        if not self.schema.classes:
+            raise DemurError("true positives are a classifier's; explain all rows of a regression")
         labels = class_indexes(pd.Series(np.ravel(y), name="y"), self.schema.classes, ())
         if len(labels) != len(self.explained):
             raise DemurError(

@@ -65,7 +65,7 @@ def from_onnx(
 def from_sklearn(
     model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
 ) -> ImportedNetwork:
-    """A fitted `MLPClassifier`, or a pipeline of scalers and one. A list of them is an ensemble.
+    """A fitted `MLPClassifier` or `MLPRegressor`, alone or after scalers. A list is an ensemble.
 
     The classes, and the columns' names if it has any, are by default the model's own.
     """
@@ -73,7 +73,7 @@ def from_sklearn(
 
     originals = [read_sklearn(each) for each in _listed(model)]
     for first in _listed(model)[:1]:
-        classes = first.classes_ if classes is None else classes
+        classes = getattr(first, "classes_", None) if classes is None else classes
         columns = getattr(first, "feature_names_in_", None) if columns is None else columns
     return ImportedNetwork(originals, classes, columns)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.columns import infer_column, require_usable
 from demur.data.tables.in_memory import as_frame, is_named
+from demur.estimator import BayesianEstimator
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
@@ -35,7 +35,7 @@ class ImportedTeacher(ABC):
         """The mean probability and the uncertainty over `n` members, each rows × classes."""
 
     @abstractmethod
-    def with_rows(self, X: Any, y: Any = None) -> BayesianClassifier:
+    def with_rows(self, X: Any, y: Any = None) -> BayesianEstimator:
         """The same teacher, with an encoding and a range guard that are fitted to `X`.
 
         Unless the classes have names, they take those in `y`, sorted.

@@ -12,11 +12,14 @@ from demur.classifier import BayesianClassifier
 from demur.data.examples import Examples, shaped_schema
 from demur.data.tables.in_memory import is_named
 from demur.data.tables.rows import Rows
+from demur.estimator import BayesianEstimator
 from demur.importing.imported_teacher import ImportedTeacher, seen_classes
 from demur.importing.joining import joined, require_complete
 from demur.importing.label_check import require_fit
 from demur.importing.original import Original
-from demur_runtime.arrays import Floats, Integers
+from demur.importing.regression import regression_teacher
+from demur.regressor import BayesianRegressor
+from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import LOGITS, NEVER
 from demur_runtime.graph.encoding import Encoding
@@ -24,6 +27,7 @@ from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_
 from demur_train.architecture import values_of, without_quantization
 from demur_train.folding import fold
 from demur_train.parameters import flatten, parameters_of
+from demur_train.tasks import Targets
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.laplace import with_laplace
 from demur_train.teachers.posterior import StochasticGraph
@@ -72,6 +76,7 @@ class ImportedNetwork(ImportedTeacher):
             self._graphs = [replace(graphs[0], posterior=())]
         self.is_plain = alone and not self._graphs[0].posterior
         self.is_quantized = self._graphs[0].nodes[-1].quantization is not None
+        self.gives_a_number = all(each.gives_a_number for each in originals) and not self.classes
         self._require_named_outputs(self.outputs)
         if self.columns is not None and (len(self.columns),) != self.input_shape:
             raise DemurError(
@@ -91,7 +96,12 @@ class ImportedNetwork(ImportedTeacher):
             return self._teacher.sample_proba(self._inputs(X), 1, 0)[0]  # type: ignore[no-any-return]
         return super().predict_proba(X)
 
-    def with_rows(self, X: Any, y: Any = None) -> BayesianClassifier:
+    def classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
+        """One linear output is a number, and no logit, if the labels are more than two."""
+        is_regression = self.gives_a_number and len(seen) > 2
+        return () if is_regression else super().classes_for(seen, outputs)
+
+    def with_rows(self, X: Any, y: Any = None) -> BayesianEstimator:
         if len(self.input_shape) > 1:
             schema = self.array_schema(seen_classes(y))
             features = self._inputs(X).reshape(-1, self.width)
@@ -102,11 +112,11 @@ class ImportedNetwork(ImportedTeacher):
         if y is None or np.size(y) != len(features):
             return self.with_schema(schema, features)
         rows = Examples("y", features, pd.Series(np.ravel(y), name="y")).rows(schema)
-        return self.with_schema(schema, rows.features, labels=rows.labels)
+        return self.with_schema(schema, rows.features, labels=rows.targets)
 
     def with_schema(
-        self, schema: Schema, features: Floats, seed: int = 0, labels: Integers | None = None
-    ) -> BayesianClassifier:
+        self, schema: Schema, features: Floats, seed: int = 0, labels: Targets | None = None
+    ) -> BayesianEstimator:
         """The same teacher for data that is read already, given its training features.
 
         The columns are the network's inputs in order, and the classes its outputs unless those
@@ -119,6 +129,14 @@ class ImportedNetwork(ImportedTeacher):
         rows = rows.take(np.random.default_rng(seed).permutation(len(rows)))
         for original in self._originals if not any(c.categories for c in schema.columns) else ():
             original.require_same_answers(rows.features[:_ROWS_FOR_THE_ORIGINAL])
+        if not schema.classes:
+            self.require_a_number()
+            if labels is None:
+                raise DemurError("a regression needs true values; name their column in --target")
+            encoding, graphs = joined(self._graphs, schema, rows.features)
+            inputs = encoding.inputs(rows.features)
+            teacher = regression_teacher(graphs, encoding.input_shape, inputs, rows.labels, seed)  # type: ignore[arg-type]
+            return BayesianRegressor.from_teacher(schema, encoding, teacher, seed)
         graphs, order = self._graphs, self._places_of_outputs(schema)
         if order != sorted(order):
             graphs = [with_outputs_at(graph, order) for graph in graphs]
@@ -155,6 +173,18 @@ class ImportedNetwork(ImportedTeacher):
         first = self._originals[0]
         is_planar = first.builder.is_planar and schema.spatial_shape
         return replace(schema, planes=first.row_shape) if is_planar else schema
+
+    def require_a_number(self) -> None:
+        if not self.gives_a_number:
+            raise DemurError(
+                "a regression needs a network with one linear output, and this one gives classes; "
+                "name the column of classes in --target, and leave out --task"
+            )
+        if self.is_quantized:
+            raise DemurError(
+                "an int8 network cannot be imported as a regression; give its float file, and "
+                "export to tflite-int8"
+            )
 
     def require_columns(self, names: tuple[str, ...], hint: str = "--keep keeps one") -> None:
         if len(names) != self.width:

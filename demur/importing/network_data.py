@@ -28,6 +28,10 @@ def load_network_data(
     if settings.unknown or settings.window is not None:
         option = "--unknown" if settings.unknown else "--window"
         raise DemurError(f"{option} is for training, which --from replaces; drop one")
+    if settings.task == "regression":
+        network.require_a_number()
+        if settings.target is None and len(network.input_shape) == 1 and not read_examples(paths):
+            raise DemurError("a regression needs true values; name their column in --target")
     if len(network.input_shape) > 1:
         examples = require_examples(paths, network.array_schema(()).shape)
         return _from_arrays(network, examples, paths[0], settings)
@@ -45,6 +49,7 @@ def _from_arrays(
     if examples.y is not None and examples.y.dtype.kind == "f" and (examples.y % 1 == 0).all():
         examples = replace(examples, y=examples.y.astype(int))
     schema = network.array_schema(seen_classes(examples.y))
+    schema = replace(schema, classes=()) if settings.task == "regression" else schema
     test_file = settings.test or (path if examples.has_test_rows else None)
     return split_examples(examples, schema, settings, test_file)
 
@@ -75,7 +80,13 @@ def _without_labels(
 def _with_all_classes(network: ImportedNetwork, dataset: Dataset) -> Dataset:
     """A table that holds every class keeps its sorted order. Any other takes the network's."""
     seen = dataset.schema.classes
-    classes = network.classes_for(seen, network.outputs)
+    if not seen:
+        return dataset
+    if not (classes := network.classes_for(seen, network.outputs)):
+        raise DemurError(
+            f"the network has one linear output, and the target holds {len(seen)} whole numbers; "
+            "pass --task regression"
+        )
     places = class_indexes(pd.Series(seen, name=dataset.schema.target), classes, ())
     is_named = UNKNOWN_CATEGORY not in map(class_column(classes).index, seen)
     if len(seen) == len(classes) and not network.is_quantized and is_named:

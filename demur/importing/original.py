@@ -64,6 +64,7 @@ class Original(ABC):
     def finish(self, output: Value) -> None:
         with self.reading("the output"):
             self._graph, self.input_shape, self.ending = self.builder.built(output)
+            self.gives_a_number = output.places.size == 1 and not self.ending
             self.outputs = shapes_of(self._graph.nodes, self.input_shape)[LOGITS][0]
 
     def checked_graph(self, alone: bool) -> StochasticGraph:
@@ -88,7 +89,12 @@ class Original(ABC):
         theirs = self.steady_outputs(features.reshape(-1, *self.row_shape))
         if theirs is not None:
             inputs = features.reshape(-1, *self.input_shape).astype(np.float64)
-            ours = softmax(forward(self._graph.nodes, {INPUTS: inputs})[LOGITS])
+            ours = softmax(logits := forward(self._graph.nodes, {INPUTS: inputs})[LOGITS])
+            if self.gives_a_number and not self.rounds:  # which a softmax would flatten
+                size = max(float(np.abs(theirs).max()), 1)
+                self._require_near(
+                    np.abs(theirs.ravel() - logits[:, 1]).max() / size, _TOLERANCE, "answers"
+                )
             apart = np.abs(self._probabilities(theirs, ours.size) - ours).max(axis=1)
             if self.rounds:
                 self._require_near(np.median(apart), _INTEGER_TOLERANCE, "answers")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import preprocessing
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 
 from demur.importing.limits import UnsupportedError
@@ -25,17 +25,17 @@ _SCALERS = (
 def read_sklearn(model: Any) -> Original:
     steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     *scalers, network = (step for step in steps if step not in (None, "passthrough"))
-    if not isinstance(network, MLPClassifier) or not hasattr(network, "coefs_"):
+    if not isinstance(network, MLPClassifier | MLPRegressor) or not hasattr(network, "coefs_"):
         raise DemurError(
-            f"{type(network).__name__} is not a fitted MLPClassifier; pass one, alone or after a "
-            "scaler, or wrap any other model with demur.from_sampler"
+            f"{type(network).__name__} is not a fitted MLPClassifier or MLPRegressor; pass one, "
+            "alone or after a scaler, or wrap any other model with demur.from_sampler"
         )
     return _SklearnOriginal(model, scalers, network)
 
 
 class _SklearnOriginal(Original):
     def __init__(self, model: Any, scalers: list[Any], network: MLPClassifier) -> None:
-        super().__init__("the MLPClassifier", (network.n_features_in_,))
+        super().__init__(f"the {type(network).__name__}", (network.n_features_in_,))
         self._model, b, x = model, self.builder, self.builder.input
         for scaler in scalers:
             with self.reading(f"the step {type(scaler).__name__}"):
@@ -55,7 +55,8 @@ class _SklearnOriginal(Original):
     def steady_outputs(self, rows: Floats) -> Floats:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return np.asarray(self._model.predict_proba(rows.astype(np.float64)))
+            predict = getattr(self._model, "predict_proba", self._model.predict)
+            return np.asarray(predict(rows.astype(np.float64)))
 
     def _scaled(self, x: Value, scaler: Any) -> Value:
         if type(scaler) not in _SCALERS or getattr(scaler, "clip", False):

@@ -39,12 +39,35 @@ def findings(
     metrics: Metrics, schema: Schema, leaks: Sequence[Leak], has_costs: bool
 ) -> list[Finding]:
     found = list(_leaks(schema, leaks))
-    if (evaluation := metrics.get("evaluation")) and evaluation["model"]["accuracy"] is None:
+    if (evaluation := metrics.get("evaluation")) and not schema.classes:
+        found += [*_regression(evaluation), *_abstention(evaluation)]
+    elif evaluation and evaluation["model"]["accuracy"] is None:
         found += [*_fidelity(evaluation), *_abstention(evaluation)]  # the rows have no labels
     elif evaluation:
         found += [*_quality(evaluation, has_costs), *_classes(evaluation, schema.classes)]
         found += [*_uncertainty(evaluation, schema.classes), *_abstention(evaluation)]
     return [*found, *export_findings(metrics)]
+
+
+def _regression(evaluation: Metrics) -> Iterator[Finding]:
+    model, wanted = evaluation["model"], evaluation["wanted_coverage"]
+    if (model["intervals"]["rmse"] or [model["rmse"]])[-1] >= evaluation["spread"]:
+        yield Finding(
+            "quality",
+            "The model is no better than a constant",
+            f"Its RMSE is {model['rmse']:.4g}, and that of the test rows' mean "
+            f"{evaluation['spread']:.4g}; chance can explain any gain. Look for more telling "
+            "columns or more rows.",
+        )
+    yield from _few_rows(evaluation["rows"])
+    if (model["intervals"]["coverage"] or [model["coverage"]])[-1] < wanted:
+        yield Finding(
+            "uncertainty",
+            "The test rows fall short of --coverage",
+            f"The interval holds {model['coverage']:.1%} of their values, and not {wanted:.1%}. It "
+            f"was calibrated on {evaluation['calibration_rows']:,} rows. {_CHANCE_OR_SHIFT}",
+        )
+    yield from (*_fidelity(evaluation), *_out_of_range(model["guard_rate"]))
 
 
 def _beats_majority(evaluation: Metrics, has_costs: bool) -> bool:
@@ -88,6 +111,10 @@ def _quality(evaluation: Metrics, has_costs: bool) -> Iterator[Finding]:
             f"{model['accuracy']:.1%} against {teacher['accuracy']:.1%}. Distill again with more "
             "--student-rows or --student-epochs.",
         )
+    yield from _few_rows(rows)
+
+
+def _few_rows(rows: int) -> Iterator[Finding]:
     if rows < FEW_TEST_ROWS:
         yield Finding(
             "quality",
@@ -177,11 +204,15 @@ def _uncertainty(evaluation: Metrics, classes: Sequence[Label]) -> Iterator[Find
             "The test rows fall short of --min-sensitivity",
             f"{caught:.1%} of the positive rows are flagged or declined. {_CHANCE_OR_SHIFT}",
         )
-    if model["guard_rate"] > _MANY_OUT_OF_RANGE:
+    yield from _out_of_range(model["guard_rate"])
+
+
+def _out_of_range(rate: float) -> Iterator[Finding]:
+    if rate > _MANY_OUT_OF_RANGE:
         yield Finding(
             "uncertainty",
             "Many test rows lie outside the training data",
-            f"{model['guard_rate']:.1%} hold a value out of range, a new category or an "
+            f"{rate:.1%} hold a value out of range, a new category or an "
             "unexpected missing value, and so get no answer.",
         )
 

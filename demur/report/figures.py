@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from demur.report import quality_plots, signal_plots, uncertainty_plots
+from demur.report import quality_plots, regression_plots, signal_plots, uncertainty_plots
 from demur.report.fpga_plot import against_luts
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
@@ -23,12 +23,10 @@ def figures_of(view: RunView) -> dict[str, Figure]:
     figures = {}
     if "training" in view.metrics:
         figures["training"] = quality_plots.training_curves(view.metrics["training"])
-    if view.schema.spatial_shape and view.labelled:
+    if view.schema.spatial_shape and view.labelled and view.schema.classes:
         figures |= _signals(view)
     if view.has_model and view.labelled:
-        figures |= quality_plots.ranking_curves(
-            view.outputs.probability, view.test.labels, view.schema.classes
-        )
+        figures |= _answers(view)
     if view.has_model:
         teacher, student, _ = view.uncertainties
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
@@ -37,6 +35,18 @@ def figures_of(view: RunView) -> dict[str, Figure]:
     if "curve" in view.metrics.get("fpga", {}):
         figures["luts"] = against_luts(view.metrics["fpga"])
     return figures | _explained(view)
+
+
+def _answers(view: RunView) -> dict[str, Figure]:
+    outputs, truth, coverage = view.outputs, view.test.targets, view.run.settings.coverage
+    if view.schema.classes:
+        return quality_plots.ranking_curves(outputs.probability, truth, view.schema.classes)
+    return {
+        "values": regression_plots.true_against_predicted(
+            outputs, truth, view.schema.target, coverage
+        ),
+        "intervals": regression_plots.error_against_width(outputs, truth, coverage),
+    }
 
 
 def _signals(view: RunView) -> dict[str, Figure]:
@@ -50,12 +60,15 @@ def _signals(view: RunView) -> dict[str, Figure]:
 
 def _evaluated(view: RunView) -> dict[str, Figure]:
     evaluation, classes = view.metrics["evaluation"], view.schema.classes
-    figures = {
-        f"reliability_{judge}": quality_plots.reliability(evaluation, judge, len(classes) == 2)
-        for judge in ("model", "teacher")
-    }
-    figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation, classes)
-    if len(classes) <= quality_plots.MOST_CLASSES:
+    if classes:
+        figures = {
+            f"reliability_{judge}": quality_plots.reliability(evaluation, judge, len(classes) == 2)
+            for judge in ("model", "teacher")
+        }
+        figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation, classes)
+    else:
+        figures = {"abstention": regression_plots.error_against_share_answered(evaluation)}
+    if 0 < len(classes) <= quality_plots.MOST_CLASSES:
         figures["confusion"] = quality_plots.confusion(evaluation["model"]["confusion"], classes)
     runtimes = view.metrics.get("latency", {}).get("runtimes")
     if runtimes and evaluation["fidelity"] is not None:

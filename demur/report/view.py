@@ -56,7 +56,7 @@ class RunView:
     def findings(self) -> list[Finding]:
         split, encoding = self.run.split, self.run.teacher.encoding_
         leaks = []
-        if self.labelled and not encoding.spatial_shape:
+        if self.labelled and self.schema.classes and not encoding.spatial_shape:
             leaks = find_leaks(split.training, split.validation, encoding.categories)
         return findings(self.metrics, self.schema, leaks, self.has_costs)
 
@@ -66,6 +66,7 @@ class RunView:
         members = teacher.teacher_.size or _MEMBERS
         count = self._affordable_rows(members)
         reference = teacher.moments(self.test.features[:count], members)[1]
+        reference = reference.reshape(len(reference), -1)
         probability, estimate = (each[:count] for each in self.outputs[:2])
         if TOP_SCORE in self.run.model.graph.shapes:  # such a student knows the top class alone
             reference = np.take_along_axis(reference, probability.argmax(1, keepdims=True), 1)
@@ -84,7 +85,7 @@ class RunView:
     @cached_property
     def true_positives(self) -> Explanation | None:
         """Those of the overview's rows that are surely and rightly answered, if asked for."""
-        if self.settings.true_positives is None or not self.labelled:
+        if self.settings.true_positives is None or not (self.labelled and self.schema.classes):
             return None
         rows = self._many_rows
         why = explain(self._explained, rows.features)
@@ -108,7 +109,7 @@ class RunView:
             if self.has_model
             else teacher.moments(self.test.features[:_SAMPLED_ROWS], 100)[1]
         )
-        order = np.argsort(-uncertainty.max(axis=1), kind="stable")
+        order = np.argsort(-uncertainty.reshape(len(uncertainty), -1).max(axis=1), kind="stable")
         return self.test.take(order[: self.settings.explained_rows])
 
     @property

@@ -17,6 +17,7 @@ from demur.data.tables.writing import as_text, write_csv, writing
 from demur.data.unknown import known_and_unknown
 from demur.evaluation.figures import evaluate_model
 from demur.evaluation.new_rows import used_in_training
+from demur.evaluation.regression import evaluate_regression
 from demur.predictions import answer_table
 from demur.run.files import RunFiles
 from demur_runtime.cells import fold_name
@@ -48,9 +49,11 @@ def evaluate_run(
     if run.model.schema.spatial_shape and data is None and not by:
         # Signals differ most from one wearer or patient to the next.
         subgroups = [each for each in run.subgroups if each.column == run.metrics["data"]["group"]]
-    figures = evaluate_model(
-        run.teacher, run.model, rows, progress, plain=run.plain, by=subgroups, unknown=never_seen
-    )
+    if run.model.schema.classes:
+        options: dict[str, Any] = {"plain": run.plain, "by": subgroups, "unknown": never_seen}
+        figures = evaluate_model(run.teacher, run.model, rows, progress, **options)
+    else:
+        figures = evaluate_regression(run.model, rows, progress, subgroups)
     if predictions is not None:
         _write_predictions(run, rows, predictions)
     return figures | {"training_rows_left_out": left_out}
@@ -106,9 +109,11 @@ def _require_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
 def _write_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
     """In the order of the user's file."""
     rows, model = rows.take(np.argsort(np.asarray(rows.numbers))), run.model
-    truth = pa.array([as_text(str(label)) for label in model.schema.classes]).take(rows.labels)
+    name, truth = "true_value", [rows.values]
+    if classes := model.schema.classes:
+        name, truth = "true_label", pa.array([as_text(str(c)) for c in classes]).take(rows.labels)
     table = answer_table(model.graph.run(rows.features), model.schema, model.graph)
-    table = table.add_column(0, "true_label", truth) if rows.labelled else table
+    table = table.add_column(0, name, truth) if rows.labelled else table
     table = table.add_column(0, "row", [rows.numbers])
     with writing(out) as file:
         write_csv(table, file)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from demur.classifier import BayesianClassifier
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
+from demur.estimator import estimator_for
 from demur.evaluation import latency
 from demur.evaluation.figures import evaluate_model
 from demur.exporting import (
@@ -55,13 +55,14 @@ def train(
     rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
     if will_export:
         outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
+        outline = replace(outline, is_regression=not dataset.schema.classes)
         require_formats(outline, settings.to, settings, has_default_formats(settings))
     if own is None:
         _fit(draft, dataset.schema, progress)
     else:
         rows = dataset.split.training
         progress("Fitting the imported network to the rows", 0, 1)
-        labels = rows.labels if rows.labelled else None
+        labels = rows.targets if rows.labelled else None
         draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, labels)
         draft.plain = None
     draft.write_trained(staging)
@@ -70,19 +71,22 @@ def train(
 def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
     settings, training = draft.settings, draft.split.training
     stopping = early_stopping_half(draft.split.validation)
-    teacher = BayesianClassifier.from_settings(settings, settings.seed)
+    teacher = estimator_for(schema).from_settings(settings, settings.seed)
     draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
     draft.metrics["training"] = teacher.history_
+    if not schema.classes:  # a regression has no confidence to compare with
+        draft.plain = None
+        return
     encoding, task = teacher.encoding_, teacher.teacher_.task
     inputs = encoding.inputs(training.features)
     draft.plain = fit_plain(
         inputs,
-        training.labels,
+        training.targets,
         encoding.inputs(stopping.features),
-        stopping.labels,
+        stopping.targets,
         seed=settings.seed,
         progress=progress,
-        **recipe_for(schema, encoding, inputs, training.labels, task, settings),
+        **recipe_for(schema, encoding, inputs, training.targets, task, settings),
     )
 
 

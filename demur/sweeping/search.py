@@ -21,6 +21,7 @@ from demur.storage.folder import is_vacant, locked, remove
 from demur.sweeping.folds import Folds, make_folds, without_unseen_half
 from demur.sweeping.plan import Plan, read_plan
 from demur.sweeping.ranking import Standing, ranked, standing, write_config, write_ranking
+from demur.sweeping.settings import FOR_BOTH_TASKS, FOR_REGRESSION
 from demur.sweeping.trial import Job, Outcome
 from demur_runtime import __version__
 from demur_runtime.errors import DemurError, UnavailableError
@@ -67,7 +68,8 @@ def sweep(
     _require_extras(plan)
     _require_usable(out, config)
     tables = _Tables(plan)
-    tables.of(plan.candidates[0])  # a table that cannot be read is no trial's fault
+    # A table that cannot be read is no trial's fault.
+    _require_metric(plan, tables.of(plan.candidates[0])[0])
     trials = _named_trials(plan)
     out.mkdir(parents=True, exist_ok=True)
     with locked(out, patience=0):
@@ -126,8 +128,18 @@ class _Tables:
             dataset = load_network_data(network, self.plan.data, settings)
         else:
             dataset = load_training_data(self.plan.data, settings, kind)
+        guaranteed |= not dataset.schema.classes  # a regression's interval is a guarantee too
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split
         return dataset.schema, make_folds(split, self.plan.sweep.folds, settings.seed), network
+
+
+def _require_metric(plan: Plan, schema: Schema) -> None:
+    metric, is_regression = plan.sweep.metric, not schema.classes
+    if metric not in FOR_BOTH_TASKS and (metric in FOR_REGRESSION) != is_regression:
+        task = "a regression" if is_regression else "a classifier"
+        raise DemurError(f"{task} has no {metric}; choose another metric, such as log_loss")
+    if is_regression and not plan.sweep.distill:
+        raise DemurError("a regression is judged with its interval; sweep it with distill = true")
 
 
 def _require_extras(plan: Plan) -> None:

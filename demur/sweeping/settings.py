@@ -6,9 +6,12 @@ from pydantic import Field
 
 from demur_train.settings.group import SettingsGroup
 
-Metric = Literal["log_loss", "brier", "ece", "accuracy", "auroc", "auprc", "fidelity"]
+Metric = Literal[
+    "log_loss", "brier", "ece", "accuracy", "auroc", "auprc", "fidelity", "rmse", "mae", "width"
+]
 
-LOWER_IS_BETTER = ("log_loss", "brier", "ece")
+LOWER_IS_BETTER = ("log_loss", "brier", "ece", "rmse", "mae", "width")
+FOR_BOTH_TASKS, FOR_REGRESSION = ("log_loss", "fidelity"), ("rmse", "mae", "width")
 MOST_TRIALS = 100_000
 
 

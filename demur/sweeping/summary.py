@@ -13,7 +13,9 @@ _SHOWN = 10
 def show_sweep(sweep: Sweep) -> None:
     metric, standings = sweep.plan.sweep.metric, sweep.standings
     figures = [
-        n for n in dict.fromkeys([metric, "accuracy", "fidelity"]) if n in standings[0].metrics
+        n
+        for n in dict.fromkeys([metric, "accuracy", "rmse", "fidelity"])
+        if n in standings[0].metrics
     ]
     table = Table("rank", *sweep.plan.varied, *figures, "cost", box=None, pad_edge=False)
     for each in [each for each in standings if each.rank][:_SHOWN]:

@@ -5,10 +5,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows, early_stopping_half
+from demur.estimator import BayesianEstimator, estimator_for
 from demur.evaluation import metrics
 from demur.evaluation.fidelity import REFERENCE_SEED, judged_entries
+from demur.evaluation.regression import model_fidelity, model_scores
 from demur.evaluation.scores import scores
 from demur.importing.network import ImportedNetwork
 from demur.model import distill_by_rule, rule_on_split
@@ -57,7 +58,14 @@ def _figures(job: Job) -> dict[str, Any]:
     rule = None
     if job.distill:  # one that these rows cannot meet is refused before training
         rule = rule_on_split(settings, job.schema, job.fold.split, lambda: teacher)
-    teacher: BayesianClassifier = _teacher(job)
+    teacher: Any = _teacher(job)
+    if rule is not None and not job.schema.classes:
+        model = distill_by_rule(teacher, rule, settings, settings.seed, silent)
+        figures = model_scores(model, rows)
+        del figures["intervals"]
+        figures["log_loss"] = -figures.pop("log_likelihood")
+        followed = model_fidelity(teacher.teacher_, model.graph, rows.features[:_FIDELITY_ROWS])
+        return figures | {"fidelity": followed["fidelity"], "cost": sum(model.macs)}
     if rule is None:
         probability, _ = teacher.moments(rows.features, _TEACHER_MEMBERS)
         cost = teacher.teacher_.macs
@@ -75,12 +83,12 @@ def _figures(job: Job) -> dict[str, Any]:
     }
 
 
-def _teacher(job: Job) -> BayesianClassifier:
+def _teacher(job: Job) -> BayesianEstimator:
     split, seed = job.fold.split, job.settings.seed
     if job.network is not None:
         training = split.training
-        return job.network.with_schema(job.schema, training.features, seed, training.labels)
-    blank = BayesianClassifier.from_settings(job.settings, seed)
+        return job.network.with_schema(job.schema, training.features, seed, training.targets)
+    blank: BayesianEstimator = estimator_for(job.schema).from_settings(job.settings, seed)
     return blank.fit_rows(job.schema, split.training, early_stopping_half(split.validation), seed)
 
 
@@ -90,7 +98,7 @@ def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, An
     return figures | {"ece": metrics.expected_calibration_error(probability, rows.labels)}
 
 
-def _fidelity(teacher: BayesianClassifier, graph: Graph, features: Floats) -> float | None:
+def _fidelity(teacher: Any, graph: Graph, features: Floats) -> float | None:
     probability, uncertainty, *_ = graph.run(features)
     _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
     judged = judged_entries(graph, probability)

@@ -14,9 +14,11 @@ from demur_export.quantization.tolerances import (
     LARGEST_RMS_ERROR,
     TOLERANCE,
     Distance,
+    RegressionDistance,
     Tolerance,
     clear_labels_changed,
     distance,
+    regression_distance,
 )
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, SCORES, Graph, costs_need_probabilities
@@ -43,7 +45,7 @@ _UNUSUAL_ROWS = 4000
 
 class Quantized(NamedTuple):
     graph: Graph  # with the abstention rule's threshold set anew
-    reached: Distance  # from the float model, on held-out rows
+    reached: Distance | RegressionDistance  # from the float model, on held-out rows
     saturated_rate: float  # the share of those that the guard passes, and that need larger codes
     unusual_rows: int  # shifted ones, and ones across the whole guarded range
     clear_labels_changed: int  # among those
@@ -67,6 +69,11 @@ def require_decisions_on_logits(outline: Outline) -> None:
         raise UnsuitedError(
             "costs that depend on the wrong answer need probabilities, which integer and FPGA "
             "formats lack; give one cost for missing each class, or export float formats only"
+        )
+    if outline.is_regression and outline.has_members:
+        raise UnsuitedError(
+            "a regression's sampled members have no integer form; export the distilled model, or "
+            "the members to a float format"
         )
     if outline.counts_votes:
         raise UnsuitedError(
@@ -97,8 +104,13 @@ def smallest(job: ExportJob) -> Quantized:
             if is_close and plain.saturated_rate <= _FEW_SATURATED:
                 return plain
     found = _closest(job, 16)
-    error = max(found.reached.probability_rms_error, found.reached.uncertainty_rms_error)
-    if error > LARGEST_RMS_ERROR or found.clear_labels_changed:
+    if isinstance(reached := found.reached, RegressionDistance):
+        is_far = INT8_TOLERANCE.share_taken(reached) > 1
+    else:
+        is_far = (
+            max(reached.probability_rms_error, reached.uncertainty_rms_error) > LARGEST_RMS_ERROR
+        )
+    if is_far or found.clear_labels_changed:
         raise UnsuitedError(_refusal(found, 16))
     return found
 
@@ -143,7 +155,9 @@ class _Trials:
             declined = self._judged[answer.abstain]
             self._found[recipe] = Quantized(
                 graph,
-                distance(answer, self._exact[0], graph),
+                (regression_distance if graph.quantity else distance)(
+                    answer, self._exact[0], job.graph
+                ),
                 _saturated_rows(job.graph, graph, declined) / len(self._judged),
                 len(self._unusual),
                 clear_labels_changed(graph.run(self._unusual), self._exact[1], graph),
@@ -171,14 +185,27 @@ def _tolerance(bits: int) -> Tolerance:
 
 def _refusal(found: Quantized, bits: int) -> str:
     reached, tolerance = found.reached, _tolerance(bits)
-    cause = (
-        f"gives the float model's class on {reached.same_class:.1%} of rows and its uncertainty "
-        f"with an R² of {reached.uncertainty_r2:.3f}, but must reach "
-        f"{1 - tolerance.other_class:.0%} and {1 - tolerance.lost_r2:g}"
-    )
+    if isinstance(reached, RegressionDistance):
+        changed, cause = (
+            "the answer beyond its interval",
+            (
+                f"adds {reached.added_error:.1%} to the squared error and gives the uncertainty with an "
+                f"R² of {reached.uncertainty_r2:.3f}, where the limits are {tolerance.added_error:.0%} "
+                f"and {1 - tolerance.lost_r2:g}"
+            ),
+        )
+    else:
+        changed, cause = (
+            "a clear label",
+            (
+                f"gives the float model's class on {reached.same_class:.1%} of rows and its "
+                f"uncertainty with an R² of {reached.uncertainty_r2:.3f}, but must reach "
+                f"{1 - tolerance.other_class:.0%} and {1 - tolerance.lost_r2:g}"
+            ),
+        )
     if tolerance.share_taken(reached) <= 1:
         cause = (
-            f"changes a clear label on {found.clear_labels_changed} of {found.unusual_rows:,} "
+            f"changes {changed} on {found.clear_labels_changed} of {found.unusual_rows:,} "
             "unusual rows that the range guard lets pass"
         )
     remedy = "tflite-int16 or c-int" if bits == 8 else "c or tflite"

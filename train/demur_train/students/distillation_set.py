@@ -26,7 +26,7 @@ _MOST_INPUT_VALUES = 100_000_000  # bounds the memory that a wide table takes
 class DistillationSet(NamedTuple):
     inputs: Floats  # rows × input shape
     mean: Floats  # of the members' predictions, rows × outputs
-    spread: Floats  # their standard deviation
+    spread: Floats  # their standard deviation, as the task's `head_targets` gives it
 
 
 def draw_distillation_set(
@@ -54,7 +54,7 @@ def draw_distillation_set(
         labelled.inputs[start:end] = inputs = encoding.inputs(rows)
         mean, spread = teacher.moments(inputs, members, int(random.integers(2**63)))
         labelled.mean[start:end] = mean
-        labelled.spread[start:end] = spread * unbiasing
+        labelled.spread[start:end] = teacher.task.head_targets(mean, spread * unbiasing)
         start = end
     progress(_STAGE, count, count)
     return labelled

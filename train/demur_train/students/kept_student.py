@@ -38,7 +38,7 @@ def distill_kept(
     progress: Progress,
 ) -> Nodes:
     """The operations of a model whose classifier is the teacher's central network."""
-    classifier, count = teacher.central_network, settings.student_rows
+    classifier, count = teacher.task.student_network(teacher.central_network), settings.student_rows
     start = _last_shared_value(teacher)
     if teacher.macs <= _SLIGHT_MACS and not has_noisy_convolutions(teacher):
         head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
@@ -83,7 +83,7 @@ def _small_head(
     teacher: Teacher, ends: HeadEnds, start: str, budget: float, random: np.random.Generator
 ) -> Nodes:
     """A head on the pooled values from `start` on. The spread depends on no earlier one."""
-    classifier = teacher.central_network
+    classifier = teacher.task.student_network(teacher.central_network)
     pools, names = flat_activations(classifier, teacher.input_shape)
     nodes = (*classifier, *pools, *ends.summary)
     shapes = shapes_of(nodes, teacher.input_shape)
@@ -126,6 +126,7 @@ def _spread(tail: Teacher, rows: Floats, random: np.random.Generator, progress: 
     for start in range(0, len(rows), _ROWS_IN_A_BLOCK):
         progress(_STAGE, start, len(rows))
         block = rows[start : start + _ROWS_IN_A_BLOCK]
-        parts.append(tail.moments(block, _MEMBERS, int(random.integers(2**63)))[1])
+        mean, spread = tail.moments(block, _MEMBERS, int(random.integers(2**63)))
+        parts.append(tail.task.head_targets(mean, spread * math.sqrt(_MEMBERS / (_MEMBERS - 1))))
     progress(_STAGE, len(rows), len(rows))
-    return np.asarray(np.concatenate(parts) * math.sqrt(_MEMBERS / (_MEMBERS - 1)))
+    return np.concatenate(parts)

@@ -60,6 +60,10 @@ class Task(ABC):
         """The part of a teacher's network that a model keeps beside its head."""
         return network
 
+    def head_targets(self, mean: Floats, spread: Floats) -> Floats:
+        """What `spread_loss` takes, from the members' moments."""
+        return spread
+
     @abstractmethod
     def checked_targets(self, part: str, targets: Targets) -> Targets:
         """The targets in the type that training takes, or a `DemurError` that names `part`."""

@@ -26,6 +26,7 @@ _LARGEST_TARGET = 1e30  # leaves float32 room for an interval
 _BETA = 0.5
 _FAR = 4.0  # in standard deviations; from there on an error counts linearly, as in Huber's loss
 _MEAN_WEIGHT = 4.0  # against the head's losses; a judgement
+_HEAD_WEIGHTS = (20.0, 2.0)  # of the uncertainty and the noise; a judgement too
 _SMALL_ERROR = 0.1  # of the noise; below it, the error of a distilled mean counts as its square
 
 
@@ -115,25 +116,27 @@ class Regression(Task):
         return HeadEnds((op.Largest("estimate", (LOGITS,)),), 1.0, SCORES, 2, outputs)
 
     def mean_loss(self, values: Mapping[str, Tensor], mean: Tensor) -> Tensor:
-        """The mean's error as a share of the noise, and the noise's error on a log scale."""
+        """The mean's error as a share of the noise."""
         from demur_train.quiet_tensorflow import tf
 
-        log_noise = tf.math.log(mean[:, 1])
-        unit = (mean[:, 1] + tf.exp(tf.reduce_mean(log_noise))) / 2
+        unit = (mean[:, 1] + tf.exp(tf.reduce_mean(tf.math.log(mean[:, 1])))) / 2
         errors = tf.sqrt(((values[LOGITS][:, 0] - mean[:, 0]) / unit) ** 2 + _SMALL_ERROR**2)
-        of_noise = tf.sqrt((values[SCORES][:, 1] - log_noise) ** 2 + _SMALL_ERROR**2)
-        return tf.reduce_mean(_MEAN_WEIGHT * errors + _SMALL_ERROR * of_noise)
+        return _MEAN_WEIGHT * tf.reduce_mean(errors)
+
+    def head_targets(self, mean: Floats, spread: Floats) -> Floats:
+        """The uncertainty and the noise."""
+        return np.column_stack([spread[:, 0], mean[:, 1]])
 
     def spread_loss(self, values: Mapping[str, Tensor], spread: Tensor, variance: float) -> Tensor:
-        """For an estimate e of the spread s: s / e + log e, which is least at e = mean(s).
+        """For an estimate e of either deviation s: s / e + log e, which is least at e = mean(s).
 
         It weighs relative errors, so rows far from the data do not drown the ordinary ones.
         """
         from demur_train.quiet_tensorflow import tf
 
-        log_ratio = tf.math.log(spread[:, 0] + 1e-6) - values[SCORES][:, 0]
+        log_ratio = tf.math.log(spread + 1e-6) - values[SCORES]
         near = tf.minimum(log_ratio, 2.0)  # and straight beyond, which bounds the gradient
-        return 10 * tf.reduce_mean(tf.exp(near) * (1 + log_ratio - near) - log_ratio)
+        return tf.reduce_mean(_HEAD_WEIGHTS * (tf.exp(near) * (1 + log_ratio - near) - log_ratio))
 
 
 class _Normal(Likelihood):

@@ -11,13 +11,14 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
+from demur_runtime.errors import DemurError
 from demur_runtime.graph import LOGITS
 from demur_runtime.graph.forward import forward
-from demur_runtime.graph.operations import Conv, Layer, softmax
+from demur_runtime.graph.operations import Conv, Dense, Layer, softmax
 from demur_runtime.graph.operations.sliding import taps
 from demur_train.architecture import downstream_of, values_of, without_quantization
 from demur_train.parameters import Nodes
-from demur_train.teachers.posterior import Kronecker, StochasticGraph
+from demur_train.teachers.posterior import Gaussian, Kronecker, StochasticGraph
 from demur_train.teachers.teacher import Teacher
 
 _MOST_ROWS, _MOST_HELD_OUT = 1500, 750  # the factors are means, which more rows hardly change
@@ -38,6 +39,8 @@ def with_laplace(
 
     Without their `labels`, the network's own probabilities stand in for them.
     """
+    if teacher.task.quantity:
+        return _for_regression(teacher, inputs)
     nodes = teacher.central_network
     layer = _last_layer(nodes)
     (source,) = layer.sources
@@ -59,6 +62,24 @@ def with_laplace(
     means = (with_prior(p).after(source).moments(read, _MEMBERS, seed)[0] for p in precisions)
     losses = np.array([-np.sum(truth * np.log(np.maximum(mean, 1e-7))) for mean in means])
     return with_prior(float(precisions[np.argmax(losses <= _NEAR_LOWEST * losses.min())]))
+
+
+def _for_regression(teacher: Teacher, inputs: Floats) -> Teacher:
+    """Bayesian linear regression on the last layer's inputs, which is exact for the mean's weights.
+
+    The precision is `sum(a aᵀ / noise²)`, plus that of a prior as wide as the trained weights.
+    """
+    layer = (nodes := teacher.central_network)[-1]
+    if not isinstance(layer, Dense) or layer.relu or len(layer.sources) > 1:
+        raise DemurError("a regression's Laplace posterior needs a dense last layer; end in one")
+    read, logits = values_of(nodes, inputs[: 4 * _MOST_ROWS], *layer.sources, LOGITS)
+    weighted = _mean_patches(layer, read) / teacher.task.predict(logits)[:, 1:]
+    curvature, directions = np.linalg.eigh(weighted.T @ weighted * (len(inputs) / len(read)))
+    prior = 1 / max(float(np.mean(np.square(layer.weights[:, 0]))), 1e-12)
+    scales = np.zeros((len(curvature), 2, len(curvature)), np.float32)  # none for the noise's
+    scales[:, 0] = directions / np.sqrt(curvature.clip(0) + prior)
+    factor = Gaussian(layer.name, scales.reshape(-1, len(curvature)))
+    return replace(teacher, graphs=(StochasticGraph(nodes, (factor,)),), kept=True)
 
 
 def _last_layer(nodes: Nodes) -> Layer:

@@ -67,10 +67,12 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
         encoding=graph.encoding,
         bits=scaling.quantize.result.bits,
         logits=graph.quantizations[LOGITS],
+        quantity=graph.quantity,
         offsets=label_offset_codes(graph),
         plain_scores=scores_are_uncertainty(graph),
     )
-    largest = float(np.abs(np.subtract(actual[:2], expected[:2])).max())
+    unit = graph.quantity.scale if graph.quantity else 1
+    largest = float(np.abs(np.hstack(actual[:2]) - np.hstack(expected[:2])).max()) / unit
     return Check("LiteRT", len(rows), largest, details={**found.details, "tflite_micro": micro})
 
 
@@ -82,7 +84,7 @@ def exact_trial(graph: Graph, features: Floats) -> Trial:
         logits.astype(f"int{graph.quantizations[LOGITS].bits}"),
         scores.astype(f"int{graph.quantizations[SCORES].bits}"),
         abstain[:, None].astype(inputs[1].dtype),
-        label.astype(np.int32),
+        *([label.astype(np.int32)] if graph.classes else []),
     ]
     if novelty is not None:
         outputs.append(novelty[:, None].astype(f"int{graph.quantizations[NOVELTY].bits}"))
@@ -95,15 +97,15 @@ def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
     trial = exact_trial(graph, features)
     logits, scores = (trial.outputs[index].astype(int) for index in (0, 1))
     allowed = [max(round(_BOARD_DRIFT * np.ptp(each)), _BOARD_CODES) for each in (logits, scores)]
-    allowed += [0, 0]
+    allowed += [0, 0] if graph.classes else [0]
     if graph.has_novelty:  # a rank, which is steep in the distance
         allowed.append(round(4 * _BOARD_DRIFT / graph.quantizations[NOVELTY].scale))
     drift = trial._replace(allowed=[each // 2 for each in allowed])
     steady = drift.passed(backend.codes(features))
-    leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])[:, 0]
+    leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])  # none in a regression
     (score,) = graph.values(features, DOUBT)
     near = np.abs(score[:, 0] - graph.threshold) <= 2 * _BOARD_DRIFT * np.ptp(score)
-    clear = steady & (leads > 2 * allowed[0]) & ~near
+    clear = steady & (leads > 2 * allowed[0]).all(axis=1) & ~near
     chosen = next(rows for rows in (clear, steady, ~steady) if rows.any())
     return trial._replace(allowed=allowed).on_rows(chosen).varied()
 
