@@ -189,9 +189,9 @@ def _refusal(found: Quantized, bits: int) -> str:
         changed, cause = (
             "the answer beyond its interval",
             (
-                f"adds {reached.added_error:.1%} to the squared error and gives the uncertainty with an "
-                f"R² of {reached.uncertainty_r2:.3f}, where the limits are {tolerance.added_error:.0%} "
-                f"and {1 - tolerance.lost_r2:g}"
+                f"adds {reached.added_error:.1%} to the squared error and gives the "
+                f"uncertainty with an R² of {reached.uncertainty_r2:.3f}, where the limits are "
+                f"{tolerance.added_error:.0%} and {1 - tolerance.lost_r2:g}"
             ),
         )
     else:

@@ -240,7 +240,8 @@ class Teacher:
 def members_graph(teacher: Teacher, encoding: Encoding, n: int, seed: int) -> Graph:
     """Monte Carlo sampling as one graph, with `n` members drawn beforehand, or all if fewer."""
     members = teacher.members(min(n, teacher.size or n), seed)
-    return Graph(encoding, (*members, *teacher.task.member_outputs()))
+    nodes = (*members, *teacher.task.member_outputs())
+    return Graph(encoding, nodes, quantity=teacher.task.quantity)
 
 
 def _each(
