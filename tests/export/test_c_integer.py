@@ -23,6 +23,7 @@ from demur_runtime.c.generator import generate
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import decide
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations.base import Selection
 from demur_runtime.graph.quantization import Multiplier, Quantization
 
@@ -74,6 +75,54 @@ def wide_table(categories):
     return made_up.head_graph(coding, hidden=(13, 7))
 
 
+def lone_layers(seed, bits):
+    """Layers of any geometry side by side. Each of their codes is a logit, so none can hide."""
+    random = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    channels = pick(1, 3, 4, 6, 16, 20, 36)
+    shape = pick(1, 3, 4, 7), pick(3, 5, 8), channels
+    given, result = (Quantization(1, pick(-128, -128, 0, 37) * (bits == 8), bits) for _ in "xy")
+    ones = np.ones(channels, np.float32)
+    ends = (ones * np.float32(given.values(end)) for end in (given.lowest, given.highest))
+    coding = Encoding(*ends, 0 * ones, ones, ones < 0, np.zeros(channels, int))
+    nodes = [op.Quantize("input_codes", ("inputs",), quantization=given)]
+    for index in range(7):
+        groups = channels if index < 2 else pick(1, 1, *[2] * (channels % 2 == 0), channels)
+        size = (3, 3) if index < 2 else (pick(1, 2, 3, 5), pick(1, 2, 3, 5))
+        stride = pick(1, 1, 2), pick(1, 1, 2, 3)
+        dilation = (1, 1) if index < 4 else (pick(1, 2), pick(1, 2))
+        padding = op.same_padding(shape, size, stride, dilation)
+        if size[0] * dilation[0] <= shape[0] and size[1] * dilation[1] <= shape[1]:
+            padding = pick(padding, op.NO_PADDING, ((2, 0), (0, 1)))
+        outputs = groups * (1 if index < 2 else pick(1, 2, 3) if groups > 2 else pick(1, 2, 7))
+        least = pick(-127, -127, -127, -128)
+        weights = random.integers(least, 128, (*size, channels // groups, outputs))
+        spread = np.sqrt(weights[..., 0].size) * 73  # of a sum, in spreads of the inputs
+        scales = np.float32(2 ** random.uniform(*pick((-2, 0), (-2, 0), (-8, 5)), outputs) / spread)
+        bias = np.round(random.normal(size=outputs) * spread * given.highest / 4)
+        arrays = weights * scales.astype(float), bias * scales.astype(float), pick(False, True)
+        geometry = stride, dilation, padding, groups
+        integer_ = {"weight_scales": scales, "quantization": result}
+        conv = op.Conv(f"conv{index}", ("input_codes",), *arrays, *geometry, **integer_)
+        count = conv.apply(np.zeros((1, *shape))).size
+        nodes += [conv, op.Reshape(f"flat{index}", (conv.name,), (count,), quantization=result)]
+    flat = tuple(node.name for node in nodes[2::2])
+    nodes += [
+        op.Concatenate("logits", flat, quantization=result),
+        op.Concatenate("scores", ("logits",), quantization=result),
+        op.Largest("doubt", ("scores",), quantization=result),
+        op.Softmax("probability", ("logits",)),
+        op.HalfSigmoid("uncertainty", ("scores",)),
+    ]
+    graph = Graph(replace(coding, spatial_shape=shape[:2]), tuple(nodes))
+    rows = random.uniform(coding.low[0], coding.high[0], (4, graph.encoding.size))
+    rows[0] = np.where(rows[0] > np.median(rows[0]), coding.high[0], coding.low[0])
+    return graph, np.float32(rows)
+
+
 GRAPHS = {
     "table": lambda: rounded(random_graphs.random_graph("table", 1), 8),
     "window": lambda: rounded(random_graphs.random_graph("window", 1), 16),
@@ -122,6 +171,14 @@ def test_the_kernels_of_a_chip_give_the_codes_of_the_reference(tmp_path, name, d
         written(graph, tmp_path), graph, device, "-O1", "-Wall", "-Werror", direct=True
     )
     rows = rows[~graph.encoding.strays(rows).any(axis=1)]
+    np.testing.assert_array_equal(built.run(rows).answers, integer.reference_answers(graph, rows))
+
+
+@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@pytest.mark.parametrize(("seed", "bits"), [(0, 8), (1, 16), (2, 8)])
+def test_convolutions_of_any_geometry_give_every_code_of_the_reference(tmp_path, seed, bits):
+    graph, rows = lone_layers(seed, bits)
+    built = OnDevice(written(graph, tmp_path), graph, "cortex-m0" if seed == 2 else "cortex-m4")
     np.testing.assert_array_equal(built.run(rows).answers, integer.reference_answers(graph, rows))
 
 

@@ -19,7 +19,8 @@
 #endif
 #endif
 
-#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && __ARM_ARCH >= 6 && \
+    !defined(__ARM_BIG_ENDIAN)
 #define CORTEX_M0 1
 #else
 #define CORTEX_M0 0
