@@ -189,11 +189,22 @@ def show_latency(figures: Figures, in_full: bool) -> None:
 
 
 def show_device(figures: Figures, device: str, run: Path) -> None:
-    table = plain_table(f"Emulated {device}", "Instructions a row", "Flash", "RAM")
+    headings = "Input", "Instructions a row", "At worst", "Cycles, modelled", "Flash", "RAM"
+    table = plain_table(f"Emulated {device}", *headings)
     for name, used in figures.items():
-        sizes = (decimal(used[key]) for key in ("flash_bytes", "ram_bytes"))
-        table.add_row(name, f"{used['instructions']:,.0f}", *sizes)
+        for each in filter(None, (used, used.get("direct"))):
+            counts = (each.get(key) for key in ("instructions", "worst_instructions", "cycles"))
+            sizes = (decimal(each[key]) for key in ("flash_bytes", "ram_bytes"))
+            table.add_row(name, each["input"], *(f"{n:,}" if n else "" for n in counts), *sizes)
     plain_console().print(table)
+    name, used = list(figures.items())[-1]
+    if layers := used.get("layers"):
+        table = plain_table(f"{name}, one row", "Instructions", "Cycles, modelled", "Share")
+        cycles = sum(layer["cycles"] for layer in layers)
+        for layer in layers:
+            both = f"{layer['instructions']:,}", f"{layer['cycles']:,}"
+            table.add_row(layer["name"], *both, f"{layer['cycles'] / cycles:.1%}")
+        plain_console().print("", table)
     if "c-int" not in figures:
         plain_console().print(f"\nFor integer C as well: demur export {run} --to c-int")
 
