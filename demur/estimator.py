@@ -1,6 +1,7 @@
 """The teacher as a scikit-learn estimator: what the classifier and the regressor share."""
 
 import warnings
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Self
@@ -31,13 +32,15 @@ from demur_train.progress import Progress, silent
 from demur_train.scaling import encoding_for
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import Task
-from demur_train.teachers.fitting import fit_teacher
+from demur_train.teachers.fitting import History, fit_teacher
 from demur_train.teachers.migration import FORMAT_1
 from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
 _ARRAYS = "teacher.npz"
 PREDICTING_MEMBERS = 200
+
+Fit = Callable[..., tuple[Teacher, History]]  # trains, with these changes to the settings
 
 
 def _signature() -> Signature:
@@ -159,16 +162,16 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         """Fit to rows that a schema has encoded already."""
         encoding = encoding_for(schema, training.features, self.settings.scaling)
         inputs, task = encoding.inputs(training.features), self._task(schema, training)
-        teacher, history = fit_teacher(
-            inputs,
-            training.targets,
-            encoding.inputs(validation.features),
-            validation.targets,
-            seed=seed,
-            progress=progress,
-            **recipe_for(schema, encoding, inputs, training.targets, task, self.settings),
-        )
-        teacher = self._finished(teacher, encoding.inputs(validation.features), validation, seed)
+        held_out = encoding.inputs(validation.features), validation.targets
+        recipe = recipe_for(schema, encoding, inputs, training.targets, task, self.settings)
+
+        def fit(**changes: Any) -> tuple[Teacher, History]:
+            keywords = recipe | {"settings": recipe["settings"].model_copy(update=changes)}
+            return fit_teacher(
+                inputs, training.targets, *held_out, seed=seed, progress=progress, **keywords
+            )
+
+        teacher, history = self._trained(fit, *held_out, seed)
         self.history_ = history
         seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
         return self._become(schema, encoding, teacher, seed, seen)
@@ -232,8 +235,11 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
     def _task(self, schema: Schema, training: Rows) -> Task:
         raise NotImplementedError
 
-    def _finished(self, teacher: Teacher, inputs: Floats, held_out: Rows, seed: int) -> Teacher:
-        return teacher
+    def _trained(
+        self, fit: Fit, inputs: Floats, targets: NDArray[Any], seed: int
+    ) -> tuple[Teacher, History]:
+        """`inputs` and `targets` are held out."""
+        return fit()
 
     def _require_rows(self, X: Any) -> None:
         if not is_named(X) and as_array(X).ndim < 2:

@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from demur.data.tables.rows import Rows
-from demur.estimator import PREDICTING_MEMBERS, BayesianEstimator
+from demur.estimator import PREDICTING_MEMBERS, BayesianEstimator, Fit
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Schema
 from demur_train.tasks.regression import Regression
+from demur_train.teachers.fitting import History
 from demur_train.teachers.teacher import Teacher
 
-_FEWEST_ROWS_FOR_THE_NOISE = 8
-_MOST_ROWS_FOR_THE_NOISE, _MEMBERS_FOR_THE_NOISE = 2000, 32
+_FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_MEMBERS = 8, 2000, 32
+_WEAK_PRIOR, _LONGER = 0.01, 3  # set by trial on splits of Yacht and Energy that are not reported
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):  # type: ignore[misc]
@@ -82,10 +83,29 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):  # type: ignore[misc
     def _task(self, schema: Schema, training: Rows) -> Regression:
         return Regression.of(training.targets)
 
-    def _finished(self, teacher: Teacher, inputs: Floats, held_out: Rows, seed: int) -> Teacher:
-        assert isinstance(teacher.task, Regression)
-        if len(held_out) < _FEWEST_ROWS_FOR_THE_NOISE:
-            return teacher
-        some = slice(_MOST_ROWS_FOR_THE_NOISE)
-        moments = teacher.moments(inputs[some], _MEMBERS_FOR_THE_NOISE, seed)
-        return replace(teacher, task=teacher.task.with_noise_from(*moments, held_out.targets[some]))
+    def _trained(
+        self, fit: Fit, inputs: Floats, targets: NDArray[Any], seed: int
+    ) -> tuple[Teacher, History]:
+        """The noise is scaled on the held-out rows.
+
+        Where the target has little noise, the members may disagree by more than their mean errs.
+        The prior then holds the fit back, so a weaker one is tried, for longer.
+        """
+        teacher, history = fit()
+        if len(inputs) < _FEWEST_HELD_OUT:
+            return teacher, history
+        task, settings = teacher.task, self.settings
+        assert isinstance(task, Regression)
+        inputs, targets = inputs[:_MOST_HELD_OUT], targets[:_MOST_HELD_OUT]
+
+        def error(mean: Floats) -> float:
+            return float(np.abs(task.standardised(targets) - mean[:, 0]).mean())
+
+        mean, spread = teacher.moments(inputs, _HELD_OUT_MEMBERS, seed)
+        adapts = settings.teacher == "vi" and settings.kl_weight is None and not settings.epochs
+        if adapts and inputs.ndim == 2 and spread[:, 0].mean() > error(mean):
+            other = fit(kl_weight=_WEAK_PRIOR, epochs=_LONGER * len(history["loss"]))
+            moments = other[0].moments(inputs, _HELD_OUT_MEMBERS, seed)
+            if error(moments[0]) < error(mean):
+                (teacher, history), (mean, spread) = other, moments
+        return replace(teacher, task=task.with_noise_from(mean, spread, targets)), history

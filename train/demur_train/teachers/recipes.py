@@ -20,6 +20,14 @@ _STEPS_FOR_A_ROOT_ROW = 50
 _FEWEST_STEPS, _MOST_STEPS = 1500, 14_000
 _MOST_EPOCHS = 200
 _KL_WEIGHT, _ROWS_FOR_FULL_WEIGHT = 0.25, 2000
+# A number takes more units than a class does. Chosen on split 5 of Protein and splits 18 to 20 of
+# the smaller tables in benchmarks/regression.py, none of which it reports.
+_REGRESSION_HIDDEN = (96, 64, 32)
+
+
+def _for_a_number(settings: TeacherSettings) -> TeacherSettings:
+    is_chosen = settings.has_hidden or settings.network == "dense"
+    return settings if is_chosen else settings.model_copy(update={"hidden": _REGRESSION_HIDDEN})
 
 
 def recipe_for(
@@ -32,7 +40,7 @@ def recipe_for(
 ) -> dict[str, Any]:
     """The keywords of `fit_teacher` and `fit_plain`, for these encoded training rows."""
     if not schema.spatial_shape or settings.chosen_network == "dense":
-        return {"task": task, "settings": settings}
+        return {"task": task, "settings": _for_a_number(settings) if task.quantity else settings}
     has_classes, rows = targets.dtype.kind in "iu", len(inputs)
     # A number at a window's end needs the positions. A log's windows start anywhere.
     aligned = not (has_classes and schema.is_signal) or (
