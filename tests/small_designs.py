@@ -9,6 +9,7 @@ import random_graphs
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
+from demur_train.tasks.regression import Regression
 
 
 def convolutional_graph(kind):
@@ -39,6 +40,16 @@ def convolutional_graph(kind):
     return made_up.with_rate(Graph(encoding, (*net.nodes, *outputs)))
 
 
+def regression_graph(coding):
+    random, task = np.random.default_rng(0), Regression(2, offset=1000.0, scale=30.0)
+    ends = task.head_ends(has_dropout=False)
+    network = made_up.classifier(random, coding.width, (4,), 1)
+    scores = made_up.dense(random, "scores", ["hidden1", "estimate"], 5, 2, relu=False)
+    scores = replace(scores, weights=scores.weights / 3, bias=scores.bias - 2)
+    nodes = (*network, *ends.summary, scores, *ends.outputs)
+    return made_up.with_rate(Graph(coding, nodes, quantity=task.quantity))
+
+
 def small_job(kind, **settings):
     coding = made_up.encoding((0, 2, 0), optional=(False, True, kind == "head"))
     coding.low[0], coding.high[0], coding.center[0], coding.gain[0] = 0, 9, 3, 0.5
@@ -46,6 +57,8 @@ def small_job(kind, **settings):
     shape = {"coding": coding, "hidden": (4,)}
     if kind in ("window", "image"):
         graph = convolutional_graph(kind)
+    elif kind == "regression":
+        graph = regression_graph(coding)
     elif kind == "members":
         graph = made_up.members_graph(**shape, members=2)
     elif kind == "trees":

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from demur_export.job import Check, ExportJob
 from demur_export.quantization.rows import afforded, spaced_rows, trial_rows
-from demur_export.quantization.tolerances import distance
+from demur_export.quantization.tolerances import distance, regression_distance
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_export.templating import templates
 from demur_fpga.input_header import column_codes
@@ -72,13 +73,13 @@ class Design:
     @cached_property
     def ports(self) -> dict[str, tuple[NumberFormat, int]]:
         """The format and count of each, in order: two inputs, then the outputs."""
-        formats, classes = value_formats(self.graph), self.graph.classes
+        formats, shapes = value_formats(self.graph), self.graph.shapes
         return {
             "encoded": (input_format(self.graph), input_count(self.graph)),
             "stray": (BIT, 1),
-            "label": (NumberFormat.spanning(0, classes - 1, 0), 1),
-            "logits": (formats[LOGITS], classes),
-            "scores": (formats[SCORES], classes),
+            "label": (NumberFormat.spanning(0, shapes[LOGITS][0] - 1, 0), 1),
+            "logits": (formats[LOGITS], shapes[LOGITS][0]),
+            "scores": (formats[SCORES], shapes[SCORES][0]),
             "abstain": (BIT, 1),
             **({"novelty": (formats[NOVELTY], 1)} if self.graph.has_novelty else {}),
         }
@@ -98,6 +99,7 @@ class Design:
             settings=self.settings,
             schema=self.schema,
             encoding=self.graph.encoding,
+            quantity=self.graph.quantity,
             codes=column_codes(self.graph),
             threshold=grid_threshold(self.graph),
             label_offsets=grid_label_offsets(self.graph).tolist(),
@@ -109,7 +111,8 @@ class Design:
     def details(self, job: ExportJob) -> dict[str, Any]:
         """The distance from float on held-out rows, and the estimate of logic."""
         rows = spaced_rows(job.held_out, max(afforded(self.graph, 50_000), 2000))
-        reached = distance(self.graph.run(rows), job.graph.run(rows), job.graph)
+        measure = regression_distance if job.graph.quantity else distance
+        reached = measure(self.graph.run(rows), job.graph.run(rows), job.graph)
         figures = resources(self.graph, job.graph, self.settings.clock_period)
         if self.settings.max_luts:
             figures |= {"max_luts": self.settings.max_luts, "curve": search(job).curve}
@@ -141,6 +144,13 @@ class Design:
                 )
         return Check(runtime, rows=len(rows), largest_error=0.0, details=details)
 
+    def decisions_in(self, numbers: ArrayLike, rows: int) -> Decisions:
+        """From the numbers of each row's output ports, in order."""
+        _, _, *counts = (count for _, count in self.ports.values())
+        table = np.reshape(numbers, (rows, sum(counts)))
+        label, logits, scores, abstain, novelty = np.hsplit(table, np.cumsum(counts[:4]))
+        return Decisions(label[:, 0].astype(int), logits, scores, abstain[:, 0] != 0, novelty)
+
     def backend(self, simulate: Simulator) -> Callable[[Floats], Outputs]:
         columns = self.graph.encoding.size
 
@@ -152,12 +162,6 @@ class Design:
             return simulate(features.astype(np.float32)).outputs(self.graph)
 
         return answer
-
-
-def decisions_in(table: Floats, classes: int) -> Decisions:
-    """From a row of numbers for each row of features, in the order of the output ports."""
-    label, logits, scores, abstain, novelty = np.hsplit(table, np.cumsum([1, classes, classes, 1]))
-    return Decisions(label[:, 0].astype(int), logits, scores, abstain[:, 0] != 0, novelty)
 
 
 def _cell(name: Label) -> str:

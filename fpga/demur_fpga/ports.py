@@ -8,8 +8,7 @@ import numpy as np
 from demur_fpga.number_format import NumberFormat, Range, chip_values, input_range, value_formats
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import DOUBT, LOGITS, Graph, Outputs
-from demur_runtime.graph.decisions import last_step
-from demur_runtime.graph.operations import Round, round_to_grid, softmax
+from demur_runtime.graph.operations import Round, round_to_grid
 
 ROUNDED_INPUTS = "rounded_inputs"
 LARGEST_INPUT = 2.0**20  # one wild column must not widen every port without end
@@ -26,11 +25,8 @@ class Decisions(NamedTuple):
 
     def outputs(self, graph: Graph) -> Outputs:
         """The answer, after the steps that `graph` leaves to whoever reads the ports."""
-        probability, uncertainty = softmax(self.logits), last_step(graph).apply(self.scores)
         novelty = self.novelty[:, 0].astype(np.float32) if graph.has_novelty else None
-        return Outputs(
-            probability.astype(np.float32), uncertainty.astype(np.float32), self.abstain, novelty
-        )
+        return Outputs(*graph.answer_from(self.logits, self.scores), self.abstain, novelty)
 
 
 def grid_label_offsets(graph: Graph) -> Floats:

@@ -19,7 +19,7 @@ from demur_fpga.number_format import (
 )
 from demur_fpga.ports import ROUNDED_INPUTS, input_format
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import INPUTS, LOGITS, PROBABILITY, Graph
+from demur_runtime.graph import INPUTS, LOGITS, Graph
 from demur_runtime.graph import operations as op
 
 METHOD = "demur's estimate for a fully parallel design of adders in 6-input LUTs, with no DSPs"
@@ -163,7 +163,7 @@ def _adders(weights: Floats, input_bits: Floats) -> Cost:
 def _default_luts(graph: Graph) -> float:
     """The classifier's layers, unpruned, with weights and values of 16 bits."""
     luts = 0.0
-    for node in graph.nodes_for(PROBABILITY):
+    for node in graph.nodes_for(graph.answer_values[0]):
         if isinstance(node, op.Layer):
             steps = np.floor(node.weights.astype(np.float64) / _DEFAULT.step)
             has_sign = node.sources == (INPUTS,)  # which a ReLU's result lacks

@@ -75,6 +75,7 @@ def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported
         ("members", {"hls_backend": "vivado", "reuse_factor": 3}),
         ("window", {"io_type": "stream"}),
         ("image", {}),
+        ("regression", {}),
         ("mlp", {"hls_backend": "quartus"}),
         ("ruled", {"hls_backend": "catapult", "io_type": "stream"}),
     ],
@@ -215,7 +216,7 @@ def test_without_a_compiler_the_same_files_are_written_quietly(job, exported, tm
 
 
 @pytest.mark.usefixtures("no_compiler")
-def test_exporting_imports_no_tensorflow(tmp_path):
+def test_writing_a_project_imports_no_tensorflow(tmp_path):
     script = (
         "import pathlib, sys, made_up; from demur_fpga.hls4ml.project import export;"
         "export(made_up.export_job(made_up.head_graph()), pathlib.Path(sys.argv[1]));"

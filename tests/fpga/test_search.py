@@ -100,7 +100,7 @@ def test_lowering_changes_no_answer(kind):
 
 def test_an_operation_that_logic_lacks_is_refused_by_name():
     with pytest.raises(UnsuitedError, match="is a Multiply"):
-        require_fixed_point_form(Outline.of(random_graphs.random_graph("image", 0)))
+        require_fixed_point_form(Outline.of(random_graphs.random_graph("image", 0)), FpgaSettings())
 
 
 def test_removing_idle_units_changes_no_bit():

@@ -28,7 +28,9 @@ def run_readme(project):
     return subprocess.run(["sh", "-ec", commands], cwd=project, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("kind", ["trees", "members", "mlp", "ruled", "window", "image"])
+@pytest.mark.parametrize(
+    "kind", ["trees", "members", "mlp", "ruled", "window", "image", "regression"]
+)
 def test_each_kind_of_model_simulates_exactly(tmp_path, kind):
     check = verilog_project.export(small_job(kind), tmp_path / "project")
     assert (check.not_run, check.largest_error) == (None, 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_fpga.design import Design, decisions_in
+from demur_fpga.design import Design
 from demur_fpga.hls4ml.backends import HLS_BACKENDS
 from demur_fpga.ports import Decisions
 from demur_fpga.tools import run_tool, scratch_folder
@@ -34,8 +34,7 @@ class Simulation:
 
     def __init__(self, design: Design, project: Path, top: str) -> None:
         compiler = _find_compiler()
-        self._classes = design.graph.classes
-        self._outputs = 2 * self._classes + 2 + design.graph.has_novelty
+        self._design = design
         self._lock, self._folder = threading.Lock(), scratch_folder(self)
         shutil.copytree(project, self._folder, dirs_exist_ok=True)
         (self._folder / _EXPECTED).unlink(missing_ok=True)
@@ -51,7 +50,7 @@ class Simulation:
             command = [str(self._folder / _PROGRAM)]
             run_tool(command, self._folder, "hls4ml's C simulation failed", _REMEDY)
             numbers = np.fromfile(self._folder / _RESULTS, sep=" ")
-        return decisions_in(numbers.reshape(len(features), self._outputs), self._classes)
+        return self._design.decisions_in(numbers, len(features))
 
 
 def _find_compiler() -> list[str]:

@@ -181,13 +181,13 @@ class Network:
         return joined
 
     def _add_outputs(self) -> None:
-        classes = self._graph.classes
+        (logits,), (scores,) = self._graph.shapes[LOGITS], self._graph.shapes[SCORES]
         threshold = {"threshold": np.array([grid_threshold(self._graph)])}
         # Logits and scores are copied, because HLS makes a port that is also read bidirectional.
         for port, function, sources, width, constants in (
             ("label", "first_largest", [LOGITS], 1, {"offsets": grid_label_offsets(self._graph)}),
-            ("logits", "copy", [LOGITS], classes, None),
-            ("scores", "copy", [SCORES], classes, None),
+            ("logits", "copy", [LOGITS], logits, None),
+            ("scores", "copy", [SCORES], scores, None),
             ("abstain", "abstains", [DOUBT, _ALARM, "stray"], 1, threshold),
             *[("novelty", "copy", [NOVELTY], 1, None)] * self._graph.has_novelty,
         ):

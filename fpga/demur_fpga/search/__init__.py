@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.quantization import require_decisions_on_logits
 from demur_export.quantization.rows import afforded, calibration_rows, spaced_rows
-from demur_fpga.ports import ROUNDED_INPUTS
 from demur_fpga.search.finishing import finished, with_rounded_weights, without_idle_units
 from demur_fpga.search.goals import (
     LEAST_FIDELITY,
@@ -37,7 +36,7 @@ from demur_fpga.search.roundings import Roundings
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
 
@@ -76,9 +75,9 @@ class Found(NamedTuple):
 _found: WeakKeyDictionary[ExportJob, Found] = WeakKeyDictionary()
 
 
-def require_fixed_point_form(outline: Outline) -> None:
-    if outline.is_regression:
-        raise UnsuitedError("the FPGA formats cannot hold a regression; export it to c-int")
+def require_fixed_point_form(outline: Outline, settings: FpgaSettings) -> None:
+    if outline.is_regression and settings.max_luts:
+        raise DemurError("--max-luts trains classifiers only; for a regression, pass --max-luts 0")
     require_decisions_on_logits(outline)
     require_operations(outline.nodes)
     if outline.macs > _MOST_MACS:
@@ -91,8 +90,9 @@ def require_fixed_point_form(outline: Outline) -> None:
 def search(job: ExportJob) -> Found:
     """The job's model in fixed point. Formats share one search."""
     if job not in _found:
-        require_fixed_point_form(Outline.of(job.graph))
-        budget = FpgaSettings.among(job.settings).max_luts or None
+        settings = FpgaSettings.among(job.settings)
+        require_fixed_point_form(Outline.of(job.graph), settings)
+        budget = settings.max_luts or None
         with threadpool_limits(1):
             trials = _Search(job, budget).trials()
         best = _smallest(trials) if budget is None else _most_accurate(trials, budget)
@@ -145,21 +145,16 @@ class _Search:
             if graph is not None:
                 trials.append(goal.judged(finished(graph)))
                 goal.steer(trials[-1], (len(trials) - 1) / effort.epochs)
-            return {
-                name: goal.weights[name] / goal.allowances[name] for name in goal.outputs
-            }, goal.price
+            weights = {name: goal.weights[name] / goal.allowances[name] for name in goal.outputs}
+            return weights, goal.price
 
         learned = {}
-        for name, flags in self._roundings.learned.items():
+        for node in (each for each in start.nodes if isinstance(each, op.Round)):
+            learned[node.name, "fraction"] = flags = self._roundings.learned[node.name]
             # Only under a budget may values saturate. Flags and tables have no range to learn.
-            has_range = flags | (name == ROUNDED_INPUTS and start.nodes[0].low < 0)  # type: ignore[attr-defined]
-            learned[name, "fraction"], learned[name, "integer"] = (
-                flags,
-                has_range & bool(self._budget),
-            )
-        student = {node.name for node in start.nodes} - {
-            n.name for n in start.nodes_for(PROBABILITY)
-        }
+            learned[node.name, "integer"] = (flags | np.less(node.low, 0)) & bool(self._budget)
+        classifier = start.nodes_for(LOGITS)
+        student = [node.name for node in start.nodes if node not in classifier]
         self._job.tune(
             replace(start, threshold=goal.threshold),
             start.encoding.inputs(self._rows),
@@ -207,6 +202,9 @@ class _Search:
             drawn = [self._job.teacher(x, _LABEL_MEMBERS, 1 + i) for i, x in enumerate(blocks)]
             wanted[PROBABILITY], wanted[UNCERTAINTY] = map(np.concatenate, zip(*drawn, strict=True))
         near, alike = np.where(self._shifted, _SHIFTED_WEIGHT, 1.0), np.ones(len(self._rows))
+        if self._graph.quantity:  # its errors are unbounded, so far rows would drown the others
+            usual = np.quantile(self._goal.exact[UNCERTAINTY], 0.999)
+            near /= np.maximum(wanted[UNCERTAINTY][:, 0] / usual, 1) ** 2
         return {name: (each, alike if name == DOUBT else near) for name, each in wanted.items()}
 
 

@@ -14,9 +14,10 @@ from demur_export.quantization.rows import FEWEST_ROWS, afforded, spaced_rows
 from demur_export.quantization.tolerances import LEAST_SPREAD, TOLERANCE
 from demur_fpga.number_format import chip_values
 from demur_fpga.resources import design_cost
+from demur_fpga.search.class_changes import ClassChanges
 from demur_fpga.search.lowering import outputs_of
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import DOUBT, MEAN, NOISE, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 
 LEAST_FIDELITY = 0.9
 # At the best trade, all of a design's logic is worth about this many allowed errors. One bit less
@@ -24,10 +25,8 @@ LEAST_FIDELITY = 0.9
 USUAL_PRICE = 2.5
 
 _JUDGED_ROWS = 4096
-_CLOSE_CALLS = 0.1  # the share of rows from which changes of class are forecast
 _USUAL_RATE = 0.05  # stands in where the model abstains on no row, or on all
 _TEACHER_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
-_TINY = 1e-12
 
 
 class Trial(NamedTuple):
@@ -97,53 +96,41 @@ class CloseToFloat(Goal):
     """The fewest LUTs within tolerances that are tighter than the promises, so those hold anew."""
 
     missed_share = 0.02
-    _OTHER_CLASS = TOLERANCE.other_class / 2
-    _LOST_R2 = TOLERANCE.lost_r2 * 0.8
-    _PROBABILITY_ERROR = 0.015  # RMS, of the probability that is furthest off
+    _CAUTION = 0.8  # the share of a promised error that is allowed
     _NOVELTY_ERROR = 0.06  # RMS
-    _EARLY_AIM = 1.7
+    _NOISE_ERROR = 0.04  # RMS, as a share of a regression's deviation
     _OTHER_DECISION = 0.02  # the share of rows
+    _EARLY_AIM = 1.7
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
         super().__init__(job, graph, synthetic, shifted)
-        probability = self.exact[PROBABILITY]
-        leads = np.diff(np.log(np.sort(probability, axis=1)[:, -2:] + _TINY))[:, 0]
-        self._widest = max(float(np.quantile(leads, _CLOSE_CALLS)), 1e-6)
-        self._close = leads <= self._widest
-        # Normal noise of this size on the top logit's lead changes the allowed share of classes.
-        noise = min(self._OTHER_CLASS * self._widest / (0.4 * self._close.mean()), 0.15)
-        undecided = float(np.mean(1 - np.square(probability).sum(axis=1))) / 2
-        variance = max(float(self.exact[UNCERTAINTY].var()), LEAST_SPREAD**2)
+        spread = self.exact[UNCERTAINTY]
+        variance = max(float(spread.var()), LEAST_SPREAD**2) * spread.shape[1]
         self.allowances = {
-            PROBABILITY: max(noise**2 * max(undecided, 1e-3), _TINY),
-            UNCERTAINTY: self._LOST_R2 * variance * graph.classes,
+            UNCERTAINTY: self._CAUTION * TOLERANCE.lost_r2 * variance,
             DOUBT: self._OTHER_DECISION / 4,
             NOVELTY: self._NOVELTY_ERROR**2,
         }
+        if graph.quantity:
+            predicted = float(np.mean(spread**2 + self.exact[NOISE] ** 2))
+            self.allowances[MEAN] = self._CAUTION * TOLERANCE.added_error * predicted
+            self.allowances[NOISE] = self._NOISE_ERROR**2 * predicted
+        else:
+            self._classes = ClassChanges(graph, self.exact[PROBABILITY])
+            self.allowances[PROBABILITY] = self._classes.allowance
         self.limits = dict.fromkeys(self.outputs, 1.0)
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
-        got, exact = values[PROBABILITY], self.exact[PROBABILITY]
-        # Too few rows change class to count them, so the close calls' shifts forecast the share.
-        pair = np.argsort(exact[self._close], axis=1)[:, -2:]
-        ratios = (got[self._close] + _TINY) / (exact[self._close] + _TINY)
-        shifts = np.abs(np.diff(np.log(np.take_along_axis(ratios, pair, axis=1))))
-        forecast = float(np.minimum(shifts / (2 * self._widest), 1).sum()) / len(got)
-        counted = np.mean(self._graph.choose(got) != self._graph.choose(exact))
-        classes = max(forecast / self._OTHER_CLASS, counted / TOLERANCE.other_class) ** 2
-        furthest = np.square(got - exact).max(axis=1).mean() / self._PROBABILITY_ERROR**2
-        uncertainty = np.square(values[UNCERTAINTY] - self.exact[UNCERTAINTY]).sum(axis=1).mean()
+        ratios = {
+            name: np.square(got - self.exact[name]).sum(axis=1).mean() / self.allowances[name]
+            for name, got in values.items()
+        }
+        if PROBABILITY in values:
+            ratios[PROBABILITY] = self._classes.error_ratio(values[PROBABILITY])
         threshold = np.quantile(values[DOUBT], 1 - self._rate)
         decisions = np.mean((values[DOUBT] > threshold) != (self.exact[DOUBT] > self.threshold))
-        found = {
-            PROBABILITY: max(classes, furthest),
-            UNCERTAINTY: uncertainty / self.allowances[UNCERTAINTY],
-            DOUBT: max(missed, (decisions / self._OTHER_DECISION) ** 2),
-        }
-        if NOVELTY in values:
-            found[NOVELTY] = np.mean((values[NOVELTY] - self.exact[NOVELTY]) ** 2)
-            found[NOVELTY] /= self.allowances[NOVELTY]
-        return Trial(graph, luts, {name: float(found[name] / self.limits[name]) for name in found})
+        ratios[DOUBT] = max(missed, (decisions / self._OTHER_DECISION) ** 2)
+        return Trial(graph, luts, {key: float(ratios[key] / self.limits[key]) for key in ratios})
 
     def steer(self, trial: Trial, done: float) -> None:
         worst = max(*trial.ratios.values(), 1e-3)

@@ -9,7 +9,15 @@ from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.expanding import readers_of, with_convolutions, with_fused_relus
 from demur_fpga.number_format import unsupported
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import (
+    DOUBT,
+    INPUTS,
+    LOGITS,
+    NOISE,
+    NOVELTY,
+    UNCERTAINTY,
+    Graph,
+)
 from demur_runtime.graph import operations as op
 
 _NETWORK = (op.Dense, op.Conv, op.Add, op.Concatenate, op.Reshape, op.MaxPool)
@@ -23,11 +31,13 @@ _WIDEST_COUNT = 64  # whole numbers in a wider range take more bits than they ar
 
 def outputs_of(graph: Graph) -> tuple[str, ...]:
     """The values that a design should follow."""
-    return (PROBABILITY, UNCERTAINTY, DOUBT, *[NOVELTY] * graph.has_novelty)
+    return (*graph.answer_values, DOUBT, *[NOVELTY] * graph.has_novelty)
 
 
 def require_operations(nodes: Iterable[op.Operation]) -> None:
     for node in nodes:
+        if isinstance(node, op.Exponential) and node.name in (UNCERTAINTY, NOISE):
+            continue  # left to whoever reads the ports
         if type(node) not in _KNOWN or node.quantization:
             raise unsupported(node)
         if isinstance(node, op.AveragePool) and node.padding != op.NO_PADDING:
@@ -104,7 +114,7 @@ def _with_one_logit(graph: Graph) -> Graph:
 def with_shortcuts(graph: Graph) -> Graph:
     """A head's last layer also reads all that its first does, so it outlives its hidden layers."""
     anchors = [node for node in graph.nodes if isinstance(node, op.Anchor)]
-    classifier = graph.nodes_for(PROBABILITY)
+    classifier = graph.nodes_for(LOGITS)
     layers = [
         node
         for anchor in anchors

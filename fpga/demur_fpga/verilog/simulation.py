@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demur_fpga.design import Design, decisions_in
+from demur_fpga.design import Design
 from demur_fpga.number_format import NumberFormat
 from demur_fpga.ports import Decisions, input_ports, reference_decisions
 from demur_fpga.tools import find_tool, run_tool, scratch_folder, tool_error
@@ -51,8 +51,7 @@ class Simulation:
         formats = _fields(self._design)[1]
         try:
             numbers = [_unpacked(int(word, 16), formats) for word in words]
-            table = np.reshape(numbers, (len(features), len(formats)))
-            return decisions_in(table, self._design.graph.classes)
+            return self._design.decisions_in(numbers, len(features))
         except ValueError:
             output += "\nerror: its results are incomplete, or hold unknown bits"
             raise tool_error(self._command, output, failure, _REMEDY) from None
