@@ -13,13 +13,12 @@ from scipy.signal import lfilter
 from sklearn import datasets
 
 import demur
-from demur.monitoring import monitor as monitor_file
 from demur.predictions import feature_blocks
 from demur_runtime.monitor import Monitor
 from measuring import print_table
 
 BLOCKS = (1, 20, 50)  # rows that stay together in resampling
-RESAMPLED_ROWS = 200_000  # for each length of block
+RESAMPLED_ROWS = 100_000  # for each length of block
 SHIFTED_ROWS, SHIFTED_COLUMNS = 1000, 12
 # The monitor reads only the label, on which the student has no bearing.
 QUICK_STUDENT = {"student_rows": 2000, "student_epochs": 1, "abstain_on": "uncertainty"}
@@ -136,7 +135,7 @@ def measure(name, data, runs, seed):
     shifts = delays(model, run.split.training.features, features, random)
     split = run.metrics["data"]["split"]
     drifts = [
-        [name, title, monitor_file(folder, file)["first_alarm_row"]]
+        [name, title, demur.monitor(folder, file)["first_alarm_row"]]
         for title, file in later.items()
     ]
     return [name, split, len(features), *alarms, f"{max(closest):.2f}"], [name, *shifts], drifts

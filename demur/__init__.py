@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur.classifier import BayesianClassifier
+    from demur.comparing import compare
     from demur.data.patients.framing import frame
     from demur.explaining.explanation import Explanation, explain
     from demur.explaining.students import explain_student
     from demur.importing import from_keras, from_onnx, from_sampler, from_sklearn, from_tflite
     from demur.model import Model, distill
+    from demur.monitoring import monitor
     from demur.regressor import BayesianRegressor
     from demur.run.run import Run, build, open_run, train
     from demur.sweeping.search import sweep
@@ -25,6 +27,7 @@ __all__ = [
     "Run",
     "__version__",
     "build",
+    "compare",
     "distill",
     "explain",
     "explain_student",
@@ -34,6 +37,7 @@ __all__ = [
     "from_sampler",
     "from_sklearn",
     "from_tflite",
+    "monitor",
     "open_run",
     "sweep",
     "train",
@@ -42,6 +46,8 @@ __all__ = [
 # Names load on first use, which keeps the command line quick to start.
 _MODULES = {
     "demur.classifier": ("BayesianClassifier",),
+    "demur.comparing": ("compare",),
+    "demur.monitoring": ("monitor",),
     "demur.explaining.explanation": ("Explanation", "explain"),
     "demur.explaining.students": ("explain_student",),
     "demur.importing": ("from_keras", "from_onnx", "from_sampler", "from_sklearn", "from_tflite"),

@@ -25,6 +25,7 @@ from demur.predictions import model_of
 from demur.run.run import Place, open_run
 from demur.storage.layout import is_run
 from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.cells import fold_name
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
 from demur_runtime.manifest import Manifest, model_id
@@ -61,10 +62,12 @@ def compare(first: Place, second: Place, data: Place, sheet: str | None = None) 
 
 
 def _require_one_task(paths: tuple[Path, Path], manifests: list[Manifest]) -> None:
-    ours, theirs = ({str(each) for each in manifest.schema.classes} for manifest in manifests)
-    if bool(ours) != bool(theirs) or (ours and ours.isdisjoint(theirs)):
+    schemas = [manifest.schema for manifest in manifests]
+    ours, theirs = ({*map(str, each.classes)} or {fold_name(each.target)} for each in schemas)
+    if ours.isdisjoint(theirs):
+        lacking = "class" if any(each.classes for each in schemas) else "target"
         raise DemurError(
-            f"{paths[0]} and {paths[1]} have no class in common, so they answer different "
+            f"{paths[0]} and {paths[1]} have no {lacking} in common, so they answer different "
             "questions; compare runs of one target"
         )
 
@@ -96,19 +99,33 @@ def _shared_rows(read: list[tuple[Rows, Flags]], data: Path) -> tuple[list[Rows]
 
 def _measures(graph: Graph, rows: Rows, units: Integers) -> dict[str, _Measure]:
     outputs, everywhere = graph.run(rows.features), np.ones(len(rows), bool)
-    right, answered = graph.choose(outputs.probability) == rows.labels, ~outputs.abstain
-    shares = {
-        "accuracy": (right, everywhere),
-        "abstain_rate": (outputs.abstain, everywhere),
-        "answered_accuracy": (right, answered),
-        "errors_caught": (outputs.abstain, ~right),
-    }
-    measures = {
-        name: _Measure(partial(_mean, hits, among), share(hits, among, units).interval)
-        for name, (hits, among) in shares.items()
+    answered = ~outputs.abstain
+
+    def share_of(hits: Flags, among: Flags = everywhere) -> _Measure:
+        return _Measure(partial(_mean, hits, among), share(hits, among, units).interval)
+
+    def mean_of(values: Floats) -> _Measure:
+        return _Measure(partial(_mean, values, everywhere))
+
+    measures = {"abstain_rate": share_of(outputs.abstain)}
+    if graph.quantity:
+        value, low, high = outputs.probability.T
+        errors = np.abs(value - rows.targets)
+        return measures | {
+            "rmse": _Measure(lambda weights: _mean(errors**2, everywhere, weights) ** 0.5),
+            "mae": mean_of(errors),
+            "answered_rmse": _Measure(lambda weights: _mean(errors**2, answered, weights) ** 0.5),
+            "coverage": share_of((low <= rows.targets) & (rows.targets <= high)),
+            "width": mean_of(high - low),
+        }
+    right = graph.choose(outputs.probability) == rows.labels
+    measures |= {
+        "accuracy": share_of(right),
+        "answered_accuracy": share_of(right, answered),
+        "errors_caught": share_of(outputs.abstain, ~right),
     }
     for name, losses in losses_by_row(outputs.probability, rows.labels).items():
-        measures[name] = _Measure(partial(_mean, losses, everywhere))
+        measures[name] = mean_of(losses)
     if graph.classes == 2:
         curve = WeightedCurve(outputs.probability[:, 1], rows.labels == 1)
         measures["auroc"] = _Measure(lambda weights: curve.areas(weights)[0])

@@ -6,13 +6,19 @@ from typing import Any
 
 import click
 
+import demur
 from demur.cli.options import PATH, data_argument
 
 # Each figure's title and format, and whether more is better (1), worse (-1) or neither.
 _FIGURES = {
     "accuracy": ("Accuracy", ".1%", 1),
+    "rmse": ("RMSE", ".4g", -1),
+    "mae": ("Mean absolute error", ".4g", -1),
+    "coverage": ("Within the interval", ".1%", 0),
+    "width": ("Width of the interval", ".4g", 0),
     "abstain_rate": ("Abstains", ".1%", 0),
     "answered_accuracy": ("Accuracy where it answers", ".1%", 1),
+    "answered_rmse": ("RMSE where it answers", ".4g", -1),
     "errors_caught": ("Errors declined", ".1%", 1),
     "auroc": ("AUROC", ".3f", 1),
     "log_loss": ("Log loss", ".3f", -1),
@@ -28,9 +34,7 @@ _FIGURES = {
 @click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
 def compare(first: Path, second: Path, data: Path, as_json: bool, sheet: str | None) -> None:
     """Score two runs on the same labelled rows, with intervals."""
-    from demur import comparing
-
-    found = comparing.compare(first, second, data, sheet)
+    found = demur.compare(first, second, data, sheet)
     if as_json:
         click.echo(json.dumps(found, indent=2))
     else:

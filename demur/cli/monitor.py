@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import demur
 from demur.cli.options import PATH, run_argument
 
 _MOST_COLUMNS = 10  # that are described; the JSON has all
@@ -23,9 +24,8 @@ def monitor(run: Path, data: tuple[Path, ...], as_json: bool, sheet: str | None)
     An alarm is a result, so the exit status is 0.
     """
     from demur.cli.terminal import show_lines
-    from demur.monitoring import monitor as follow
 
-    found = follow(run, data, sheet)
+    found = demur.monitor(run, data, sheet)
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return

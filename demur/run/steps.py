@@ -29,7 +29,6 @@ from demur.storage.layout import MEMBERS, MODEL, REPORT, model_folder
 from demur_export.devices import measure_on_device, require_device
 from demur_export.job import Outline, ToolError, UnsuitedError
 from demur_runtime.graph.members import member_count
-from demur_runtime.manifest import Manifest
 from demur_runtime.predictor import Predictor
 from demur_runtime.schema import Schema
 from demur_train.progress import Progress
@@ -97,7 +96,7 @@ def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
     # Every other figure was measured on the older model.
     kept = {name: draft.metrics[name] for name in ("data", "training") if name in draft.metrics}
     draft.metrics = kept | {"macs": draft.model.macs._asdict()}
-    Manifest(draft.model.schema, draft.model.graph).write(staging / MODEL)
+    draft.model.manifest.write(staging / MODEL)
 
 
 def has_default_formats(settings: Settings) -> bool:

@@ -30,6 +30,7 @@ _QUANTILES = [NormalDist().cdf(z) for z in np.linspace(-2.1, 2.1, EDGES)]
 _STANDARD_ERRORS = 5.6  # of an average; a normal tail of 1e-8
 _ERRORS_FOR_SKEWNESS = 2.5  # half of (5.6² - 1) / 6, since that expansion overshoots so far out
 _UNCERTAINTY = 4  # the variance of a training mean counts so many times, since its error lasts
+_LONG_MEMORY = 1.5  # a real log also wanders slowly, so its mean is less sure than AR(1) says
 _SMALLEST_SHIFT = 0.5  # in standard deviations of the score; less is no reason for an alarm
 _SMALLEST_CHANGES = (0.5, 0.8, 1.0, 0.5)  # in scores, for columns that hardly vary: 1 row in 8
 _PEAK_MARGIN = 2.0  # times the farthest that the average went on the training rows
@@ -120,7 +121,8 @@ def _limits(draft: Baseline, deviations: Integers) -> Integers:
     inflation[:, RELATION] = np.maximum(inflation[:, RELATION], shared * free)
     # An average with the weight w has w / 2 times the variance of independent rows, and
     # √(8 w / 9) times their skewness, which lengthens its tail (Cornish and Fisher).
-    error = np.sqrt(inflation * (1 / (2 * MEMORY) + _UNCERTAINTY / len(each)))
+    of_training = _UNCERTAINTY * inflation**_LONG_MEMORY / len(each)
+    error = np.sqrt(inflation / (2 * MEMORY) + of_training)
     skewness = np.abs(np.mean(each * each * each, axis=0)) * np.sqrt(inflation * 8 / 9 / MEMORY)
     by_chance = (_STANDARD_ERRORS + _ERRORS_FOR_SKEWNESS * skewness) * error
     least = np.maximum(
