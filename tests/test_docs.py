@@ -28,7 +28,11 @@ EXCUSES = {
     r"^dask |--scheduler": "needs a cluster; test_sweeps.py starts one",
     r"\btorch\.": "PyTorch is no dependency",
 }
-NEEDS = {"microcontrollers.md": ["arm-none-eabi-gcc", "qemu-system-arm"], "fpga.md": ["iverilog"]}
+NEEDS = {
+    "tflite-to-firmware.md": ["arm-none-eabi-gcc", "qemu-system-arm"],
+    "microcontrollers.md": ["arm-none-eabi-gcc", "qemu-system-arm"],
+    "fpga.md": ["iverilog"],
+}
 
 # These replace what a page asks for, once that has been validated.
 SHORT_TRAINING = {"hidden": (8,), "epochs": 12, "learning_rate": 0.03}

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
+from scipy.special import softmax
 from tflite_micro import runtime
 
 import demur
+import made_up
 from demur import DemurError
 from demur.importing import limits
 from demur.importing.tflite_model import read_tflite
+from demur_export.c import integer as integer_c
 from demur_runtime.graph import LOGITS
 from demur_train.architecture import values_of
 from demur_train.quiet_tensorflow import tf
@@ -100,3 +103,29 @@ def test_what_cannot_be_imported_is_refused_with_the_cause(int8_file, monkeypatc
     monkeypatch.setattr(limits, "MOST_MACS", 10_000)
     with pytest.raises(DemurError, match="limit of 10,000 multiply-adds"):
         demur.from_tflite(int8_file)
+
+
+@made_up.needs("cc")
+def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_file, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(int8_file)
+    np.savez(tmp_path / "x.npz", x=IMAGES)
+    short = {"student_rows": 6000, "student_epochs": 30}
+    run = demur.build(
+        tmp_path / "x.npz", None, tmp_path / "run", from_=tmp_path / "m.tflite", **short
+    )
+    figures = run.metrics["evaluation"]
+    assert figures["model"]["accuracy"] is None
+    assert figures["fidelity"] > 0.8
+    assert "No labels" in (run.path / "report.html").read_text()
+    assert list(run.metrics["exports"]) == ["tflite-int8", "c-int"]
+
+    rows = np.concatenate([IMAGES[:20], IMAGES[:10] * 3 - 200])
+    expected = micro_logits(int8_file, rows)
+    exported = (run.path / "model/model_int8.tflite").read_bytes()
+    np.testing.assert_array_equal(micro_logits(exported, rows), expected)
+    in_c = integer_c.load(run.path / "model/c-int")(rows.reshape(30, -1))
+    scale = run.model.graph.quantizations[LOGITS].scale
+    np.testing.assert_allclose(in_c.probability, softmax(expected * scale, axis=1), atol=1e-6)
+    assert in_c.abstain[20:].all()
+    with pytest.raises(DemurError, match="would change its answers"):
+        run.export("onnx")

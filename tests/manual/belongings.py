@@ -1,5 +1,6 @@
 """The files and Python names that each page takes its reader to have. All are made up."""
 
+import runpy
 import shutil
 from pathlib import Path
 
@@ -71,6 +72,13 @@ def trained_networks(_):
     return names | {"keras": keras, "network": network, "scaler": scaler}
 
 
+def a_keyword_spotter(_):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/keyword_spotter.py"))
+    clips, labels = example["synthetic_clips"](300, seed=0)
+    Path("kws.tflite").write_bytes(example["int8_spotter"](clips, labels, epochs=3))
+    return {"clips": clips, "labels": labels}
+
+
 def _save_onnx(path, weights, bias):
     ports = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, [None, 2])] for n in "xy")
     arrays = [numpy_helper.from_array(weights, "w"), numpy_helper.from_array(bias, "b")]
@@ -133,6 +141,7 @@ def for_page(name, run):
         "tables.md": tables_of_each_kind,
         "microcontrollers.md": pump_readings,
         "fpga.md": detector_events,
+        "tflite-to-firmware.md": a_keyword_spotter,
         "own-networks.md": trained_networks,
         "signals.md": a_log,
         "sepsis.md": patient_records,
