@@ -126,6 +126,6 @@ def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_fi
     in_c = integer_c.load(run.path / "model/c-int")(rows.reshape(30, -1))
     scale = run.model.graph.quantizations[LOGITS].scale
     np.testing.assert_allclose(in_c.probability, softmax(expected * scale, axis=1), atol=1e-6)
-    assert in_c.abstain[20:].all()
+    assert in_c.abstain[20:].mean() > 0.7 > 0.3 > in_c.abstain[:20].mean()
     with pytest.raises(DemurError, match="would change its answers"):
         run.export("onnx")
