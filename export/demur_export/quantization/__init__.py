@@ -97,6 +97,9 @@ def smallest(job: ExportJob) -> Quantized:
     this one, the closest 16-bit model is refused only if it is far off.
     """
     needed = job.graph.nodes_for(SCORES, DOUBT, *novelty_if_any(job.graph))
+    if job.graph.quantizations and not job.graph.members:  # imported in int8, so only heads round
+        with suppress(UnsuitedError):
+            return quantized(job, 8)
     if not job.graph.members and not any(isinstance(n, op.Softmax | op.Trees) for n in needed):
         with suppress(UnsuitedError):  # a rule that is beyond 8 bits may not be beyond 16
             plain = _trials(job).of(job, RECIPES[0])
