@@ -131,6 +131,15 @@ def a_log(_):
     return {}
 
 
+def engine_runs(_):
+    random, cycle = np.random.default_rng(0), np.tile(np.arange(12), 60)
+    left = np.repeat(random.integers(12, 20, 60), 12) - cycle
+    readings = {"heat": random.normal(90 - left, 1), "noise": random.normal(left / 10, 0.2)}
+    table = pd.DataFrame({"engine": np.repeat(np.arange(60), 12), **readings, "remaining": left})
+    names = a_table(table, "engines.csv")
+    return names | {"X": names["X"].drop(columns="engine")}
+
+
 def for_page(name, run):
     """Fill the working directory, and return the names. Most pages start from a finished run."""
     return {
@@ -143,6 +152,7 @@ def for_page(name, run):
         "fpga.md": detector_events,
         "tflite-to-firmware.md": a_keyword_spotter,
         "own-networks.md": trained_networks,
+        "regression.md": engine_runs,
         "signals.md": a_log,
         "sepsis.md": patient_records,
     }.get(name, a_run)(run)

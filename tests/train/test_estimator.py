@@ -9,15 +9,13 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
-from demur import BayesianClassifier
+from demur import BayesianClassifier, BayesianRegressor
 from demur_train.quiet_tensorflow import tf
 from demur_train.settings import TeacherSettings
 
 
-def tiny(epochs=20):
-    return BayesianClassifier(
-        hidden=(8,), epochs=epochs, batch_size=1000, learning_rate=0.1, kl_weight=0.01
-    )
+def tiny(epochs=20, kind=BayesianClassifier):
+    return kind(hidden=(8,), epochs=epochs, batch_size=1000, learning_rate=0.1, kl_weight=0.01)
 
 
 @pytest.fixture
@@ -29,13 +27,14 @@ def uncompiled():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_estimator_checks_pass(uncompiled):
-    for estimator, check in estimator_checks_generator(tiny()):
+@pytest.mark.parametrize("kind", [BayesianClassifier, BayesianRegressor])
+def test_scikit_learns_estimator_checks_pass(uncompiled, kind):
+    for estimator, check in estimator_checks_generator(tiny(kind=kind)):
         name = check.func.__name__
         if name == "check_array_api_input":  # it skips itself unless SciPy is set up for it
             continue
-        needs_accuracy = name in ("check_classifiers_train", "check_classifiers_classes")
-        check(estimator if needs_accuracy else tiny(epochs=1))
+        needs_accuracy = name.endswith(("_train", "_classifiers_classes"))
+        check(estimator if needs_accuracy else tiny(1, kind))
 
 
 def test_each_setting_is_a_parameter():
