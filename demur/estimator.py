@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Self
@@ -28,12 +29,14 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.manifest import describes
 from demur_runtime.records import as_damage, read_record, write_record
 from demur_runtime.schema import Label, Schema
+from demur_train.architecture import dense_network
 from demur_train.progress import Progress, silent
 from demur_train.scaling import encoding_for
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import Task
 from demur_train.teachers.fitting import History, fit_teacher
 from demur_train.teachers.migration import FORMAT_1
+from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
@@ -175,6 +178,16 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         self.history_ = history
         seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
         return self._become(schema, encoding, teacher, seed, seen)
+
+    def untrained(self, schema: Schema, training: Rows) -> tuple[Teacher, Encoding]:
+        """A teacher of the shape that `fit_rows` would give, with random weights and no noise."""
+        settings, task = self.settings, self._task(schema, training)
+        encoding = encoding_for(schema, training.features, settings.scaling)
+        inputs, shape = encoding.inputs(training.features), encoding.input_shape
+        recipe = recipe_for(schema, encoding, inputs, training.targets, task, settings)
+        dense = partial(dense_network, shape, [*settings.hidden, task.outputs])
+        graph = StochasticGraph(recipe.get("architecture", dense)(np.random.default_rng(0)))
+        return Teacher((graph,), shape, task, kept=settings.teacher == "laplace"), encoding
 
     def features(self, X: Any) -> Floats:
         """Rows as float32 features of rows × columns."""

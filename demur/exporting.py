@@ -28,10 +28,12 @@ class PartialExportError(DemurError):
     """Some formats failed. The step's other work stands, and is saved before this is reported."""
 
 
-def default_formats(graph: Graph) -> tuple[str, ...]:
+def default_formats(graph: Graph, for_microcontroller: bool = False) -> tuple[str, ...]:
     """The formats that suit a model, if the user names none."""
     if graph.quantizations:
         return INTEGER_FORMATS
+    if for_microcontroller:
+        return (*(name for name in DEFAULT_FORMATS if not FORMATS[name].is_fpga), "c-int")
     is_large = graph.encoding.spatial_shape or graph.macs.classifier > _MOST_MACS_FOR_AN_FPGA
     return tuple(name for name in DEFAULT_FORMATS if not (is_large and FORMATS[name].is_fpga))
 
@@ -68,16 +70,14 @@ def export_formats(
         files |= Manifest.read(earlier / model).files
         _copy(map(Path, _entries(model)), earlier, root)
     exported, failures = {}, {}
-    # Integer inputs saturate at the guard's limits, however far the float ones reach.
-    encoding = dataclasses.replace(job.graph.encoding, reach=0.0)
-    rounding = dataclasses.replace(job, graph=dataclasses.replace(job.graph, encoding=encoding))
+    rounding = job.for_integers()
     for done, name in enumerate(names):
         progress("Exporting and checking", done, len(names))
         _clear(name, root, model)
         try:
             require_formats(Outline.of(job.graph), [name], job.settings)
             _require_kept(job.graph, name)
-            own = job if FORMATS[name].is_float or not job.graph.encoding.reach else rounding
+            own = job if FORMATS[name].is_float else rounding
             exported[name] = _export(own, name, root, _place(name, model), destination)
         except DemurError as error:
             failures[name] = error

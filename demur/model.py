@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.budget.least import require_possible
+from demur.budget.search import Fit, fit_budget
 from demur.data.tables.in_memory import as_frame
 from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
@@ -36,7 +38,6 @@ from demur_train.baseline import fit_baseline
 from demur_train.novelty import with_novelty, with_novelty_of
 from demur_train.progress import Progress, silent
 from demur_train.quantization_aware.tuning import tune
-from demur_train.settings import StudentSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.students.tree_rules import rules_text
 from demur_train.teachers.teacher import members_graph
@@ -50,11 +51,17 @@ class Model:
     graph: Graph
     rule: Rule  # kept to set the threshold of a quantised copy
     saved_baseline: Baseline | None = None
+    fit: Fit | None = None  # if it was just distilled for a microcontroller
 
     @property
     def macs(self) -> Macs:
         """Multiply-adds a row, as `.classifier` and `.student`."""
         return self.graph.macs
+
+    @property
+    def budget(self) -> dict[str, Any] | None:
+        """What `c-int` takes of the budget that `demur.distill` was given, and what that cost."""
+        return self.fit.figures if self.fit else None
 
     @cached_property
     def model_id(self) -> str:
@@ -82,7 +89,7 @@ class Model:
         **settings: Any,
     ) -> Exported:
         """Write a model folder, and return what checking each format showed."""
-        to = default_formats(self.graph) if to is None else to
+        to = default_formats(self.graph, self.fit is not None) if to is None else to
         step = validated(ExportStep, {"to": to, **settings})
         return export_folder(self.export_job(step), step.to, Path(out), progress)
 
@@ -94,9 +101,13 @@ class Model:
         """`n` of the teacher's members as one model, with this model's abstention rule."""
         graph = members_graph(self.rule.evidence.teacher(), self.graph.encoding, n, seed)
         graph = self.rule.compile(with_novelty_of(graph, self.graph))
-        return replace(self, graph=graph, saved_baseline=self.manifest.baseline)
+        return replace(self, graph=graph, saved_baseline=self.manifest.baseline, fit=None)
 
     def export_job(self, settings: ExportStep) -> ExportJob:
+        job = replace(self.rounding_job(settings), integer=self.fit.integer if self.fit else None)
+        return replace(job, model_id=self.model_id, baseline=self.manifest.baseline)
+
+    def rounding_job(self, settings: ExportStep) -> ExportJob:
         rows = self.rule.evidence
         return ExportJob(
             self.schema,
@@ -109,8 +120,6 @@ class Model:
             rows.held_out_labels,
             lambda x, *draw: rows.teacher().moments(self.graph.encoding.inputs(x), *draw),
             tune,
-            self.model_id,
-            self.manifest.baseline,
         )
 
     @cached_property
@@ -188,10 +197,11 @@ def rule_on_split(
 def distill_by_rule(
     teacher: BayesianEstimator,
     rule: Rule,
-    settings: StudentSettings,
+    settings: DistillStep,
     seed: int,
     progress: Progress,
 ) -> Model:
+    require_possible(settings, teacher.teacher_, teacher.encoding_, rule)
     graph = distill_graph(
         teacher.teacher_,
         teacher.encoding_,
@@ -204,7 +214,14 @@ def distill_by_rule(
     graph = rule.compile(graph)
     if rule.evidence.few_groups is not None and graph.classes:
         warnings.warn(f"the bound on the error covers {rule.covers}", stacklevel=2)
-    return Model(teacher.schema_, graph, rule)
+    if not settings.has_budget:
+        return Model(teacher.schema_, graph, rule)
+
+    def job_of(candidate: Graph) -> ExportJob:
+        return Model(teacher.schema_, candidate, rule).rounding_job(ExportStep())
+
+    fit = fit_budget(graph, teacher.teacher_, rule, settings, seed, job_of, progress)
+    return Model(teacher.schema_, fit.graph, rule, fit=fit)
 
 
 def _rows(teacher: BayesianEstimator, features: Floats, y: Any) -> Rows:

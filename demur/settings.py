@@ -1,6 +1,7 @@
 """All settings as one flat model, from which the flags and the config file come."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -111,7 +112,37 @@ class TrainStep(TeacherSettings, DataSettings):
         return self
 
 
-class DistillStep(AbstentionSettings, StudentSettings):
+class BudgetSettings(SettingsGroup):
+    """A microcontroller's limits on `c-int`. A limit of 0 is none, so a later step can lift one."""
+
+    device: Literal["cortex-m4", "cortex-m0"] | None = Field(
+        default=None, description="The chip to measure c-int on; cortex-m4 if only a limit is set."
+    )
+    max_flash: int | None = Field(
+        default=None, ge=0, description="Fit c-int into this many bytes of flash, such as 64k."
+    )
+    max_ram: int | None = Field(
+        default=None, ge=0, description="Fit its stack, arena and input into this many bytes."
+    )
+    max_instructions: int | None = Field(
+        default=None, ge=0, description="Fit its mean instructions for a row into this many."
+    )
+
+    @field_validator("max_flash", "max_ram", "max_instructions", mode="before")
+    @classmethod
+    def _with_prefix(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([km]?)b?", value.strip().lower())):
+            raise ValueError("give a number such as 64000, 64k or 1.5M, where k is 1,000")
+        return round(float(found[1]) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]])
+
+    @property
+    def has_budget(self) -> bool:
+        return any((self.device, self.max_flash, self.max_ram, self.max_instructions))
+
+
+class DistillStep(BudgetSettings, AbstentionSettings, StudentSettings):
     pass
 
 

@@ -1,6 +1,6 @@
 """Figures and names in words, as both the commands and the report give them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
@@ -17,6 +17,17 @@ _SIGNALS = {
     "uncertainty": "most uncertain",
     "confidence": "least confident",
     "novelty": "most unfamiliar",
+}
+_COSTS: dict[str, Callable[[int], str]] = {
+    "flash_bytes": decimal,
+    "ram_bytes": decimal,
+    "instructions": "{:,}".format,
+}
+_MEASURES = {
+    "accuracy": ("accuracy", ".1%"),
+    "rmse": ("the RMSE", ".4g"),
+    "agreement": ("agreement with the float model's labels", ".1%"),
+    "rms_difference": ("the RMS difference from the float model", ".4g"),
 }
 
 
@@ -35,6 +46,30 @@ def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str =
         "max_dissent": f"abstain where more than {share} of the members would dissent",
         "abstain_cost": f"abstain where each answer is expected to cost more than {limit:g}",
     }[name]
+
+
+def budget_in_words(budget: Figures) -> dict[str, str]:
+    """What `c-int` takes of a microcontroller's budget, and what fitting into it cost."""
+
+    def amounts(cost: Figures, limits: Figures) -> str:
+        flash, ram, instructions = (
+            show(cost[key]) + (f" (of {show(limits[key])})" if key in limits else "")
+            for key, show in _COSTS.items()
+        )
+        return f"{flash} of flash, {ram} of RAM and {instructions} instructions a row"
+
+    device, why = budget["device"], budget["not_measured"]
+    basis = f"ESTIMATED for a {device}, since {why}" if why else f"on an emulated {device}"
+    lines = {"Device": f"c-int takes {amounts(budget, budget['limits'])}, {basis}"}
+    if whole := budget.get("unconstrained"):
+        name, spec = _MEASURES[measure := budget["measure"]]
+        lines["Budget"] = (
+            f"{name} on {budget['rows']:,} validation rows is {budget[measure]:{spec}}, against "
+            f"{whole[measure]:{spec}} for the model without a budget, in {amounts(whole, {})}"
+        )
+    elif budget["limits"]:
+        lines["Budget"] = "the model fits as it is, so the budget cost no accuracy"
+    return lines
 
 
 def with_interval(judge: Figures, key: str, spec: str = ".3f") -> str:

@@ -8,7 +8,7 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from demur.settings import DataSettings, ExportStep, Settings, TrainStep, flag
+from demur.settings import BudgetSettings, DataSettings, ExportStep, Settings, TrainStep, flag
 from demur_train.settings import AbstentionSettings, StudentSettings
 
 Command = Callable[..., None]
@@ -24,6 +24,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "Teacher": TrainStep,
     "Student": StudentSettings,
     "Abstention": AbstentionSettings,
+    "Microcontroller": BudgetSettings,
     "Export": ExportStep,
 }
 

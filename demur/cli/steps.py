@@ -86,7 +86,7 @@ def distill(run: Path, **options: Any) -> None:
     """Distill the teacher into a one-pass model."""
     from demur.cli import summaries
 
-    summaries.show_macs(working(demur.open_run(run).distill, **given(options)).metrics["macs"])
+    summaries.show_cost(working(demur.open_run(run).distill, **given(options)).metrics)
     click.echo(f"\nNext: demur export {run}")
 
 
@@ -155,7 +155,7 @@ def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
     run: Run = working(demur.build, data, **keywords)
     summaries.show_data(run.metrics["data"])
     summaries.show_evaluation(run.metrics["evaluation"], run.settings, run.model.schema.classes)
-    summaries.show_macs(run.metrics["macs"])
+    summaries.show_cost(run.metrics)
     summaries.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)
     summaries.show_findings(RunView(run, ReportSettings()).findings)

@@ -13,6 +13,7 @@ from demur.wording import (
     NOT_GIVEN,
     RUNTIME_NAMES,
     Figures,
+    budget_in_words,
     export_size,
     printable,
     processor,
@@ -75,10 +76,13 @@ def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
     return {"Left out": text} if text else {}
 
 
-def show_macs(macs: Figures) -> None:
+def show_cost(metrics: Figures) -> None:
+    macs = metrics["macs"]
     share = macs["student"] / macs["classifier"]
     student = f"{share:.0%} more in the student" if share else "and trees in the student"
     show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
+    if "budget" in metrics:
+        show_lines(budget_in_words(metrics["budget"]))
 
 
 def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[Any]) -> None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from demur.budget.least import require_possible
+from demur.budget.limits import Budget
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
 from demur.estimator import estimator_for
@@ -31,6 +33,7 @@ from demur_export.job import Outline, ToolError, UnsuitedError
 from demur_runtime.graph.members import member_count
 from demur_runtime.predictor import Predictor
 from demur_runtime.schema import Schema
+from demur_train.abstention import Rule
 from demur_train.progress import Progress
 from demur_train.settings.kinds import STUDENTS
 from demur_train.teachers.fitting import fit_plain
@@ -57,7 +60,7 @@ def train(
         outline = replace(outline, is_regression=not dataset.schema.classes)
         require_formats(outline, settings.to, settings, has_default_formats(settings))
     if own is None:
-        _fit(draft, dataset.schema, progress)
+        _fit(draft, dataset.schema, rule, progress)
     else:
         rows = dataset.split.training
         progress("Fitting the imported network to the rows", 0, 1)
@@ -67,10 +70,12 @@ def train(
     draft.write_trained(staging)
 
 
-def _fit(draft: RunFiles, schema: Schema, progress: Progress) -> None:
+def _fit(draft: RunFiles, schema: Schema, rule: Rule, progress: Progress) -> None:
     settings, training = draft.settings, draft.split.training
     stopping = early_stopping_half(draft.split.validation)
     teacher = estimator_for(schema).from_settings(settings, settings.seed)
+    if Budget.of(settings).limits:
+        require_possible(settings, *teacher.untrained(schema, training), rule)
     draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
     draft.metrics["training"] = teacher.history_
     if not schema.classes:  # a regression has no confidence to compare with
@@ -96,6 +101,8 @@ def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
     # Every other figure was measured on the older model.
     kept = {name: draft.metrics[name] for name in ("data", "training") if name in draft.metrics}
     draft.metrics = kept | {"macs": draft.model.macs._asdict()}
+    if draft.model.budget:
+        draft.metrics["budget"] = draft.model.budget
     draft.model.manifest.write(staging / MODEL)
 
 
@@ -108,7 +115,7 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
     settings, metrics = draft.settings, draft.metrics
     job = draft.model.export_job(settings)
     earlier = None if (staging / MODEL).exists() else draft.path
-    names = default_formats(job.graph) if optional else settings.to
+    names = default_formats(job.graph, settings.has_budget) if optional else settings.to
     exported, failures = export_formats(job, names, staging, MODEL, earlier, progress, draft.path)
     left_out = {name: reason(name, error) for name, error in failures.items()}
     if optional and not settings.synthesize:

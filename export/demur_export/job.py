@@ -1,8 +1,8 @@
 """What every format is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from numpy.typing import NDArray
 
@@ -14,6 +14,9 @@ from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Mean, Operation, Trees
 from demur_runtime.schema import Schema
+
+if TYPE_CHECKING:
+    from demur_export.quantization import Quantized
 
 
 class UnsuitedError(DemurError):
@@ -92,6 +95,14 @@ class ExportJob:
     tune: Tuner
     model_id: str = ""  # of the model before any rounding, so that all its exports share it
     baseline: Baseline | None = None  # for the drift monitor
+    integer: "Quantized | None" = None  # the model for `c-int`, if a budget has measured it already
+
+    def for_integers(self) -> Self:
+        """Integer inputs saturate at the guard's limits, however far the float ones reach."""
+        encoding = self.graph.encoding
+        if not encoding.reach:
+            return self
+        return replace(self, graph=replace(self.graph, encoding=replace(encoding, reach=0.0)))
 
     def with_rounded_threshold(self, rounded: Graph) -> Graph:
         """A rule that the float model only just meets may be beyond a rounded one."""

@@ -27,6 +27,7 @@ _STAGE = "Learning what is familiar"
 _BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 400, 6000
 _SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
 _SECOND_WIDTH = 8
+_LEAST_WIDTH = 4  # under a budget
 _WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
 _MACS_TO_SPEND = 2e10  # on their activations: a few seconds
@@ -36,23 +37,35 @@ _TAILS = np.array([1, 0.9, 0.7, 0.4, 0.2, 0.1, 0.04, 0.01, 0])
 
 
 def with_novelty(
-    graph: Graph, training: Floats, held_out: Floats, seed: int, progress: Progress = silent
+    graph: Graph,
+    training: Floats,
+    held_out: Floats,
+    seed: int,
+    progress: Progress = silent,
+    most_macs: float = np.inf,
 ) -> Graph:
     """The graph with `NOVELTY`, learnt on `training` features and ranked among `held_out` ones."""
     progress(_STAGE, 0, 1)
     random = np.random.default_rng(seed)
-    pools, sources = _sources(graph)
-    graph = replace(graph, nodes=(*graph.nodes, *(n for n in pools if n.name not in graph.shapes)))
+    graph, sources = _with_sources(graph)
     is_image = len(graph.encoding.spatial_shape) == 2
     real, outlying = (image_examples if is_image else _examples)(graph, sources, training, random)
 
     from demur_train.novelty.training import trained_head  # imports TensorFlow
 
-    head = trained_head(_untrained_head(graph, sources, random), real, outlying, random, is_image)
+    head = _untrained_head(graph, sources, most_macs, random)
+    head = trained_head(head, real, outlying, random, is_image)
     graph = replace(graph, nodes=(*graph.nodes, *head))
     scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
     progress(_STAGE, 1, 1)
     return replace(graph, nodes=(*graph.nodes, *_ranking(scores)))
+
+
+def with_untrained_novelty(graph: Graph, most_macs: float) -> Graph:
+    """The operations that `with_novelty` would add, with random weights, to learn their cost."""
+    graph, sources = _with_sources(graph)
+    head = _untrained_head(graph, sources, most_macs, np.random.default_rng(0))
+    return replace(graph, nodes=(*graph.nodes, *head, *_ranking(np.linspace(-1, 1, 100))))
 
 
 def with_novelty_of(graph: Graph, model: Graph) -> Graph:
@@ -62,18 +75,19 @@ def with_novelty_of(graph: Graph, model: Graph) -> Graph:
     return replace(graph, nodes=(*graph.nodes, *renamed(nodes, names)))
 
 
-def _sources(graph: Graph) -> tuple[Nodes, tuple[str, ...]]:
-    """The flat values that the head reads, and the pooling that they need."""
+def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
+    """The graph with the pooling that the head needs, and the flat values that it reads."""
     pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
     narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
     names = narrow or names[-1:]
     if not pools and len(names) > 3:  # the second is a linear view of the first, and the widest
         names = [names[0], *names[-2:]]
-    return needed_for(pools, *names), tuple(names)
+    added = (node for node in needed_for(pools, *names) if node.name not in graph.shapes)
+    return replace(graph, nodes=(*graph.nodes, *added)), tuple(names)
 
 
 def _untrained_head(
-    graph: Graph, sources: tuple[str, ...], random: np.random.Generator
+    graph: Graph, sources: tuple[str, ...], most_macs: float, random: np.random.Generator
 ) -> tuple[Dense, ...]:
     inputs = sum(graph.shapes[name][0] for name in sources)
     macs = np.clip(_BUDGET * graph.macs_for(LOGITS), _FEWEST_MACS, _MOST_MACS)
@@ -83,6 +97,8 @@ def _untrained_head(
     )  # fills C's vectors
     # Beside a small network, a further layer's code would cost more flash than it is worth.
     widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
+    if inputs * width > most_macs:
+        widths = [inputs, max(int(most_macs / inputs) // 2 * 2, _LEAST_WIDTH), 1]
     return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)
 
 

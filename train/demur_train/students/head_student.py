@@ -10,8 +10,19 @@ from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions
 from demur_train.students.head import untrained_head
 from demur_train.students.kept_student import distill_kept
+from demur_train.tasks import HeadEnds
 from demur_train.teachers.posterior import Dropout
 from demur_train.teachers.teacher import Teacher
+
+
+def head_ends_of(teacher: Teacher) -> HeadEnds:
+    has_dropout = any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior)
+    return teacher.task.head_ends(has_dropout)
+
+
+def keeps_classifier(teacher: Teacher) -> bool:
+    """Training convolutions again, on the mean, would take longer than the teacher did."""
+    return teacher.kept or has_noisy_convolutions(teacher)
 
 
 def distill_head(
@@ -24,9 +35,8 @@ def distill_head(
 ) -> Nodes:
     """The operations of a model with a head, for float32 training features of rows × size."""
     classifier, task = teacher.task.student_network(teacher.central_network), teacher.task
-    ends = task.head_ends(any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior))
-    # Training convolutions again, on the mean, would take longer than the teacher did.
-    if teacher.kept or has_noisy_convolutions(teacher):
+    ends = head_ends_of(teacher)
+    if keeps_classifier(teacher):
         return distill_kept(teacher, ends, encoding, features, settings, random, progress)
     head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
     rows = draw_distillation_set(

@@ -72,6 +72,12 @@ def train_classifier(
     return with_parameters(classifier, trained)
 
 
+def epochs_for(parameters: Parameters, rows: int) -> int:
+    size = sum(array.size for array in parameters.values())
+    steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / size), 0.5, 1)
+    return min(math.ceil(steps * _BATCH_SIZE / rows), _MOST_EPOCHS)
+
+
 def learn(
     loss: Callable[[dict[Key, Tensor], list[Tensor], Tensor], Tensor],
     parameters: Parameters,
@@ -81,9 +87,7 @@ def learn(
     random: np.random.Generator,
     progress: Progress,
 ) -> Parameters:
-    size = sum(array.size for array in parameters.values())
-    steps = _STEPS * np.clip(math.sqrt(_PARAMETERS_FOR_ALL_STEPS / size), 0.5, 1)
-    epochs = epochs or min(math.ceil(steps * _BATCH_SIZE / len(rows[0])), _MOST_EPOCHS)
+    epochs = epochs or epochs_for(parameters, len(rows[0]))
     progress(_STAGE, 0, epochs)
     trained = optimise(
         loss,

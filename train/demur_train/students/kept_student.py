@@ -40,13 +40,9 @@ def distill_kept(
     """The operations of a model whose classifier is the teacher's central network."""
     classifier, count = teacher.task.student_network(teacher.central_network), settings.student_rows
     start = _last_shared_value(teacher)
-    if teacher.macs <= _SLIGHT_MACS and not has_noisy_convolutions(teacher):
-        head = untrained_head(classifier, ends, encoding, settings.student_budget, random)
-    else:
-        head = _small_head(teacher, ends, start, settings.student_budget, random)
-        if start == INPUTS and not count:
-            count = int(np.clip(_MACS_FOR_ROWS / teacher.macs, _FEWEST_ROWS, _MOST_ROWS))
+    head = untrained_kept_head(teacher, ends, encoding, settings.student_budget, random)
     if start == INPUTS:
+        count = count or affordable_rows(teacher)
         rows, _, spread = draw_distillation_set(
             teacher, encoding, features, count, random, progress
         )
@@ -62,6 +58,25 @@ def distill_kept(
     return train_alone(
         classifier, head, teacher.task, ends, {start: rows}, spread, epochs, random, progress
     )
+
+
+def untrained_kept_head(
+    teacher: Teacher, ends: HeadEnds, encoding: Encoding, budget: float, random: np.random.Generator
+) -> Nodes:
+    if not _is_slight(teacher):
+        return _small_head(teacher, ends, _last_shared_value(teacher), budget, random)
+    classifier = teacher.task.student_network(teacher.central_network)
+    return untrained_head(classifier, ends, encoding, budget, random)
+
+
+def affordable_rows(teacher: Teacher) -> int | None:
+    """How many rows a large teacher can label. A slight one labels a whole distillation set."""
+    rows = int(np.clip(_MACS_FOR_ROWS / teacher.macs, _FEWEST_ROWS, _MOST_ROWS))
+    return None if _is_slight(teacher) else rows
+
+
+def _is_slight(teacher: Teacher) -> bool:
+    return teacher.macs <= _SLIGHT_MACS and not has_noisy_convolutions(teacher)
 
 
 def _last_shared_value(teacher: Teacher) -> str:

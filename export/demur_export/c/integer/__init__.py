@@ -39,7 +39,7 @@ def require(outline: Outline, _: ExportSettings) -> None:
 
 
 def export(job: ExportJob, path: Path) -> Check:
-    found = smallest(job)
+    found = job.integer or smallest(job)
     graph, details = found.graph, found.details | {"bits": input_quantizer(found.graph).result.bits}
     # The suffix lets a program link this model beside its float form.
     name = f"{job.settings.name}_int"
