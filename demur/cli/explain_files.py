@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -126,7 +127,7 @@ class FileExplainer:
         return kind
 
     def _table(self, why: Explanation, start: int) -> pa.Table:
-        columns = [("row", np.arange(len(why.output)) + start + 1)]
+        columns: list[tuple[str, Any]] = [("row", np.arange(len(why.output)) + start + 1)]
         if classes := why.schema.classes:
             labels = pa.array([as_text(str(label)) for label in classes])
             columns.append(("label", labels.take(why.explained)))

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import FORMAT_1, Split
 from demur.data.tables.subgroups import Subgroups
+from demur.estimator import BayesianEstimator
 from demur.model import Model, rule_on_split
 from demur.settings import Settings, validated
 from demur.storage.layout import CONFIG, METRICS, ROWS, TEACHER, TEACHER_RECORD, model_folder
@@ -79,8 +79,9 @@ class RunFiles:
 
     @cached_property
     @_of_one_run
-    def teacher(self) -> BayesianClassifier:
-        return BayesianClassifier.load(self.path / TEACHER)
+    def teacher(self) -> Any:
+        """A `BayesianClassifier` or a `BayesianRegressor`."""
+        return BayesianEstimator.load(self.path / TEACHER)
 
     @cached_property
     @_of_one_run

@@ -101,9 +101,13 @@ def test_integer_c_decodes_its_answer_to_the_targets_units(run):
 
 
 def test_the_model_knows_less_and_abstains_away_from_the_data(run):
-    near, far = (run.model.predict({"speed": x, "load": 0.2, "kind": "old"}) for x in (0.5, 3.0))
-    assert far.uncertainty > near.uncertainty
-    assert (near.reason, far.abstain) == (None, True)
+    rows = NEW[:500]
+    near = run.model.predict(rows)
+    far = run.model.predict(rows.assign(speed=3.5 * np.sign(rows.speed)))
+    assert far.uncertainty.mean() > 1.2 * near.uncertainty.mean()
+    assert np.mean(far.high - far.low) > np.mean(near.high - near.low)
+    assert near.abstain.mean() < 0.1 < 0.9 < far.abstain.mean()
+    assert set(far.reason[far.abstain]) != {None}
 
 
 def test_evaluation_gives_the_figures_that_the_answers_show(run, folder):
@@ -175,7 +179,9 @@ def test_a_table_that_is_sorted_by_its_target_is_tested_on_all_of_its_range(tmp_
 
 
 def test_whole_numbers_stay_classes_unless_the_task_says_otherwise(tmp_path):
-    NEW.assign(flow=(NEW.flow - OFFSET).round()).to_csv(path := tmp_path / "t.csv", index=False)
+    NEW.assign(flow=(NEW.flow - OFFSET).round().astype(int)).to_csv(
+        path := tmp_path / "t.csv", index=False
+    )
     for task, has_classes in (("auto", True), ("regression", False)):
         dataset = load_training_data([path], DataSettings(target="flow", task=task), "auto")
         assert bool(dataset.schema.classes) == has_classes

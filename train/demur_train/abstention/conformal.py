@@ -34,7 +34,8 @@ def conformal_factor(scores: Floats, coverage: float, groups: Integers | None = 
     shares = np.cumsum(1 / sizes[units[order]]) / len(sizes)
 
     def quantile(share: float) -> float:
-        return float(scores[order[min(np.searchsorted(shares, share - 1e-9), len(scores) - 1)]])
+        rank = int(np.searchsorted(shares, share - 1e-9))
+        return float(scores[order[min(rank, len(scores) - 1)]])
 
     count = float(len(sizes))
     if count < min(groups_needed(coverage), len(scores)):

@@ -69,7 +69,7 @@ def untrained_head(
     classifier_macs = macs_of(classifier, encoding.input_shape)
     classifier_work = classifier_macs - idle * looked_up
     most_work = max(_LOOK_UP_MARGIN * budget * classifier_work, _SLIGHT_WORK) if idle else math.inf
-    for sources, sizes in _candidates(widths, ends.width):
+    for sources, sizes in _candidates(widths, ends.width, ends.least_width):
         macs = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
         work = macs - idle * sizes[1] * (INPUTS in sources)
         if macs <= budget * classifier_macs and work <= most_work:
@@ -82,7 +82,7 @@ def untrained_head(
 
 
 def _candidates(
-    widths: dict[str, int], outputs: int
+    widths: dict[str, int], outputs: int, fewest_outputs: int
 ) -> Iterator[tuple[tuple[str, ...], list[int]]]:
     """Sources and layer widths, from the most wanted to the cheapest."""
     # The earliest values say least for their cost, so they are the first to go.
@@ -98,4 +98,4 @@ def _candidates(
     for width, sources in product(_NARROW_WIDTHS, choices[:-1]):
         yield shape(sources, width, width, outputs)
     for sources in choices:
-        yield shape(sources, 1)
+        yield shape(sources, fewest_outputs)

@@ -25,6 +25,7 @@ class HeadEnds(NamedTuple):
     name: str  # of the head's last layer
     width: int  # of that layer
     outputs: Nodes  # from there to the model's outputs and its abstention score
+    least_width: int = 1  # of the last layer, if the budget allows no more
 
 
 class Likelihood(ABC):

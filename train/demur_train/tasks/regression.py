@@ -113,7 +113,7 @@ class Regression(Task):
             op.Exponential(NOISE, (SCORES,), 1),
             op.Largest(DOUBT, (SCORES,)),
         )
-        return HeadEnds((op.Largest("estimate", (LOGITS,)),), 1.0, SCORES, 2, outputs)
+        return HeadEnds((op.Largest("estimate", (LOGITS,)),), 1.0, SCORES, 2, outputs, 2)
 
     def mean_loss(self, values: Mapping[str, Tensor], mean: Tensor) -> Tensor:
         """The mean's error as a share of the noise."""

@@ -125,7 +125,8 @@ class Exponential(Operation):
         (scores,) = values
         if not 0 <= self.channel < scores.shape[-1]:
             raise ValueError(f"{self.name}: its source has no channel {self.channel}")
-        return np.exp(scores[..., [self.channel]].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
+        held = scores[..., [self.channel]].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+        return np.asarray(np.exp(held))
 
 
 @dataclass(frozen=True, eq=False)
