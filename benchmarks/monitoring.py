@@ -116,9 +116,12 @@ def delays(model, training, features, random):
             found.append(alarms.argmax() + 1 if alarms.any() else np.inf)
             named += next(iter(monitor.moved), None) == model.schema.names[column]
     found = np.array(found)
-    slowest = f"{found.max():.0f}" if np.isfinite(found).all() else f"over {SHIFTED_ROWS:,}"
+    usual_and_slowest = (
+        f"{each:.0f}" if np.isfinite(each) else f"over {SHIFTED_ROWS:,}"
+        for each in (np.median(found), found.max())
+    )
     counts = (f"{count} of {len(found)}" for count in (np.sum(found <= 500), named))
-    return [f"{np.median(found):.0f}", slowest, *counts]
+    return [*usual_and_slowest, *counts]
 
 
 def measure(name, data, runs, seed):
