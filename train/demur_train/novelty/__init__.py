@@ -24,7 +24,7 @@ NOVELTY_SCORE = "novelty_score"  # rises with novelty, and without bound
 _STAGE = "Learning what is familiar"
 # The head's multiply-adds: a share of the classifier's, which keeps the whole model within 1.25
 # times the time, and limits that keep it useful on a tiny network and small beside a large one.
-_BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 400, 6000
+_BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 800, 6000
 _SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
 _SECOND_WIDTH = 8
 _LEAST_WIDTH = 4  # under a budget
