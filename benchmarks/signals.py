@@ -28,7 +28,7 @@ from demur_train.progress import silent
 from measuring import print_table, timed_demur
 
 ACTIVITIES = ("downstairs", "jogging", "sitting", "standing", "upstairs", "walking")
-FIDELITY_ROWS = 600
+FIDELITY_ROWS = 400
 MOTIONSENSE = {"target": "activity", "window": 128, "hop": 64}
 
 

@@ -9,7 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from demur_runtime.arrays import Floats
+from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
+from demur_train.architecture import values_of
+from demur_train.distortion import Distortion
 
 # From two draws of rows × readings × channels, in the user's units, to the changed first one.
 Change = Callable[[Floats, Floats, np.random.Generator], Floats]
@@ -23,9 +26,20 @@ def _remounted(rows: Floats, _: Floats, random: np.random.Generator) -> Floats:
 
 def _relevelled(rows: Floats, others: Floats, random: np.random.Generator) -> Floats:
     """Each channel's level moved by about the spread of all its readings."""
-    moves = random.normal(size=(len(rows), 1, rows.shape[2])) * others.std(axis=(0, 1))
-    watched = _level(others).std(axis=0) > 0.3 * others.std(axis=(0, 1))
-    return np.asarray(rows + moves * np.where(watched, 1.3, 0.3))
+    moves = random.normal(size=_level(rows).shape) * random.uniform(0.5, 2, (len(rows), 1, 1))
+    return np.asarray(rows + moves * others.std(axis=(0, 1)))
+
+
+def _tilted(rows: Floats, _: Floats, random: np.random.Generator) -> Floats:
+    """The channels' levels exchanged or reversed, as gravity's are in another posture."""
+    level = _level(rows)
+    exchanged = np.take_along_axis(level, random.random(level.shape).argsort(axis=2), axis=2)
+    return np.asarray(rows - level + exchanged * random.choice([-1, 1], level.shape))
+
+
+def _noisy(rows: Floats, others: Floats, random: np.random.Generator) -> Floats:
+    strength = random.uniform(0.3, 1, (len(rows), 1, 1)) * others.std(axis=(0, 1))
+    return np.asarray(rows + strength * random.standard_normal(rows.shape))
 
 
 def _rescaled(rows: Floats, _: Floats, random: np.random.Generator) -> Floats:
@@ -63,28 +77,60 @@ def _filtered(rows: Floats, _: Floats, random: np.random.Generator) -> Floats:
 
 
 # The shares, and the sizes above, were set on validation people of MotionSense.
-KINDS: dict[Change, float] = {
+_KINDS: dict[Change, float] = {
     _remounted: 1,
-    _relevelled: 1,
+    _relevelled: 1.5,
+    _tilted: 1.5,
+    _noisy: 1,
     _rescaled: 1,
     _retimed: 1,
     _reversed: 1,
     _mixed: 1,
     _filtered: 1,
 }
+_LEVEL_JITTER = 0.3  # of the spread of the windows' levels
+_ACTIVATION_NOISE = 0.5  # of each value's spread
+_ROWS, _FEWEST_ROWS = 12_000, 1000  # ordinary ones, and as many outliers
+_MACS_TO_SPEND = 1e10  # on their activations: a few seconds
+_VALUES_IN_A_BLOCK = 1 << 20
 
 
-def signal_outliers(
-    inputs: Floats, encoding: Encoding, count: int, random: np.random.Generator
-) -> Floats:
-    """About `count` float32 network inputs within the guard's range, made from real `inputs`."""
-    parts = []
-    for change, share in KINDS.items():
-        size = max(round(count * share / sum(KINDS.values())), 2)
-        drawn = inputs[random.integers(len(inputs), size=(2, size))]
-        rows, others = drawn / encoding.gain + encoding.center
-        parts.append(change(rows, others, random))
-    return encoding.inputs(np.concatenate(parts, dtype=np.float32))
+def signal_examples(
+    graph: Graph, sources: tuple[str, ...], training: Floats, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The sources side by side, for ordinary windows and for equally many outliers.
+
+    A few people's windows lie in tight clusters, outside which every new wearer would be novel.
+    So most of the ordinary ones are augmented, and all activations get noise.
+    """
+    encoding, nodes = graph.encoding, graph.nodes_for(*sources)
+    count = np.clip(_MACS_TO_SPEND / (2 * graph.macs_for(*sources) + 1), _FEWEST_ROWS, _ROWS)
+    block = int(np.clip(_VALUES_IN_A_BLOCK // encoding.size, 50, _FEWEST_ROWS))
+
+    def read(windows: Floats) -> Floats:
+        return np.hstack(values_of(nodes, encoding.inputs(windows.astype(np.float32)), *sources))
+
+    ordinary, outlying = [], []
+    for _ in range(int(count // block)):
+        drawn = encoding.inputs(training[random.integers(len(training), size=2 * block)])
+        rows, others = np.split(drawn / encoding.gain + encoding.center, 2)
+        ordinary.append(read(_varied(rows, encoding, random)))
+        outlying.append(read(_changed(rows, others, random)))
+    both = np.stack([np.concatenate(ordinary), np.concatenate(outlying)])
+    both += _ACTIVATION_NOISE * both[0].std(axis=0) * random.standard_normal(both.shape, np.float32)
+    return both[0], random.permutation(both[1])
+
+
+def _varied(rows: Floats, encoding: Encoding, random: np.random.Generator) -> Floats:
+    moves = _LEVEL_JITTER * _level(rows).std(axis=0) * random.normal(size=_level(rows).shape)
+    varied = Distortion(encoding).of_features(rows, random) + moves
+    return np.where(random.random((len(rows), 1, 1)) < 1 / 3, rows, varied)
+
+
+def _changed(rows: Floats, others: Floats, random: np.random.Generator) -> Floats:
+    ends = np.cumsum([*_KINDS.values()]) / sum(_KINDS.values()) * len(rows)
+    parts = zip(_KINDS, *(np.split(x, ends[:-1].astype(int)) for x in (rows, others)), strict=True)
+    return np.concatenate([change(some, partners, random) for change, some, partners in parts])
 
 
 def _level(rows: Floats) -> Floats:
