@@ -142,7 +142,8 @@ def _sparse(frame: IntegerFrame, node: op.Dense, matrix: Matrix, rescaling: Resc
     for source, size in zip(node.sources, counts, strict=True):
         given = frame.value(source), size, frame.graph.quantizations[source].zero_point
         lines.append(call(f"add_sparse{bits}", "&layer", *given))
-    form = rescaling.left[0], rescaling.shared_shift, rescaling.nudge, matrix.sums.lowest
+    shared = rescaling.shared_offset, rescaling.shared_shift
+    form = rescaling.left[0], *shared, rescaling.nudge, matrix.sums.lowest
     last = frame.table(node, "records", records), outputs, *form, frame.value(node.name)
     return ["{", indented([*lines, call(f"end_sparse{bits}", "&layer", *last)]), "}"]
 
@@ -168,7 +169,8 @@ def _depthwise(frame: IntegerFrame, node: op.Conv, matrix: Matrix) -> list[str]:
     kernel = (matrix.weights << rescaling.left).T.reshape(-1, 3, 3)
     kernel = kernel if along else kernel.swapaxes(1, 2)
     weights = paired(kernel[..., [0, 1, 1, 2]]).reshape(-1, 6)
-    words = np.column_stack([weights, matrix.start << rescaling.left, rescaling.records])
+    records = rescaling.records(always_offset=True)
+    words = np.column_stack([weights, matrix.start << rescaling.left, records])
     lines, pitch = (given[axis] + sum(node.padding[axis]) for axis in (across, along))
     pitch += 2 - pitch % 2  # the last output reads two whole words
     x_steps, y_steps = ((shape[1] * channels, channels) for shape in (given, sizes))

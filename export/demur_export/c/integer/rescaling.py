@@ -33,10 +33,16 @@ class Rescaling(NamedTuple):
         return int(self.shift[0]) if np.ptp(self.shift) == 0 else 0
 
     @property
-    def records(self) -> Integers:
-        """Channels × the numbers that a kernel reads for each."""
+    def shared_offset(self) -> int:
+        """The offset, if all channels have the same shift and that only rounds; else 0."""
+        half = 1 << self.shared_shift >> 1
+        return half if (self.offset == half).all() else 0
+
+    def records(self, always_offset: bool = False) -> Integers:
+        """Channels × the numbers that a kernel reads for each, which are those not shared."""
+        offsets = [] if self.shared_offset and not always_offset else [self.offset]
         shifts = [] if self.shared_shift else [self.shift]
-        return np.column_stack([self.multiplier, self.offset, *shifts])
+        return np.column_stack([self.multiplier, *offsets, *shifts])
 
 
 class Sums(NamedTuple):
@@ -61,7 +67,9 @@ class Sums(NamedTuple):
         if ((lefts < least) | (shift > longest) | (self.reach >= 2.0 ** (31 - lefts))).any():
             return None
         if self.result.bits == 16:
-            significand = self.multiplier.short_significand << 16
+            # The significand has 16 bits to spare, which take up what the shifts differ by.
+            spent = shift - shift.min() if np.ptp(shift) <= 16 else 0 * shift
+            significand, shift = self.multiplier.short_significand << 16 - spent, shift - spent
             return Rescaling(lefts, significand, 1 << shift - 1, shift, nudge=0)
         right = np.maximum(-self.multiplier.shift, 0)
         signed = self.lowest < self.result.zero_point

@@ -76,7 +76,7 @@ class Matrix(NamedTuple):
     def tiles(self, form: str, rescaling: Rescaling, outputs: Integers) -> list[Integers]:
         """For tiles × 2 outputs: the words that start the sums, the weights, and the records."""
         start, weights = self.start[outputs], self.weights.T[outputs]
-        records = rescaling.records[outputs].reshape(len(outputs), -1)
+        records = rescaling.records()[outputs].reshape(len(outputs), -1)
         if form == "wide":
             left = rescaling.left[outputs]
             words = paired(weights << left[..., None]).swapaxes(1, 2).reshape(len(outputs), -1)
@@ -104,5 +104,6 @@ def ending(sums: Sums, rescaling: Rescaling) -> dict[str, Any]:
         "bits": sums.result.bits,
         "lowest": sums.lowest,
         "shift": rescaling.shared_shift,
+        "offset": rescaling.shared_offset,
         "nudge": rescaling.nudge,
     }

@@ -1,7 +1,7 @@
 {% import "assembly.h" as asm %}
 {% set code, size = "int%d_t" % bits, bits // 8 %}
 {% set e = {"bits": bits, "lowest": lowest, "shift": shift, "nudge": nudge} %}
-{% set record, second = 2 if shift else 3, 1 if outputs > 1 else 0 %}
+{% set record, second = 1 if offset else 2 if shift else 3, 1 if outputs > 1 else 0 %}
 {# r0 to r2 are x, the table and y. The sums take the highest registers, and loads the others. #}
 {% set registers = ["r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"] %}
 {% set each = 3 if form == "long" else 2 %}
@@ -85,6 +85,7 @@ bne 2b
 {% endif %}
 {{ "ldr r2, [sp]" if y_on_stack }}
 {% set together = free | length > 2 * record %}
+{{ "mov %s, #%d" % (free[2], offset) if offset }}
 {% for output in (0, 1) %}
 {% set numbers = free[record * output if together else 0:] %}
 {% if output == 0 or not together %}
@@ -102,7 +103,7 @@ sub {{ sum }}, {{ sum }}, {{ own[1] }}
 {% elif left %}
 lsl {{ sum }}, {{ sum }}, #{{ left }}
 {% endif %}
-{{ asm.rescale(sum, numbers[0], numbers[1], numbers[2], free[-1], e) }}
+{{ asm.rescale(sum, numbers[0], free[2] if offset else numbers[1], numbers[2], free[-1], e) }}
 {% if loop.first and not output %}
 str{{ "bh"[size - 1] }} {{ sum }}, [r2], #{{ 2 * size }}
 {% else %}
@@ -128,7 +129,7 @@ APART void {{ name }}_tiles(const int16_t *x, const int32_t *table, {{ code }} *
             const int32_t *record = table + {{ words - 2 * record }} + {{ record }} * output;
             for (int row = 0; row < {{ pixels }}; row++) {
                 y[row * {{ stride }} + 2 * tile + output] = rescale{{ bits }}(
-                    sums[output][row], record[0], record[1], {{ shift or "record[2]" }}, {{ nudge }}, {{ lowest }});
+                    sums[output][row], record[0], {{ offset or "record[1]" }}, {{ shift or "record[2]" }}, {{ nudge }}, {{ lowest }});
             }
         }
     }

@@ -26,8 +26,10 @@ SPECIALISED int at_limit{{ bits }}(const int{{ bits }}_t *x, int32_t count, int 
     }
     found = (turned & signs) != 0;
 #endif
-    for (; i < count; i++) {
-        if (x[i] == INT{{ bits }}_MAX || (bottom && x[i] == INT{{ bits }}_MIN)) {
+    /* Unsigned codes are quicker to load on a Cortex-M0. */
+    const uint{{ bits }}_t *next = (const uint{{ bits }}_t *)x + i, *const end = next + (count - i);
+    for (; next != end; next++) {
+        if (*next == INT{{ bits }}_MAX || (bottom && *next == INT{{ bits }}_MAX + 1u)) {
             return 1;
         }
     }

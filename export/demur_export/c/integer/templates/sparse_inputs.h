@@ -32,17 +32,19 @@ APART void add_sparse{{ bits }}(sparse_layer *layer, const {{ code }} *x, int32_
     layer->count = (int32_t)(entry - layer->list);
 }
 
-/* A record is a multiplier, an offset, and a shift if `shift` is 0. */
+/* A record is a multiplier, then an offset if `offset` is 0, and a shift if `shift` is. */
 SPECIALISED void end_sparse{{ bits }}(sparse_layer *layer, const int32_t *record, int outputs, int left,
-                             int shift, int32_t nudge, int32_t lowest, {{ code }} *y)
+                             int32_t offset, int shift, int32_t nudge, int32_t lowest,
+                             {{ code }} *y)
 {
     const int32_t *sums = layer->sums;
     flush_sparse(layer, layer->list + layer->count);
     for (int i = 0; i < outputs; i += 2, sums += 3) {
-        UNROLL(2) for (int j = 0; j < 2; j++, record += shift ? 2 : 3) {
+        UNROLL(2) for (int j = 0; j < 2; j++, record += 1 + !offset + !shift) {
             const int32_t sum = (int32_t)((j ? (uint32_t)sums[2] : first_sum(sums)) << left);
             if (outputs % 2 == 0 || i + j < outputs) {
-                *y++ = rescale{{ bits }}(sum, record[0], record[1], shift ? shift : record[2], nudge, lowest);
+                *y++ = rescale{{ bits }}(sum, record[0], offset ? offset : record[1],
+                                 shift ? shift : record[2], nudge, lowest);
             }
         }
     }

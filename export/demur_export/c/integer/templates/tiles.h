@@ -1,7 +1,7 @@
 {% import "assembly.h" as asm %}
 /* Multiplies up to three rows of inputs with tiles of two outputs. x is [pairs][rows][2 inputs].
  * A tile of the table holds the words that start its sums, then its weights, then for each output
- * a multiplier, an offset, and a shift unless all share one. A word holds two inputs' weights:
+ * a multiplier, and the offset and shift that are not shared. A word holds two inputs' weights:
  *   WIDE    has a word for each output, of 16-bit weights;
  *   PACKED  has one word, whose halves are 256 * (first output's weight) + (second's);
  *   LONG    is the same, but its first sum starts from 64 bits. */
@@ -80,7 +80,12 @@ push {r3-r7, lr}
 mov r12, r2
 movs r6, #0
 movs r7, #0
-1:
+{# Two pairs in a turn. An odd number starts in the middle. #}
+subs r2, r2, r0
+lsrs r2, r2, #3
+bcs 2f
+{% for label in (1, 2) %}
+{{ label }}:
 ldm r0!, {r2}
 ldm r1!, {r3}
 sxth r4, r2
@@ -101,6 +106,7 @@ adds r3, #128
 asrs r3, r3, #8
 muls r3, r2, r3
 adds r6, r3
+{% endfor %}
 cmp r0, r12
 bne 1b
 pop {r3}
