@@ -91,6 +91,6 @@ def _with_all_classes(network: ImportedNetwork, dataset: Dataset) -> Dataset:
     is_named = UNKNOWN_CATEGORY not in map(class_column(classes).index, seen)
     if len(seen) == len(classes) and not network.is_quantized and is_named:
         return dataset
-    parts = (dataset.split.training, dataset.split.validation, dataset.split.test)
-    split = Split(*(replace(rows, labels=places[rows.labels]) for rows in parts))
+    parts = [replace(rows, labels=places[rows.labels]) for rows in dataset.split.parts]
+    split = Split(parts[0], parts[1], parts[2])
     return replace(dataset, schema=replace(dataset.schema, classes=classes), split=split)

@@ -50,7 +50,8 @@ def _noise(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floa
 
 def _swap(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
     """Some values are another row's."""
-    return np.where(random.random(drawn[0].shape) < 0.15 + 0.35 * strength, drawn[1], drawn[0])
+    swapped = random.random(drawn[0].shape) < 0.15 + 0.35 * strength
+    return np.asarray(np.where(swapped, drawn[1], drawn[0]))
 
 
 # The shares, and the sizes above, were set by trial on tables with a class left out.
