@@ -97,7 +97,7 @@ def scores(features: Floats, edges: Floats, encoding: Encoding) -> Integers:
     absent = missing | (values < encoding.low) | (values > encoding.high)
     parts = bins, 2 * np.abs(bins - EDGES // 2), absent * np.int8(EDGES)
     sums = np.stack([each.sum(axis=1, dtype=np.int32) for each in parts], axis=-1)
-    return sums * UNIT // positions
+    return np.asarray(sums * UNIT // positions)
 
 
 def moving_averages(deviations: Integers, start: Integers | int = 0) -> Integers:

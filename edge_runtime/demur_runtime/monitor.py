@@ -57,7 +57,7 @@ class Monitor:
             indexes[:] = [self._indexes.get(label, -1) for label in np.ravel(answer.label).tolist()]
         if len(indexes) != len(table) or (indexes < 0).any():
             raise DemurError("the answer is not for these rows; pass what predict gave for them")
-        alarms = (np.abs(self.advance(table, indexes)) > 1).any(axis=(1, 2))
+        alarms = np.asarray((np.abs(self.advance(table, indexes)) > 1).any(axis=(1, 2)))
         return bool(alarms[0]) if features.ndim == 1 else alarms
 
     def advance(self, features: Floats, answers: Integers) -> Floats:
