@@ -98,7 +98,7 @@ class ImportedNetwork(ImportedTeacher):
 
     def classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
         """One linear output is a number, and no logit, if the labels are more than two."""
-        is_regression = self.gives_a_number and len(seen) > 2
+        is_regression = self._originals[0].is_regressor or (self.gives_a_number and len(seen) > 2)
         return () if is_regression else super().classes_for(seen, outputs)
 
     def with_rows(self, X: Any, y: Any = None) -> BayesianEstimator:
@@ -218,6 +218,10 @@ class ImportedNetwork(ImportedTeacher):
         return self._frame(np.atleast_2d(X) if np.ndim(X) == 1 else X)
 
     def _inputs(self, X: Any) -> Floats:
+        if self._originals[0].is_regressor:
+            raise DemurError(
+                "a regressor's uncertainty needs true values; call with_rows(X, y) first"
+            )
         if len(self.input_shape) > 1:
             schema = self.array_schema(())
             examples = Examples("X", np.atleast_2d(schema.encode(np.asarray(X))))

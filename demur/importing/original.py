@@ -36,6 +36,7 @@ _RANKS_APART = math.ceil(math.sqrt(math.log(2e10) * _DRAWS))
 class Original(ABC):
     """A subclass adds one library's layers to `builder`, calls `finish`, and can run the model."""
 
+    is_regressor = False  # whether its library says so; otherwise the labels tell
     rounds = False  # whether its runtime computes in integers
 
     def __init__(self, name: str, row_shape: Shape) -> None:

@@ -36,6 +36,7 @@ def read_sklearn(model: Any) -> Original:
 class _SklearnOriginal(Original):
     def __init__(self, model: Any, scalers: list[Any], network: MLPClassifier) -> None:
         super().__init__(f"the {type(network).__name__}", (network.n_features_in_,))
+        self.is_regressor = isinstance(network, MLPRegressor)
         self._model, b, x = model, self.builder, self.builder.input
         for scaler in scalers:
             with self.reading(f"the step {type(scaler).__name__}"):

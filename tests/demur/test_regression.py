@@ -162,6 +162,8 @@ def test_an_imported_network_keeps_its_values_and_gains_an_interval():
     assert y[3000:].between(answer.low, answer.high).mean() == pytest.approx(0.9, abs=0.04)
     with pytest.raises(demur.DemurError, match="units that it was trained on"):
         demur.distill(demur.from_sklearn(network), X, y + 100)
+    with pytest.raises(demur.DemurError, match="needs true values"):
+        demur.distill(demur.from_sklearn(network), X)
 
 
 def test_a_window_takes_the_value_of_its_last_reading(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 from demur_export.job import UnsuitedError
 from demur_export.lowering.builder import ROWS, Builder, T
 from demur_export.lowering.compound import compound
-from demur_export.lowering.guard import encode
+from demur_export.lowering.guard import encode, target_beyond_float16
 from demur_runtime.graph import DOUBT, INPUTS, NEVER, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
@@ -23,7 +23,8 @@ def lower(
 
     With `stack`, members run as one tensor where the graph allows that, and else one by one.
     """
-    inputs, out_of_range = encode(b, graph.encoding, features)
+    needs_float32 = graph.quantity is not None and target_beyond_float16(graph.quantity)
+    inputs, out_of_range = encode(b, graph.encoding, features, needs_float32)
     names = [*graph.answer_values, *([DOUBT] if graph.threshold < NEVER else [])]
     names += [NOVELTY] if graph.has_novelty else []
     one_by_one = {} if stack and _can_stack(graph) else graph.members

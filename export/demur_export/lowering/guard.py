@@ -9,6 +9,7 @@ import numpy as np
 from demur_export.lowering.builder import ROWS, Builder, T
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.quantity import Quantity
 
 _FLOAT16_EXPONENT = 14  # float16 holds 2 ** -14 to 2 ** 15 at its full precision
 _FLOAT16_STEP = 2.0**-10  # between neighbouring numbers, as a share of them at most
@@ -16,7 +17,9 @@ _FLOAT16_WHOLE = 2048  # it holds each whole number up to here
 _ONE_IN_FLOAT16 = 1 - 2.0**-13  # and in bfloat16
 
 
-def encode(b: Builder[T], encoding: Encoding, features: T) -> tuple[T, T]:
+def encode(
+    b: Builder[T], encoding: Encoding, features: T, needs_float32: bool = False
+) -> tuple[T, T]:
     """The network's inputs, and flags of rows × 1 for the rows that the guard declines."""
     missing = _missing(b, encoding, features)
     is_missing = b.as_float(missing)
@@ -48,7 +51,7 @@ def encode(b: Builder[T], encoding: Encoding, features: T) -> tuple[T, T]:
     out_of_range = b.test("greater", _largest(b, encoding, declined), 0.0)
     if encoding.most_pinned:
         out_of_range = b.test("or", out_of_range, _is_pinned(b, encoding, clipped))
-    if beyond_float16(encoding).any():
+    if needs_float32 or beyond_float16(encoding).any():
         # A constant that rounds to 1 shows which arithmetic the runtime uses.
         zero = b.apply("mul", _largest(b, encoding, is_missing), 0.0)
         is_float16 = b.apply("floor", b.apply("add", zero, _ONE_IN_FLOAT16))
@@ -81,6 +84,13 @@ def beyond_float16(encoding: Encoding) -> Flags:
     coarse = (step * np.abs(encoding.gain) > 1) & ~exact  # a step is more than the column's spread
     huge = np.maximum(largest * scale, np.abs(encoding.gain) / scale) > np.finfo(np.float16).max
     return np.asarray(coarse | huge)
+
+
+def target_beyond_float16(quantity: Quantity) -> bool:
+    """Whether float16 cannot hold a regression's values to a hundredth of their spread."""
+    largest, limits = abs(quantity.offset) + quantity.scale, np.finfo(np.float16)
+    step = max(largest * _FLOAT16_STEP, float(limits.smallest_normal))
+    return step > quantity.scale / 100 or largest + 10 * quantity.scale > float(limits.max)
 
 
 def _column_scales(encoding: Encoding) -> Floats:

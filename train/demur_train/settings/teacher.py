@@ -25,7 +25,8 @@ class TeacherSettings(SettingsGroup):
         default=(60, 40, 20),
         min_length=1,
         max_length=16,
-        description="Hidden layers' widths; for conv, those after the convolutions.",
+        description="Hidden layers' widths; for conv, those after the convolutions. Unless set, "
+        "a regression's are 96,64,32.",
     )
     scaling: Scaling = Field(
         default="standard",
