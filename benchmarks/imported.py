@@ -4,6 +4,7 @@ python benchmarks/imported.py DATA RUNS [--models DS-CNN,ResNet-8]
 """
 
 import argparse
+import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +63,9 @@ def built(name, data, runs):
         runs.mkdir(parents=True, exist_ok=True)
         np.savez(rows := folder.with_suffix(".npz"), **{k: v[:BUILT_ON] for k, v in arrays.items()})
         network = data / "mlperf_tiny" / FILES[name]
-        cost = timed_demur("build", rows, "--from", network, "--out", folder)
+        before = sum(os.times()[2:4])
+        _, gigabytes = timed_demur("build", rows, "--from", network, "--out", folder)
+        cost = sum(os.times()[2:4]) - before, gigabytes
     run = demur.open_run(folder)
     places = np.append(run.split.test.numbers - 1, np.arange(BUILT_ON, len(arrays["x"])))
     return run, cost, arrays["x"][places].astype(np.float32), arrays["y"][places]
@@ -160,7 +163,9 @@ def measure(name, data, runs):
         "Added Cortex-M4 instructions": f"{whole.instructions / alone.instructions - 1:.1%}",
         "Added flash": f"{(whole.flash_bytes - alone.flash_bytes) / 1000:.1f} kB",
         "Predictor against LiteRT": f"{time_ratio(predictor, original, x):.2f}x",
-        "Build": "built before" if cost is None else f"{cost[0]:.0f} s, {cost[1]:.1f} GB",
+        "Build": "built before"
+        if cost is None
+        else f"{cost[0]:.0f} s of CPU time, {cost[1]:.1f} GB",
     }
     print_table(["Figure", name], figures.items())
 

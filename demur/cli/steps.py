@@ -112,9 +112,13 @@ def export(run: Path, **options: Any) -> None:
 @settings_options(EvaluateSettings)
 def evaluate(run: Path, data: Path | None, as_json: bool, **options: Any) -> None:
     """Score the model beside its teacher, on the test rows or on DATA."""
-    from demur.cli import summaries
+    from demur.cli import model_folders, summaries
     from demur.report.attention import findings
 
+    if model_folders.is_model_folder(run):
+        has_options = bool(given(options, EvaluateSettings))
+        model_folders.evaluate_folder(run, data, as_json, has_options)
+        return
     opened = demur.open_run(run)
     figures = working(opened.evaluate, data, **given(options, EvaluateSettings))
     if as_json:
@@ -131,8 +135,11 @@ def evaluate(run: Path, data: Path | None, as_json: bool, **options: Any) -> Non
 @click.option("--device", help="Count instructions, flash and RAM on cortex-m4 or cortex-m0.")
 def bench(run: Path, device: str | None) -> None:
     """Time the model against Monte Carlo sampling."""
-    from demur.cli import summaries
+    from demur.cli import model_folders, summaries
 
+    if model_folders.is_model_folder(run):
+        model_folders.bench_folder(run, device)
+        return
     figures = working(demur.open_run(run).bench, device)
     if device is None:
         summaries.show_latency(figures, in_full=True)

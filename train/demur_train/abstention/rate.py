@@ -24,6 +24,8 @@ from demur_train.tasks.classification import MARGINS
 # Of confidence, uncertainty and novelty. Set by trial on tables with a class left out: more weight
 # on novelty declines more of that class, and catches fewer ordinary errors.
 _WEIGHTS = (0.8, 0.4, 1.0)
+# The novelty of images says nothing of errors, so confidence counts more. Set by trial on ResNet-8.
+_WEIGHTS_FOR_IMAGES = (1.2, 0.4, 1.0)
 _TAILS = np.array([0.8, 0.3, 0.08, 0.01])  # where each signal's curve is exact
 
 
@@ -75,7 +77,8 @@ class AbstainRate(Rule):
         """
         signals = picks @ values_with(graph, nodes, self.evidence.held_out, *sources).T
         hinges, starts, slopes = [], [], []
-        for pick, signal, weight in zip(picks, signals, _WEIGHTS, strict=True):
+        weights = _WEIGHTS_FOR_IMAGES if len(graph.encoding.spatial_shape) == 2 else _WEIGHTS
+        for pick, signal, weight in zip(picks, signals, weights, strict=True):
             knots, tails = upper_quantiles(signal, _TAILS)
             hinges += [pick] * (len(knots) - 1)
             starts += [*knots[:-1]]

@@ -11,12 +11,13 @@ from demur_train.students.distillation_set import draw_distillation_set, has_noi
 from demur_train.students.head import untrained_head
 from demur_train.students.kept_student import distill_kept
 from demur_train.tasks import HeadEnds
-from demur_train.teachers.posterior import Dropout
+from demur_train.teachers.posterior import Dropout, Kronecker
 from demur_train.teachers.teacher import Teacher
 
 
 def head_ends_of(teacher: Teacher) -> HeadEnds:
-    has_dropout = any(isinstance(each, Dropout) for each in teacher.graphs[0].posterior)
+    # A Laplace posterior shakes the logits as much as dropout does.
+    has_dropout = any(isinstance(each, Dropout | Kronecker) for each in teacher.graphs[0].posterior)
     return teacher.task.head_ends(has_dropout)
 
 

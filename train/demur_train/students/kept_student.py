@@ -22,6 +22,8 @@ _STAGE = "Sampling the teacher"
 _SLIGHT_MACS = 200_000  # a network this small can run on a whole distillation set
 _MOST_HEAD_MACS = 4500  # each is a byte of flash
 _SECOND_WIDTH = 24
+# The same where only the last layers are noisy, whose spread takes less to learn.
+_MOST_LATE_MACS, _LATE_SECOND_WIDTH = 3400, 16
 _MOST_REAL_ROWS, _MIXED_ROWS, _MOST_MIXED_VALUES = 4000, 80_000, 40_000_000
 # For one member, where each must run most of the network.
 _MACS_FOR_ROWS, _FEWEST_ROWS, _MOST_ROWS = 8e9, 1000, 40_000
@@ -109,9 +111,13 @@ def _small_head(
     ]
     sources = (*later, ends.summary[-1].name)
     inputs = sum(shapes[name][0] for name in sources)
-    macs = min(budget * teacher.macs, _MOST_HEAD_MACS) - _SECOND_WIDTH * ends.width
-    width = int(np.clip(macs // (inputs + _SECOND_WIDTH) // 8 * 8, 8, 48))  # fills C's vectors
-    widths = [inputs, width, _SECOND_WIDTH, ends.width]
+    is_late = start != INPUTS
+    most, second = (
+        (_MOST_LATE_MACS, _LATE_SECOND_WIDTH) if is_late else (_MOST_HEAD_MACS, _SECOND_WIDTH)
+    )
+    macs = min(budget * teacher.macs, most) - second * ends.width
+    width = int(np.clip(macs // (inputs + second) // 8 * 8, 8, 48))  # fills C's vectors
+    widths = [inputs, width, second, ends.width]
     head = random_network(widths, random, sources=sources, prefix="head", output=ends.name)
     return (*needed_for((*pools, *ends.summary), *sources), *head, *ends.outputs)
 
@@ -130,7 +136,7 @@ def _mixed(real: Floats, count: int | None, random: np.random.Generator) -> Floa
         return np.asarray(some * random.uniform(0, most, (count, 1)), np.float32)
 
     rows += amount(0.5, 0.4) * (partners - rows) + amount(0.5, 0.7) * (partners - others)
-    rows += amount(0.8, 0.15) * flat.std(axis=0) * random.standard_normal(rows.shape, np.float32)
+    rows += amount(0.8, 0.1) * flat.std(axis=0) * random.standard_normal(rows.shape, np.float32)
     rows *= 1 + amount(0.6, 0.2) - amount(0.6, 0.2)
     return np.maximum(rows, flat.min(), out=rows).reshape(count, *real.shape[1:])
 
