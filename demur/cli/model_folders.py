@@ -1,4 +1,4 @@
-"""`evaluate` and `bench` on a folder that `model.export` wrote, which has no teacher and no rows."""
+"""`evaluate` and `bench` on a folder that `model.export` wrote, with no teacher and no rows."""
 
 import json
 from pathlib import Path
