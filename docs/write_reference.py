@@ -48,8 +48,9 @@ def described(name, function):
 
 def class_section(name, kind):
     lines = [f"### demur.{name}", "", " ".join(inspect.getdoc(kind).split()), ""]
-    bases = [base for base in kind.__mro__ if base.__module__.startswith("demur.explaining")]
-    for member, value in ChainMap(*map(vars, bases or [kind])).items():
+    shown = ("demur.explaining", "demur.estimator")
+    bases = [base for base in kind.__mro__ if base is kind or base.__module__.startswith(shown)]
+    for member, value in ChainMap(*map(vars, bases)).items():
         function = getattr(value, "fget", None) or getattr(value, "func", value)
         if member.startswith(("_", "set_")) or not inspect.isfunction(function):
             continue

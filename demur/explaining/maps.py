@@ -12,7 +12,9 @@ from demur_runtime.schema import Schema
 
 
 def row_map(why: Relevance, row: int) -> Figure:
-    title = f"Class {plain(why.label[row], 12)}: {why.probability[row]:.2f}"
+    title = f"Value: {why.probability[row]:.4g}"
+    if why.schema.classes:
+        title = f"Class {plain(why.label[row], 12)}: {why.probability[row]:.2f}"
     panels = {
         "Input": why.features[row],
         "Relevance": why.relevance[row],
