@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from sklearn.neural_network import MLPRegressor
 
 import demur
+import made_up
 from demur.cli import main
 from demur.data.loading import load_training_data
 from demur.settings import DataSettings
@@ -98,6 +99,12 @@ def test_integer_c_decodes_its_answer_to_the_targets_units(run):
     answer = run.model.predict(row)
     expected = [answer.value, answer.low, answer.high, answer.uncertainty]
     assert found == pytest.approx(expected, abs=0.1)
+
+
+@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+def test_an_emulated_chip_gives_the_references_answers(run):
+    used = run.bench("cortex-m4")  # it raises if an answer differs
+    assert 0 < used["c-int"]["instructions"] < 20_000 and "c" in used
 
 
 def test_the_model_knows_less_and_abstains_away_from_the_data(run):

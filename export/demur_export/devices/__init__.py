@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_export.agreement import TOLERANCE, unsteady
+from demur_export.agreement import TOLERANCE, allowed_errors, unsteady
 from demur_export.c import write_float_folder
 from demur_export.c.folder import CFolder
 from demur_export.c.integer import reference_answers, stored_model, write_integer_folder
@@ -119,8 +119,10 @@ class OnDevice:
         else:
             steady = ~unsteady(graph, features)
             actual = split_answers(found.answers[steady], graph.classes)
-            pairs = zip(actual[:3], graph.run(features[steady])[:3], strict=True)
-            same = all(np.allclose(got, wanted, rtol=0, atol=TOLERANCE) for got, wanted in pairs)
+            wanted = graph.run(features[steady])
+            errors = np.abs(np.hstack(actual[:2]) - np.hstack(wanted[:2])).max(axis=1)
+            near = errors <= allowed_errors(graph, wanted, TOLERANCE)
+            same = bool(np.all(near & (actual.abstain == wanted.abstain)))
         if not same:
             raise DemurError(
                 f"on the emulated {self._device} the C differs from the reference; try another "
