@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from demur.data.example_split import copies_frame
+from demur.data.example_split import plan_shaped
 from demur.data.examples import Examples, shaped_schema
 from demur.data.shapes import shape_for
 from demur.data.tables import columns
@@ -126,8 +126,7 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
             Examples("X", shaped).require_finite()
             schema = shaped_schema(shape, classes, target="")
             rows = Rows(Examples("X", shaped).features(schema), labels, values=values)
-            plan = plan_split(copies_frame(rows), labels, 1, seed, split="random", group="none")
-            return self._fit_planned(schema, rows, plan, seed)
+            return self._fit_planned(schema, rows, plan_shaped(rows, seed), seed)
         try:
             plan = plan_split(
                 frame, labels if values is None else strata_of(values), 1, seed, strict=False

@@ -13,6 +13,7 @@ import pandas as pd
 
 from demur.budget.least import require_possible
 from demur.budget.search import Fit, fit_budget
+from demur.data.example_split import plan_shaped
 from demur.data.tables.in_memory import as_frame
 from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
@@ -163,7 +164,10 @@ def distill(
     )
     if len(rows) != len(features):
         raise DemurError(f"X has {len(features)} rows and y {len(rows)}; give a label a row")
-    plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
+    if teacher.schema_.spatial_shape:
+        plan = plan_shaped(rows, seed)
+    else:
+        plan = plan_split(as_frame(X), rows.labels, 1, seed, strict=False)
     rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
     parts = plan.parts
     reserved: Integers = np.arange(0)

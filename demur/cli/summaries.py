@@ -39,6 +39,10 @@ def show_data(data: Figures) -> None:
     lines = {"Table": f'{len(data["columns"])} columns, {kind} in "{data["target"]}"', "Rows": rows}
     if looks_like_a_quantity(data["classes"]):
         lines["Table"] += "; if these are amounts, pass --task regression"
+    if shape := data.get("spatial_shape"):
+        size = " × ".join(map(str, [*shape, len(data["columns"])]))
+        hop = f", one every {data['hop']} readings" if data["hop"] else ""
+        lines["Shape"] = f"each row is {'an image' if shape[1:] else 'a window'} of {size}{hop}"
     if data.get("split_reason"):
         lines["Split"] = data["split_reason"]
     if data["unlabelled_rows"]:

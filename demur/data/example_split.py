@@ -8,7 +8,7 @@ import pandas as pd
 from demur.data.examples import GROUP, Examples, require_examples
 from demur.data.tables.dataset import Dataset
 from demur.data.tables.rows import Rows, Split, with_classes
-from demur.data.tables.splitting import plan_split
+from demur.data.tables.splitting import SplitPlan, plan_split
 from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime.errors import DemurError
@@ -30,7 +30,7 @@ def split_examples(
         )
     examples.require_finite()
     rows = examples.rows(schema)
-    frame = copies_frame(rows)
+    frame = _copies_frame(rows)
     if grouped := examples.group is not None and settings.group != "none":
         frame[GROUP] = rows.groups
     plan = plan_split(
@@ -65,6 +65,11 @@ def split_examples(
     return Dataset(schema, split, {}, unlabelled, plan.group, plan.kind, why, subgroups)
 
 
-def copies_frame(rows: Rows) -> pd.DataFrame:
+def plan_shaped(rows: Rows, seed: int) -> SplitPlan:
+    """Training and held-out rows of an array in memory: at random, with copies kept together."""
+    return plan_split(_copies_frame(rows), rows.labels, 1, seed, split="random", group="none")
+
+
+def _copies_frame(rows: Rows) -> pd.DataFrame:
     """The bytes of a fingerprint stand in for the columns, so that a split finds the copies."""
     return pd.DataFrame(rows.fingerprints().view(np.uint8).reshape(-1, 8)).rename(columns=str)

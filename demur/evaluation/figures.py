@@ -24,6 +24,7 @@ from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Conv, softmax
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
+from demur_train.students.distillation_set import has_noisy_convolutions
 
 SHARES_ANSWERED = np.linspace(0.05, 1, 20)
 
@@ -127,7 +128,7 @@ def _without_labels(figures: dict[str, Any]) -> dict[str, Any]:
 def _affordable(teacher: BayesianClassifier, wanted: int, times: int, fewest: int) -> int:
     """Fewer rows or members than `wanted`, where each member runs convolutions of its own."""
     network = teacher.teacher_
-    if not any(isinstance(node, Conv) for node in network.graphs[0].varying):
+    if not has_noisy_convolutions(network):
         return wanted
     return int(np.clip(_MACS_FOR_A_FIGURE / (network.macs * max(times, 1)), fewest, wanted))
 

@@ -22,12 +22,14 @@ from demur_runtime.graph import Graph
 from demur_runtime.graph.operations import Trees
 from demur_runtime.schema import Schema
 from demur_train.progress import silent
+from demur_train.students.distillation_set import has_noisy_convolutions
 
 Outcome = dict[str, Any]  # `metrics`, or `error` and whether to `retry`
 
 _REFERENCE_MEMBERS = 1000
 _TEACHER_MEMBERS = 200
 _FIDELITY_ROWS = 2000
+_CONVOLUTIONAL_FIDELITY_ROWS = 500
 _ONE_AT_A_TIME = threading.Lock()  # training redirects the whole process's standard error
 
 
@@ -99,6 +101,8 @@ def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, An
 
 
 def _fidelity(teacher: Any, graph: Graph, features: Floats) -> float | None:
+    if has_noisy_convolutions(teacher.teacher_):
+        features = features[:_CONVOLUTIONAL_FIDELITY_ROWS]
     probability, uncertainty, *_ = graph.run(features)
     _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
     judged = judged_entries(graph, probability)

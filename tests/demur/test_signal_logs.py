@@ -11,7 +11,9 @@ from demur.data.loading import load_new_rows, load_training_data
 from demur.data.shapes import shape_for
 from demur.data.signals.windows import read_log
 from demur.settings import DataSettings, Settings, validated
+from demur.sweeping import search
 from demur.sweeping.folds import make_folds
+from demur.sweeping.plan import read_plan
 from demur_runtime.errors import DemurError
 
 pytestmark = pytest.mark.filterwarnings("ignore:no --target")
@@ -119,6 +121,23 @@ def test_another_rate_is_refused_and_a_coarse_clock_is_not(tmp_path):
     log(1000, time=np.arange(1000) / 100).to_csv(tmp_path / "fast.csv", index=False)
     with pytest.raises(DemurError, match=r"another sampling rate.* 0.01 apart.* 0.02 apart"):
         read_log(tmp_path / "fast.csv", schema)
+
+
+@pytest.mark.parametrize("counter", [np.arange(3000), np.arange(3000) % 600])
+def test_a_row_counter_neither_parts_the_rows_nor_hides_the_clock(tmp_path, counter):
+    frame = log(3000, index=counter, time=np.arange(3000) / 50 + (np.arange(3000) >= 1011))
+    dataset = load(tmp_path / "log.csv", frame)
+    assert (dataset.schema.sampling.clock, dataset.schema.names) == ("time", ("place", "g"))
+    assert (np.diff(places(dataset.split.training)) == 1).all()
+
+
+def test_a_sweep_reads_the_log_for_each_window(tmp_path):
+    log(3000).to_csv(tmp_path / "log.csv", index=False)
+    config = 'data = "log.csv"\ntarget = "y"\nwindow = [16, 24]\nconv_width = [0.5, 1]'
+    (tmp_path / "sweep.toml").write_text(config)
+    plan = read_plan(tmp_path / "sweep.toml", {})
+    shapes = [search._Tables(plan).of(each)[0].shape for each in plan.candidates]
+    assert shapes == [(16, 2), (16, 2), (24, 2), (24, 2)]
 
 
 def test_time_stamps_are_a_clock(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from demur import BayesianClassifier
+from demur import BayesianClassifier, distill
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Conv
 from demur_train import distortion
@@ -78,6 +78,9 @@ def test_the_estimator_takes_images(method):
     assert teacher.fit(X[:200], y[:200]).score(X[200:], y[200:]) == 1
     assert any(isinstance(node, Conv) for node in teacher.teacher_.central_network)
     assert teacher.moments(X[:3], 10)[1].max() > 0
+    if method == "dropout":
+        model = distill(teacher, X[:200], student_rows=1000, student_epochs=2)
+        np.testing.assert_array_equal(model.predict(X[200:]).label, y[200:])
 
 
 def test_augmentation_is_given_up_where_it_blurs_the_classes():

@@ -9,26 +9,25 @@ import numpy as np
 import pandas as pd
 
 from demur.data.folders import classes_of_folders, files_in
-from demur.data.signals.recordings import find_recordings, times_of
+from demur.data.signals.recordings import find_recordings
+from demur.data.signals.roles import find_roles, read_channel
 from demur.data.signals.splitting import dependent_windows, plan_windows
 from demur.data.signals.windows import Log, read_log, warn_of_other_rates
 from demur.data.tables import columns
 from demur.data.tables.array_files import LABEL_NAMES
 from demur.data.tables.class_files import FILE_NAME, classes_of_files
-from demur.data.tables.clocks import names_a_clock, read_clock, runs_forward
 from demur.data.tables.dataset import Dataset, find_target
 from demur.data.tables.files import Table, read_table
-from demur.data.tables.groups import find_group, group_indexes, require_new_groups
-from demur.data.tables.identifiers import is_identifier, names_an_identifier, names_people
+from demur.data.tables.groups import group_indexes, require_new_groups
+from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import class_indexes, find_classes, target_values
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, Split, with_classes
-from demur.data.tables.splitting import IDENTIFIERS, TIME_STAMPS, stretches
+from demur.data.tables.splitting import stretches
 from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime import cells
-from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import Column, Sampling, Schema
 
@@ -60,23 +59,17 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
             f'a window\'s channels are numbers; take "{min(others)}" out of --categorical'
         )
 
-    identifiers = [str(n) for n, values in frame.items() if n != _FILE and _is_key(values)]
-    identifiers = [name for name in identifiers if name not in named["keep"]]
-    candidates = find_group(frame, settings.group, identifiers)
-    keys = list(dict.fromkeys([*candidates, *find_group(frame, None, identifiers)]))
-    keys += [name for name in identifiers if name not in keys and not frame[name].is_unique]
-    clocks = _clocks(frame.drop(columns=[*keys, _FILE]), settings.time)
-    clock = next(iter(clocks), "") if (settings.time or "").lower() != "none" else ""
+    candidates, keys, clock, clocks, reasons = find_roles(
+        frame.drop(columns=_FILE), settings, named["keep"]
+    )
     recordings = find_recordings([frame[k] for k in (_FILE, *keys)], clocks.get(clock), len(frame))
     if not len(recordings.starts(window, hop)):
         raise recordings.too_short(window, subject)
     warn_of_other_rates(recordings, period := recordings.period(), subject)
 
-    reasons = dict.fromkeys(clocks, TIME_STAMPS) | dict.fromkeys([*identifiers, *keys], IDENTIFIERS)
-    reasons = {name: why for name, why in reasons.items() if name not in named["keep"]}
     reasons |= dict.fromkeys(named["drop"], "dropped")
     found = {
-        name: reasons.get(name) or _channel(frame[name], table, marks, name in named["keep"])
+        name: reasons.get(name) or read_channel(frame[name], table, marks, name in named["keep"])
         for name in frame.columns.drop(_FILE)
     }
     left_out = {name: why for name, why in found.items() if isinstance(why, str)}
@@ -199,49 +192,6 @@ def _rows_before(frame: pd.DataFrame) -> Any:
     files = frame[_FILE].to_numpy()
     lengths = pd.Series(frame.index).groupby(files).max()
     return (lengths.cumsum() - lengths).loc[files].to_numpy()
-
-
-def _is_key(values: "pd.Series[Any]") -> bool:
-    """In a log, even two sessions or devices are no channel."""
-    is_whole = values.dtype.kind != "f" or bool((values.dropna() % 1 == 0).all())
-    return is_whole and (names_an_identifier(str(values.name)) or is_identifier(values))
-
-
-def _clocks(frame: pd.DataFrame, chosen: str | None) -> dict[str, Floats]:
-    """The columns that tell the time: the chosen one first, and else the finest."""
-    clocks = {}
-    for name, values in frame.items():
-        times = read_clock(values)
-        if times is None and names_a_clock(str(name)) and values.dtype.kind in "iuf":
-            times = values.to_numpy(float) if runs_forward(values.to_numpy(float)) else None
-        if times is not None:
-            clocks[str(name)] = times
-    best = sorted(clocks, key=lambda name: -np.count_nonzero(np.diff(clocks[name]) > 0))[:1]
-    if chosen is not None:
-        best = [columns.find_column(chosen, frame.columns, "--time")] * (chosen.lower() != "none")
-    first = {name: times_of(frame[name]) for name in best}
-    return first | clocks | first
-
-
-def _channel(
-    values: "pd.Series[Any]", table: Table, missing: Sequence[str], wanted: bool
-) -> Column | str:
-    """A column of readings, or why it is left out."""
-    marks = cells.missing_marks(missing)
-    if not wanted and (why := columns.reason_to_leave_unread(values, marks)):
-        return why
-    column = columns.infer_column(
-        values, marks, table.decimals.get(str(values.name), table.decimal)
-    )
-    if column.categories:
-        if wanted:
-            raise DemurError(
-                f'a window\'s channels are numbers; take "{values.name}" out of --keep'
-            )
-        return "text"
-    encoded = column.encode(values, marks)
-    columns.require_usable(column, encoded)
-    return (None if wanted else columns.reason_to_leave_out(column, encoded)) or column
 
 
 def _require_enough(rows: Rows, schema: Schema, unused: dict[str, int], subject: object) -> None:

@@ -57,6 +57,8 @@ class Dataset:
             "task": "classification" if self.schema.classes else "regression",
             "classes": list(self.schema.classes),
             "columns": list(self.schema.names),
+            "spatial_shape": list(self.schema.spatial_shape),
+            "hop": self.schema.sampling and self.schema.sampling.hop,
             "left_out": self.left_out,
             "training_rows": len(self.split.training),
             "validation_rows": len(self.split.validation),

@@ -15,6 +15,7 @@ from demur_train.architecture import random_network
 from demur_train.curves import bends, layer, upper_quantiles
 from demur_train.novelty.image_outliers import image_examples
 from demur_train.novelty.outliers import outliers
+from demur_train.novelty.signal_outliers import signal_examples
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
 from demur_train.students.head import flat_activations
@@ -49,7 +50,8 @@ def with_novelty(
     random = np.random.default_rng(seed)
     graph, sources = _with_sources(graph)
     is_image = len(graph.encoding.spatial_shape) == 2
-    real, outlying = (image_examples if is_image else _examples)(graph, sources, training, random)
+    examples = {1: signal_examples, 2: image_examples}.get(len(graph.encoding.spatial_shape))
+    real, outlying = (examples or _examples)(graph, sources, training, random)
 
     from demur_train.novelty.training import trained_head  # imports TensorFlow
 
