@@ -1,11 +1,12 @@
 """Convolutional models on people whom training never saw, beside a Keras network and extra trees.
 
-    python benchmarks/signals.py DATA RUNS [--seeds 0,1,2] [--parts motionsense,mitbih,...]
+    python benchmarks/signals.py DATA RUNS [--seeds 0,1,2] [--parts motionsense:model,...]
 
 Teachers are kept in RUNS, so a part that is run again only distills.
 """
 
 import argparse
+import functools
 import math
 from pathlib import Path
 
@@ -17,18 +18,21 @@ from sklearn.metrics import f1_score
 from demur import BayesianClassifier
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
+from demur.data.unknown import without_unknown
 from demur.evaluation.fidelity import fidelity_figures
 from demur.model import distill_by_rule, rule_on_split
 from demur.settings import Settings, validated
-from demur_export.c.integer import stored_model
+from demur_export.c.integer import load, stored_model
 from demur_export.devices import device_cost
-from demur_runtime.graph import DOUBT, PROBABILITY
+from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY
 from demur_runtime.graph import operations as op
+from demur_train.architecture import values_of
 from demur_train.progress import silent
 from measuring import print_table, timed_demur
 
 ACTIVITIES = ("downstairs", "jogging", "sitting", "standing", "upstairs", "walking")
 FIDELITY_ROWS = 400
+FEW_ROWS = 2000  # for the head, in the parts that do not judge it
 MOTIONSENSE = {"target": "activity", "window": 128, "hop": 64}
 
 
@@ -45,12 +49,18 @@ def source(name, data, runs):
     return runs / "train.parquet", {**MOTIONSENSE, "test": runs / "test.parquet"}
 
 
-def trained(name, data, runs, seed, **changes):
-    """The steps of `demur train`, without its plain network."""
+@functools.lru_cache(1)
+def loaded(name, data, runs, seed):
     path, given = source(name, data, runs)
-    settings = validated(Settings, {**given, "seed": seed, **changes})
-    dataset = load_training_data([path], settings, settings.chosen_network)
-    folder, split = runs / "-".join([name, *settings.unknown, str(seed)]), dataset.split
+    settings = validated(Settings, {**given, "seed": seed})
+    return load_training_data([path], settings, settings.chosen_network), settings
+
+
+def trained(name, data, runs, seed, unknown=()):
+    """The steps of `demur train`, without its plain network."""
+    dataset, settings = loaded(name, data, runs, seed)
+    dataset = without_unknown(dataset, unknown)
+    folder, split = runs / "-".join([name, *unknown, str(seed)]), dataset.split
     if not folder.exists():
         stopping = early_stopping_half(split.validation)
         blank = BayesianClassifier.from_settings(settings, seed)
@@ -58,7 +68,8 @@ def trained(name, data, runs, seed, **changes):
     return BayesianClassifier.load(folder), split, settings
 
 
-def distilled(teacher, split, settings):
+def distilled(teacher, split, settings, **changes):
+    settings = settings.model_copy(update=changes)
     rule = rule_on_split(settings, teacher.schema_, split, lambda: teacher)
     return distill_by_rule(teacher, rule, settings, settings.seed, silent)
 
@@ -116,86 +127,94 @@ def trees_answers(teacher, split, seed):
     return trees.predict(statistics(split.test.features))
 
 
-def quality(answers, labels):
-    return 100 * np.mean(answers == labels), 100 * f1_score(labels, answers, average="macro")
+def model_answers(teacher, split, _):
+    """A model's classifier is the teacher's central network, so this needs no distilling."""
+    inputs = teacher.encoding_.inputs(split.test.features)
+    return values_of(teacher.teacher_.central_network, inputs, LOGITS)[0].argmax(axis=1)
 
 
-def model_figures(name, data, runs, seed):
-    teacher, split, settings = trained(name, data, runs, seed)
-    model, test = distilled(teacher, split, settings), split.test
-    figures = {}
-    figures["Accuracy, %"], figures["Macro F1, %"] = quality(
-        model.graph.choose(model.graph.run(test.features).probability), test.labels
-    )
-    some = test.features[np.random.default_rng(0).permutation(len(test))[:FIDELITY_ROWS]]
-    fidelity = fidelity_figures(teacher, model, some)
-    figures |= {"Fidelity": fidelity["fidelity"], "Samples' worth": fidelity["samples_worth"]}
-    if name == "mitbih":
-        paced = np.load(data / "mitbih/paced.npz")["x"].astype(np.float32)
-        figures["Paced beats declined, %"] = declined(model.graph, test.features, paced)[0]
-        return figures
-    if name == "motionsense":  # half a turn about the screen's normal reverses x and y
-        turned = test.features * np.resize(np.float32([-1, -1, 1]), test.features.shape[1])
-        figures["Upside down declined, %"] = declined(model.graph, test.features, turned)[0]
-    print(name, seed, figures, flush=True)
-    model.export(out := runs / f"{name}-{seed}-model", "c-int")
-    integer = stored_model(out / "c-int").graph
-    answers = integer.choose(integer.run(test.features).probability)
-    figures["Accuracy of c-int, %"] = quality(answers, test.labels)[0]
-    return figures | device_cost(integer, "cortex-m4", test.features[:2])._asdict()
-
-
-def peer_figures(name, data, runs, seed):
+def quality(answers_of, name, data, runs, seed):
     teacher, split, _ = trained(name, data, runs, seed)
-    figures = {}
-    for peer, answers in (("Trees", trees_answers), ("Keras", keras_answers)):
-        accuracy, f1 = quality(answers(teacher, split, seed), split.test.labels)
-        figures |= {f"{peer}: accuracy, %": accuracy, f"{peer}: macro F1, %": f1}
-    return figures
+    answers, labels = answers_of(teacher, split, seed), split.test.labels
+    f1 = f1_score(labels, answers, average="macro")
+    return {"Accuracy, %": 100 * np.mean(answers == labels), "Macro F1, %": 100 * f1}
 
 
-def left_out_figures(data, runs, seed):
-    """The head learns from few rows here, since novelty and confidence do most of the work."""
-    whole = trained("motionsense", data, runs, seed)[1].test
-    figures = {}
-    for label, activity in enumerate(ACTIVITIES):
-        steps = trained("motionsense", data, runs, seed, unknown=activity, student_rows=2000)
-        known, odd = (whole.features[(whole.labels == label) == side] for side in (False, True))
-        figures[activity], figures[f"{activity}, by confidence"] = declined(
-            distilled(*steps).graph, known, odd
-        )
-    model, confidence = np.reshape(list(figures.values()), (-1, 2)).mean(axis=0)
-    return figures | {"Mean": model, "Mean, by confidence": confidence}
-
-
-def build_figures(data, runs, seed):
-    options = [part for name, value in MOTIONSENSE.items() for part in (f"--{name}", value)]
-    log, out = data / "motionsense/log.csv.xz", runs / "build"
-    seconds, gigabytes = timed_demur(
-        "build", log, *options, "--to", "c-int", "--seed", seed, "--out", out, "--force"
+def fidelity(name, data, runs, seed):
+    teacher, split, settings = trained(name, data, runs, seed)
+    rows = np.random.default_rng(0).permutation(len(split.test))[:FIDELITY_ROWS]
+    found = fidelity_figures(
+        teacher, distilled(teacher, split, settings), split.test.features[rows]
     )
+    return {"Fidelity": found["fidelity"], "Samples' worth": found["samples_worth"]}
+
+
+def integer(name, data, runs, seed):
+    teacher, split, settings = trained(name, data, runs, seed)
+    out, test = runs / f"{name}-{seed}-model", split.test
+    distilled(teacher, split, settings, student_rows=FEW_ROWS).export(out, "c-int")
+    graph = stored_model(out / "c-int").graph
+    right = load(out / "c-int")(test.features).probability.argmax(axis=1) == test.labels
+    cost = device_cost(graph, "cortex-m4", test.features[:2])
+    return {"Accuracy, %": 100 * right.mean(), **cost._asdict()}
+
+
+def odd(name, data, runs, seed):
+    """Paced beats, or the phone turned by half a turn about z, which reverses x and y."""
+    teacher, split, settings = trained(name, data, runs, seed)
+    ordinary = split.test.features[:: 1 + len(split.test) // 6000]
+    if name == "mitbih":
+        rows = np.load(data / "mitbih/paced.npz")["x"].astype(np.float32)
+    else:
+        rows = ordinary * np.resize(np.float32([-1, -1, 1]), ordinary.shape[1])
+    graph = distilled(teacher, split, settings, student_rows=FEW_ROWS).graph
+    return dict(
+        zip(("Declined, %", "By confidence, %"), declined(graph, ordinary, rows), strict=True)
+    )
+
+
+def left_out(name, data, runs, seed):
+    whole, figures = trained(name, data, runs, seed)[1].test, {}
+    for label, activity in enumerate(ACTIVITIES):
+        model = distilled(*trained(name, data, runs, seed, [activity]), student_rows=FEW_ROWS)
+        known, new = (whole.features[(whole.labels == label) == side] for side in (False, True))
+        figures[activity], figures[f"{activity}, by confidence"] = declined(model.graph, known, new)
+    by_model, by_confidence = np.reshape(list(figures.values()), (-1, 2)).mean(axis=0)
+    return figures | {"Mean": by_model, "Mean, by confidence": by_confidence}
+
+
+def build(_, data, runs, seed):
+    options = [part for name, value in MOTIONSENSE.items() for part in (f"--{name}", value)]
+    options += ["--to", "c-int", "--device", "cortex-m4", "--max-flash", "64k", "--seed", seed]
+    log, out = data / "motionsense/log.csv.xz", runs / "build"
+    seconds, gigabytes = timed_demur("build", log, *options, "--out", out, "--force")
     return {"Seconds": seconds, "Gigabytes": gigabytes}
 
 
-def figures_of(part, data, runs, seed):
-    if part in ("left-out", "build"):
-        return (build_figures if part == "build" else left_out_figures)(data, runs, seed)
-    name = part.removesuffix("-peers")
-    return (model_figures if name == part else peer_figures)(name, data, runs, seed)
-
+FOR_ALL = {
+    "model": functools.partial(quality, model_answers),
+    "trees": functools.partial(quality, trees_answers),
+    "keras": functools.partial(quality, keras_answers),
+    "fidelity": fidelity,
+    "integer": integer,
+}
+PARTS = {
+    "motionsense": FOR_ALL | {"odd": odd, "left-out": left_out, "build": build},
+    "mitbih": FOR_ALL | {"odd": odd},
+    "mnist": FOR_ALL,
+}
 
 if __name__ == "__main__":
-    names = ["motionsense", "mitbih", "mnist"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--seeds", default="0,1,2")
-    parts = [*names, *(f"{name}-peers" for name in names), "left-out", "build"]
-    parser.add_argument("--parts", default=",".join(parts))
+    parser.add_argument("--parts", default=",".join(f"{n}:{p}" for n in PARTS for p in PARTS[n]))
     arguments = parser.parse_args()
     arguments.runs.mkdir(parents=True, exist_ok=True)
     seeds = [*map(int, arguments.seeds.split(","))]
     for part in arguments.parts.split(","):
-        table = pd.DataFrame([figures_of(part, arguments.data, arguments.runs, s) for s in seeds])
-        rows = [[name, *values.round(2)] for name, values in table.items()]
+        name, kind = part.split(":")
+        found = [PARTS[name][kind](name, arguments.data, arguments.runs, seed) for seed in seeds]
+        rows = [[title, *values.round(2)] for title, values in pd.DataFrame(found).items()]
         print_table([part, *(f"Seed {seed}" for seed in seeds)], rows)
