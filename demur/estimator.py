@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +41,7 @@ from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
+_CLASSIFIER, _REGRESSOR = "demur.classifier:BayesianClassifier", "demur.regressor:BayesianRegressor"
 _ARRAYS = "teacher.npz"
 PREDICTING_MEMBERS = 200
 
@@ -282,9 +284,7 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
 
 def estimator_for(schema: Schema) -> Any:
     """The class that suits the schema's target."""
-    import demur
-
-    return demur.BayesianClassifier if schema.classes else demur.BayesianRegressor
+    return resolve_name(_CLASSIFIER if schema.classes else _REGRESSOR)
 
 
 def _seed(random_state: Any) -> int:

@@ -18,7 +18,7 @@ from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
 
 OFFSET = 1e4
-QUICK = {"student_rows": 6000, "student_epochs": 40}
+QUICK = {"student_rows": 12_000, "student_epochs": 40, "student_budget": 4}
 FORMATS = "onnx,tflite,c,c-int,tflite-int8,tflite-int16"
 
 
