@@ -217,7 +217,7 @@ def show_device(figures: Figures, device: str, run: Path) -> None:
         plain_console().print(f"\nFor integer C as well: demur export {run} --to c-int")
 
 
-def show_fpga(figures: Figures) -> None:
+def show_fpga(figures: Figures, is_regression: bool = False) -> None:
     lines = {
         "FPGA": f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} for the "
         f"classifier alone), {figures['flip_flops']:,} flip-flops and "
@@ -230,7 +230,7 @@ def show_fpga(figures: Figures) -> None:
             f"{tested['model']['accuracy']:.1%} and its fidelity {fidelity}, and it abstains on "
             f"{tested['model']['abstain_rate']:.1%}"
         )
-    elif "max_luts" not in figures:
+    elif "max_luts" not in figures and not is_regression:
         lines["FPGA"] += "; for far less logic at a little accuracy, pass --max-luts"
     if report := figures.get("synthesis"):
         counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]

@@ -42,5 +42,6 @@ def conformal_factor(scores: Floats, coverage: float, groups: Integers | None = 
         covered = np.bincount(units, scores <= quantile(coverage)) / sizes
         variance = covered.var(ddof=1) / count if count > 1 else 1.0
         effective = coverage * (1 - coverage) / max(variance, 1e-12)
-        count = float(np.clip(effective, max(count, rows_needed(coverage)), len(scores)))
+        # With fewer, one odd group's single worst row would set the factor.
+        count = min(max(effective, count, 2 * rows_needed(coverage) + 1), len(scores))
     return quantile(coverage * (count + 1) / count)
