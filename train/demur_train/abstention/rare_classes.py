@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import DOUBT, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Evidence, margins_if_absent, output_nodes
+from demur_train.abstention.unfamiliar import unfamiliar_above
 from demur_train.curves import layer
+from demur_train.novelty import NOVELTY_SCORE
 from demur_train.tasks.classification import MARGINS
 
 _CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
@@ -31,9 +34,10 @@ def sparing_rare_classes(
         score - the class's relief - slope · how far the class is behind the top one
 
     So the relief counts in full at a clear lead, and not at all at a tie with a common class.
+    An unfamiliar row gets no relief, or all that lies beyond a rare class would be answered as it.
     """
     scored = replace(graph, nodes=(*output_nodes(graph), *scoring))
-    relief = _relief(scored, evidence, rate)
+    relief, threshold = _relief(scored, evidence, rate)
     if not relief.any():
         return scoring
     nodes = [*scoring[:-1], replace(scoring[-1], name="rare_score")]
@@ -45,12 +49,18 @@ def sparing_rare_classes(
         sources = [MARGINS]
         nodes += [] if MARGINS in scored.shapes else margins_if_absent(graph)
     weights = np.vstack([np.ones(graph.classes), behind * relief.max() / _CLEAR_LEAD[sources[0]]])
-    by_class = layer("rare_scores", ["rare_score", *sources], weights, -relief)
+    sources, bias = ["rare_score", *sources], -relief
+    if any(NOVELTY_SCORE in node.sources for node in scoring):
+        # One more candidate for the largest, which passes the threshold where rows turn unfamiliar.
+        limit = unfamiliar_above(graph.values(evidence.held_out, NOVELTY_SCORE)[0])
+        sources, weights = [*sources, NOVELTY_SCORE], block_diag(weights, 1)
+        bias = np.append(bias, threshold - limit)
+    by_class = layer("rare_scores", sources, weights, bias)
     return [*nodes, by_class, Largest(DOUBT, (by_class.name,))]
 
 
-def _relief(graph: Graph, evidence: Evidence, rate: float) -> Floats:
-    """For each rare class, how far a threshold at the same rate on its answers alone is higher.
+def _relief(graph: Graph, evidence: Evidence, rate: float) -> tuple[Floats, float]:
+    """How much higher a threshold on each rare class's answers alone is, and the common one.
 
     A class is rare if it is the answer for fewer rows than abstain, and for under a tenth as many
     as the most frequent one. Held-out rows hold too few of it, so training rows count too.
@@ -64,4 +74,4 @@ def _relief(graph: Graph, evidence: Evidence, rate: float) -> Floats:
     threshold = np.quantile(scores, 1 - rate)
     for rare in np.flatnonzero((counts > 0) & (counts < min(rate * len(rows), counts.max() / 10))):
         relief[rare] = max(np.quantile(scores[answers == rare], 1 - rate) - threshold, 0)
-    return relief
+    return relief, float(threshold)

@@ -35,7 +35,7 @@ class RuleOnFamiliarRows(Rule):
         own = [*nodes[:-1], replace(nodes[-1], name="rule_own")]
         held_out = self.evidence.held_out
         scores, novelty = values_with(graph, own, held_out, "rule_own", NOVELTY_SCORE).T
-        limit, lowest = _limit(novelty), min(scores.min(), 0) - 1
+        limit, lowest = unfamiliar_above(novelty), min(scores.min(), 0) - 1
         rise = [[1, 0], [0, _UNFAMILIAR_SCORE - lowest]]
         return [
             *own,
@@ -58,6 +58,6 @@ def highest_threshold(graph: Graph) -> float:
     return _HIGHEST_THRESHOLD if graph.has_novelty else np.inf
 
 
-def _limit(novelty: Floats) -> float:
+def unfamiliar_above(novelty: Floats) -> float:
     """Few rows show no such quantile, and then only a row beyond them all is unfamiliar."""
     return float(np.quantile(novelty, 1 - _DECLINED, method="higher"))

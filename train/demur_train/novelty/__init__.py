@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, Graph
+from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense
 from demur_train.architecture import random_network
@@ -31,6 +31,7 @@ _SECOND_WIDTH = 8
 _LEAST_WIDTH = 4  # under a budget
 _WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
+_LEAST_CLASS_SHARE = 0.02  # of the real ones: a choice, twice the share that counts as unfamiliar
 _MACS_TO_SPEND = 2e10  # on their activations: a few seconds
 _VALUES_IN_A_BLOCK = 1 << 22
 # The shares of more novel rows at which `novelty` is exact. They are dense where rules decide.
@@ -109,7 +110,7 @@ def _examples(
 ) -> tuple[Floats, Floats]:
     """The sources side by side, for training rows and for equally many outliers."""
     count = int(np.clip(_MACS_TO_SPEND / (2 * graph.macs_for(*sources) + 1), _FEWEST_ROWS, _ROWS))
-    inputs = graph.encoding.inputs(training[random.permutation(len(training))[:count]])
+    inputs = graph.encoding.inputs(_familiar_rows(graph, training, count, random))
     nodes, step = graph.nodes_for(*sources), max(_VALUES_IN_A_BLOCK // graph.values_in_a_row, 1)
 
     def read(rows: Floats) -> Floats:
@@ -123,6 +124,19 @@ def _examples(
     outlying = np.concatenate([read(rows) for rows in drawn])
     real = read(inputs)
     return real[np.resize(np.arange(len(real)), len(outlying))], outlying
+
+
+def _familiar_rows(
+    graph: Graph, training: Floats, count: int, random: np.random.Generator
+) -> Floats:
+    """Up to `count` training rows. Those of a rare class are repeated, or they would look novel."""
+    rows = training[random.permutation(len(training))[: 3 * count]]
+    if PROBABILITY not in graph.shapes:
+        return rows[:count]
+    answers = graph.values(rows, PROBABILITY)[0].argmax(axis=1)
+    repeats = np.clip(_LEAST_CLASS_SHARE * len(rows) / np.bincount(answers)[answers], 1, 100)
+    places = np.repeat(np.arange(len(rows)), repeats.round().astype(int))
+    return rows[random.permutation(places)[:count]]
 
 
 def _ranking(scores: Floats) -> Nodes:
