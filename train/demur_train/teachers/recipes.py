@@ -19,6 +19,7 @@ _BATCH_SIZE = 64
 _STEPS_FOR_A_ROOT_ROW = 50
 _FEWEST_STEPS, _MOST_STEPS = 1500, 14_000
 _MOST_EPOCHS = 200
+_MOST_OVERLAP, _WIDE_PRIOR = 4.0, 1.0
 _KL_WEIGHT, _ROWS_FOR_FULL_WEIGHT = 0.25, 2000
 # A number takes more units than a class does. Chosen on split 5 of Protein and splits 18 to 20 of
 # the smaller tables in benchmarks/regression.py, none of which it reports.
@@ -61,6 +62,14 @@ def recipe_for(
         "epochs": min(math.ceil(steps / math.ceil(rows / batch_size)), _MOST_EPOCHS),
         "kl_weight": _KL_WEIGHT * min(1, rows / _ROWS_FOR_FULL_WEIGHT),
     }
+    if schema.sampling and not has_classes and settings.teacher == "vi":
+        # Windows that overlap count each reading many times, and the network would learn the
+        # recordings by heart. These were chosen on validation engines of C-MAPSS.
+        overlap = np.clip(math.sqrt(schema.spatial_shape[0] / schema.hop), 1, _MOST_OVERLAP)
+        adapted["kl_weight"] *= float(overlap)
+        adapted |= {"learned_prior": True, "epochs": min(2 * adapted["epochs"], _MOST_EPOCHS)}
+        if settings.prior_scale == TeacherSettings.model_fields["prior_scale"].default:
+            settings = settings.model_copy(update={"prior_scale": _WIDE_PRIOR})
     unset = {name: value for name, value in adapted.items() if getattr(settings, name) is None}
     distortion = Distortion(encoding, aligned, sensor_triples(schema.names))
     augments = has_classes if settings.augment is None else settings.augment
