@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -46,7 +47,7 @@ def evaluate_folder(folder: Path, data: Path | None, as_json: bool, has_options:
         return
     titles = {"Accuracy": "accuracy", "Abstains": "abstain_rate", "Answered": "answered_accuracy"}
     shown = (titles if rows.labelled else {"Abstains": "abstain_rate"}).items()
-    figures = {"intervals": {}, **model}
+    figures: dict[str, Any] = {"intervals": {}, **model}
     show_lines({"Rows": f"{len(rows):,}"} | {t: with_interval(figures, k, ".1%") for t, k in shown})
 
 

@@ -1,5 +1,7 @@
 """Relevance and its variance, drawn over an image or along a signal."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -62,7 +64,7 @@ def _draw_image(axes: Axes, name: str, values: Floats) -> None:
     axes.grid(False)
     axes.set(xticks=[], yticks=[])
     flat, reach = values.sum(axis=-1), np.abs(values.sum(axis=-1)).max() or 1
-    aspect = "equal" if max(flat.shape) < 2 * min(flat.shape) else "auto"
+    aspect: Any = "equal" if max(flat.shape) < 2 * min(flat.shape) else "auto"
     if name == "Input":
         scaled = (values - values.min()) / (np.ptp(values) or 1)
         axes.imshow(scaled if values.shape[-1] == 3 else flat, "gray", aspect=aspect)

@@ -134,7 +134,7 @@ class Builder(Assembly):
 
     def prelu(self, x: Value, slopes: Floats) -> Value:
         if np.ptp(slopes) == 0:
-            return self.activation(x, "leaky_relu", slopes.flat[0])
+            return self.activation(x, "leaky_relu", float(slopes.flat[0]))
         rest = self.scale(self.activation(x, "relu"), 1 - slopes, 0)
         return self.arithmetic("add", self.scale(x, slopes, 0), rest)
 

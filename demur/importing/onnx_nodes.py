@@ -15,7 +15,7 @@ ARITHMETIC = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", 
 
 _ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid", "HardSwish": "hard_swish"}
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Cast", "DequantizeLinear")
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, type[op.Operation]] = {
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean"), op.GlobalAveragePool),
     **dict.fromkeys(("GlobalMaxPool", "ReduceMax"), op.GlobalMaxPool),
 }
@@ -32,7 +32,8 @@ def add_node(
         return b.concatenate(operands, options["axis"])
     if not isinstance(x, Value) or any(isinstance(each, Value) for each in others):
         raise UnsupportedError("is not supported")
-    first, second, *rest = (each and each.values for each in (*others, None, None, None))
+    constants: list[Any] = [each and each.values for each in (*others, None, None, None)]
+    first, second, *rest = constants
     match kind:
         case _ if kind in _RESHAPING:
             return x.reshaped(shape)
@@ -103,7 +104,7 @@ def _quantized(b: Builder, x: Value, codes: Quantization) -> Value:
 
 def _signed(zero_point: Any, dtype: Any = np.uint8) -> int:
     given = np.zeros(1, dtype) if zero_point is None else zero_point
-    return int(given.item()) - 128 * (given.dtype == np.uint8)
+    return int(given.item()) - (128 if given.dtype == np.uint8 else 0)
 
 
 def _padding(options: dict[str, Any]) -> Padding:

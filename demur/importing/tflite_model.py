@@ -37,8 +37,11 @@ _ACTIVATIONS = {
     "GELU": "gelu",
 }
 _ARITHMETIC = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
-_POOLS = {"AVERAGE_POOL_2D": op.AveragePool, "MAX_POOL_2D": op.MaxPool}
-_REDUCTIONS = {"MEAN": op.GlobalAveragePool, "REDUCE_MAX": op.GlobalMaxPool}
+_POOLS: dict[str, type[op.Pool]] = {"AVERAGE_POOL_2D": op.AveragePool, "MAX_POOL_2D": op.MaxPool}
+_REDUCTIONS: dict[str, type[op.Operation]] = {
+    "MEAN": op.GlobalAveragePool,
+    "REDUCE_MAX": op.GlobalMaxPool,
+}
 _ENDINGS: dict[str, Ending] = {"SOFTMAX": "softmax", "LOG_SOFTMAX": "log_softmax"}
 _UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
 

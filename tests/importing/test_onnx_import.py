@@ -3,13 +3,17 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from scipy.special import expit, softmax
 
 import demur
+import made_up
 from demur import DemurError
+from demur.cli import main
 from demur.importing import from_onnx, load_network
+from demur_runtime import Predictor
 from demur_train.architecture import values_of
 
 RANDOM = np.random.default_rng(0)
@@ -219,9 +223,9 @@ def convolutional(*middle):
     return network(*steps, linear(matrix, B2), ("Softmax",), shape=IMAGES.shape[1:], batch=1)
 
 
-def in_onnx_runtime(model):
+def in_onnx_runtime(model, rows=IMAGES):
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    return np.concatenate([session.run(None, {"x": row[None]})[0] for row in IMAGES])
+    return np.concatenate([session.run(None, {"x": row[None]})[0] for row in rows])
 
 
 @pytest.mark.parametrize(
@@ -267,6 +271,42 @@ def test_a_quantised_file_keeps_its_scales(tmp_path):
     assert {np.float32(node.result.scale) for node in network} <= scales
     logits = values_of(network, IMAGES.reshape(40, 3, -1, 1), "logits")[0]
     np.testing.assert_allclose(softmax(logits, axis=1), in_onnx_runtime(model), atol=0.02)
+
+
+@made_up.needs("cc")
+def test_a_float_network_keeps_its_answers_in_each_format_and_as_a_folder(tmp_path):
+    model, rows = convolutional(("Relu",)), RANDOM.normal(size=(300, 3, 7, 6)).astype(np.float32)
+    built = demur.distill(from_onnx(model), rows, student_rows=4000, student_epochs=5)
+    folder = tmp_path / "model"
+    assert list(built.export(folder)) == ["onnx", "tflite", "c"]
+    expected = in_onnx_runtime(
+        model, far := IMAGES * np.geomspace(1, 20, 40, dtype="f")[:, None, None, None]
+    )
+    for backend in ("onnx", "tflite", "c"):
+        answer = Predictor(folder, backend).predict(far)
+        np.testing.assert_allclose(answer.probability, expected, atol=1e-4)
+        assert answer.abstain[-10:].all()
+    np.savez(tmp_path / "far.npz", x=far, y=expected.argmax(axis=1))
+    said = CliRunner().invoke(main, ["evaluate", str(folder), str(tmp_path / "far.npz")])
+    assert "100.0%" in said.stdout
+    assert "µs through Predictor" in CliRunner().invoke(main, ["bench", str(folder)]).stdout
+
+
+def test_a_table_needs_no_labels_and_may_lack_a_class(tmp_path):
+    onnx.save(network(*NORMALISING, *PICKING[1:]), path := tmp_path / "network.onnx")
+    frame = pd.DataFrame(ROWS, columns=[*"abcd"])
+    frame.to_csv(tmp_path / "bare.csv", index=False)
+    frame.assign(level=LEVEL)[LEVEL != "low"].to_csv(tmp_path / "some.csv", index=False)
+    for name, target in (("bare", None), ("some", "level")):
+        run = demur.train(
+            tmp_path / f"{name}.csv",
+            target,
+            tmp_path / name,
+            from_=path,
+            classes=[*LEVELS.tolist()],
+        )
+        assert run.split.test.labelled == (target is not None)
+        assert np.mean(run.teacher.predict(frame) == LEVEL) > 0.9
 
 
 def test_a_file_of_the_oldest_form_imports():

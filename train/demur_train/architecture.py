@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,9 @@ def without_quantization(nodes: Iterable[Operation]) -> Nodes:
         if isinstance(node, Quantize):
             aliases[node.name] = sources[0]
         else:
-            cleared = dict.fromkeys(vars(node).keys() & {"quantization", "weight_scales", "table"})
+            cleared: dict[str, Any] = dict.fromkeys(
+                vars(node).keys() & {"quantization", "weight_scales", "table"}
+            )
             plain.append(replace(node, sources=sources, **cleared))
     return tuple(plain)
 

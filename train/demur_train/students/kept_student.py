@@ -138,7 +138,7 @@ def _mixed(real: Floats, count: int | None, random: np.random.Generator) -> Floa
     rows += amount(0.5, 0.4) * (partners - rows) + amount(0.5, 0.7) * (partners - others)
     rows += amount(0.8, 0.1) * flat.std(axis=0) * random.standard_normal(rows.shape, np.float32)
     rows *= 1 + amount(0.6, 0.2) - amount(0.6, 0.2)
-    return np.maximum(rows, flat.min(), out=rows).reshape(count, *real.shape[1:])
+    return np.asarray(np.maximum(rows, flat.min(), out=rows)).reshape(count, *real.shape[1:])
 
 
 def _spread(tail: Teacher, rows: Floats, random: np.random.Generator, progress: Progress) -> Floats:
