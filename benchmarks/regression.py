@@ -84,11 +84,13 @@ def cmapss(folder: Path) -> None:
             log.to_csv(scratch / f"{part}.csv", index=False)
         settings = {"task": "regression", "group": "engine", "window": WINDOW}
         run = demur.train(scratch / "train.csv", "remaining", scratch / "run", **settings).distill()
+        held_out = run.evaluate()
         read, _ = read_log(scratch / "test.csv", run.model.schema)
     last = log.groupby("engine").tail(1)
     windows = [x[np.isin(rows["last_row"], last.index + 1)] for x, rows in read.batches()]
     answer, truth = run.model.predict(np.concatenate(windows)), last["remaining"].to_numpy()
-    print(f"channels: {', '.join(run.model.schema.names)}")
+    errors = (f"{name} {held_out[name]['rmse']:.2f}" for name in ("model", "teacher"))
+    print(f"RMSE on all windows of the training file's held-out engines: {', '.join(errors)}")
     print(f"RMSE at {len(truth)} last cycles: {np.sqrt(np.mean((answer.value - truth) ** 2)):.2f}")
     print(f"coverage: {np.mean((answer.low <= truth) & (truth <= answer.high)):.2f}")
     print(f"width: {np.mean(answer.high - answer.low):.1f}; abstains: {answer.abstain.mean():.2f}")

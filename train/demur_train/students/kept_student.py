@@ -1,6 +1,7 @@
 """The head for a network that is kept as it is, so that only the head learns."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import needed_for
-from demur_runtime.graph.operations import Reshape
+from demur_runtime.graph.operations import Dense, Reshape
 from demur_train.architecture import macs_of, random_network, shapes_of, values_of
 from demur_train.parameters import Nodes
 from demur_train.progress import Progress
@@ -45,9 +46,11 @@ def distill_kept(
     head = untrained_kept_head(teacher, ends, encoding, settings.student_budget, random)
     if start == INPUTS:
         count = count or affordable_rows(teacher)
-        rows, _, spread = draw_distillation_set(
+        rows, mean, spread = draw_distillation_set(
             teacher, encoding, features, count, random, progress
         )
+        if teacher.task.quantity and not teacher.kept:
+            classifier = _following(classifier, rows, mean[:, 0], 1 / spread[:, 0].clip(1e-6))
     else:
         progress(_STAGE, 0, 1)
         real = encoding.inputs(features[random.permutation(len(features))[:_MOST_REAL_ROWS]])
@@ -59,6 +62,22 @@ def distill_kept(
     epochs = settings.student_epochs
     return train_alone(
         classifier, head, teacher.task, ends, {start: rows}, spread, epochs, random, progress
+    )
+
+
+def _following(network: Nodes, rows: Floats, mean: Floats, weights: Floats) -> Nodes:
+    """A regression's last layer, corrected by least squares to give the members' mean.
+
+    Noise before a ReLU moves that mean away from what the network gives with no noise.
+    """
+    *earlier, last = network
+    assert isinstance(last, Dense)
+    read, own = values_of(network, rows, *last.sources, last.name)
+    design = np.column_stack([read, np.ones(len(read))]) * weights[:, None]
+    change = np.linalg.lstsq(design, (mean - own[:, 0]) * weights, rcond=1e-3)[0].astype(np.float32)
+    return (
+        *earlier,
+        replace(last, weights=last.weights + change[:-1, None], bias=last.bias + change[-1]),
     )
 
 
