@@ -55,10 +55,10 @@ def train(
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
     draft.subgroups = dataset.subgroups
     rule = draft.rule(dataset.schema)  # one that these rows cannot meet is refused before training
-    if will_export:
-        outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
-        outline = replace(outline, is_regression=not dataset.schema.classes)
-        require_formats(outline, settings.to, settings, has_default_formats(settings))
+    outline = Outline(rule.costs, STUDENTS[settings.student].has_trees)
+    outline = replace(outline, is_regression=not dataset.schema.classes)
+    formats, optional = settings.to if will_export else (), has_default_formats(settings)
+    require_formats(outline, formats, settings, optional)
     if own is None:
         _fit(draft, dataset.schema, rule, progress)
     else:
@@ -67,6 +67,9 @@ def train(
         labels = rows.targets if rows.labelled else None
         draft.teacher = own.with_schema(dataset.schema, rows.features, settings.seed, labels)
         draft.plain = None
+        network = draft.teacher.teacher_  # its operations are now known, before distillation
+        outline = replace(outline, nodes=network.central_network, macs=network.macs)
+        require_formats(outline, formats, settings, optional)
     draft.write_trained(staging)
 
 
@@ -148,8 +151,8 @@ def _evaluate_design(draft: RunFiles, project: Path, progress: Progress) -> dict
     """A design that was trained for a budget is a model of its own."""
     from demur_fpga.design import Design
 
-    model = replace(draft.model, graph=Design.read(project).graph)
-    return evaluate_model(draft.teacher, model, draft.split.test, progress)
+    model, split = replace(draft.model, graph=Design.read(project).graph), draft.split
+    return evaluate_model(draft.teacher, model, split.test, progress, unknown=split.unknown)
 
 
 def export_members(

@@ -5,11 +5,14 @@ import shutil
 from contextlib import nullcontext
 
 import pytest
+from click.testing import CliRunner
 
 import demur
 from demur import DemurError
+from demur.cli import main
 from demur.exporting import export_folder
 from demur_export.job import Check, ToolError
+from demur_fpga import search as fpga_search
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.verilog import project as verilog_project
 from demur_train.progress import silent
@@ -134,6 +137,20 @@ def test_each_project_keeps_its_own_synthesis_until_it_is_written_again(run, mon
     ]
     assert tools(opened.export("verilog").metrics) == ["Vitis HLS", None, "Vitis HLS"]
     assert tools(opened.export("hls4ml").metrics) == [None, None, None]
+
+
+def test_a_design_for_a_budget_is_scored_on_test_rows_and_plotted(built, run, monkeypatch):
+    brief = fpga_search._THOROUGH._replace(epochs=16, most_steps=8000, most_rows=8000)
+    monkeypatch.setattr(fpga_search, "_THOROUGH", brief)
+    monkeypatch.setattr("demur_fpga.design.Design.check", lambda *a: Check("none", details=a[-1]))
+    budget = built.metrics["fpga"]["luts"] * 2 // 3
+    result = CliRunner().invoke(main, ["export", str(run), "--to=hls4ml", f"--max-luts={budget}"])
+    assert f"trained for {budget:,} LUTs" in result.output, result.output
+    opened = demur.open_run(run)
+    figures, exact = opened.metrics["fpga"], built.metrics["evaluation"]["model"]
+    assert figures["luts"] <= budget and figures["evaluation"]["fidelity"] >= 0.9
+    assert figures["evaluation"]["model"]["accuracy"] == pytest.approx(exact["accuracy"], abs=0.03)
+    assert 'id="plot-luts"' in opened.report().read_text(encoding="utf-8")
 
 
 def test_an_interrupted_benchmark_leaves_the_earlier_figures(built, run, monkeypatch):
