@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur_export.quantization.equalizing import FEWEST_ALIKE
 from demur_export.templating import templates
 from demur_runtime.arrays import Floats
 from demur_runtime.c.statements import ranks
@@ -67,11 +68,23 @@ def _landmarks(graph: Graph) -> Floats:
     return np.asarray(((values - encoding.center) * encoding.gain)[:, encoding.numeric])
 
 
+def _listing(graph: Graph) -> dict[str, list[int]]:
+    """The columns in the C's table, and each column's entry there if many are alike."""
+    encoding = graph.encoding
+    constants = encoding.low, encoding.high, encoding.center, encoding.gain
+    rows = np.column_stack([*constants, encoding.categories, encoding.whole])
+    _, firsts, entries = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    if 2 * len(firsts) > encoding.columns or encoding.columns < FEWEST_ALIKE:
+        return {"listed": list(range(encoding.columns)), "entries": []}
+    return {"listed": firsts.tolist(), "entries": entries.ravel().tolist()}
+
+
 def _render(template: str, graph: Graph, schema: Schema, prefix: str, **context: object) -> str:
     one, landmarks = input_one(graph), _landmarks(graph)
     saturates = (np.abs(input_quantizer(graph).steps(landmarks) - landmarks * one) > 0.5).any()
     context |= {"name": prefix, "NAME": prefix.upper(), "schema": schema, "ranks": ranks}
     context |= {"encoding": graph.encoding, "codes": column_codes(graph), "one": one}
+    context |= _listing(graph)
     if (encoding := graph.encoding).reach:
         ends = np.array(encoding.bounds)
         codes = input_quantizer(graph).steps((ends - encoding.center) * encoding.gain)

@@ -10,12 +10,14 @@ import numpy as np
 
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.ranges import HEADROOM, LEAST_REACH
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.quantization import Quantization
 
+FEWEST_ALIKE = 32  # columns; with fewer, sharing their constants saves under a kilobyte
 UNIT_RANGE = 6.0  # of an equalised ReLU. It is that of ReLU6, which bands are made of.
 
 _INPUT_RANGE = 8  # so a flag's code is 2**-4 of the span of codes, about as a usual number's is
@@ -160,10 +162,23 @@ def _with_input_gains(graph: Graph, values: Values, bits: int) -> Graph:
         reach[:numbers] = _input_reach(graph, values, bits)
         shares = _shares(graph, values, INPUTS, reach / HEADROOM[bits], bits)
         gain[:numbers] = (top / reach * shares)[:numbers]
+        # With one gain, the C holds their constants once, which saves 28 bytes for each column.
+        for alike in _alike_columns(encoding):
+            before = encoding.gain[encoding.numeric][alike].astype(np.float64)
+            gain[:numbers][alike] = np.abs(before * top / reach[:numbers][alike]).min() / abs(
+                before
+            )
     scaled = encoding.gain.astype(np.float64)
     scaled[encoding.numeric] *= gain[:numbers]
     scaled = scaled.clip(-3e38, 3e38).astype(np.float32)
     return replace(_undone(graph, INPUTS, gain), encoding=replace(encoding, gain=scaled))
+
+
+def _alike_columns(encoding: Encoding) -> list[Flags]:
+    """Large sets of numeric columns with one range and centre, such as pixels."""
+    ranges = np.column_stack([encoding.low, encoding.high, encoding.center])[encoding.numeric]
+    _, kinds, counts = np.unique(ranges, axis=0, return_inverse=True, return_counts=True)
+    return [kinds.ravel() == kind for kind in np.flatnonzero(counts >= FEWEST_ALIKE)]
 
 
 def _input_reach(graph: Graph, values: Values, bits: int) -> Floats:

@@ -10,7 +10,7 @@ static inline void {{ name }}_predict_features(const float *features, {{ name }}
     int32_t stray = INT32_MAX;
     for (int32_t first = 0; first < {{ NAME }}_FEATURES; first += {{ NAME }}_COLUMNS) {
         for (int32_t i = 0; i < {{ NAME }}_COLUMNS; i++) {
-            const {{ name }}_column *const column = &{{ name }}_columns[i];
+            const {{ name }}_column *const column = {{ name }}_column_at(i);
             const float *const value = {{ name ~ "_feature(features, first + i)" if encoding.most_pinned else "&features[first + i]" }};
             int32_t code = {{ name }}_code(column, value);
             if (code < column->low_code || code > column->high_code{{ " || %s_is_missing(column, value)" % name if encoding.marks }}) {

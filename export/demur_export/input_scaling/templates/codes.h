@@ -7,13 +7,25 @@ typedef struct {
     int32_t categories;          /* 0 for a numeric column, and -1 for one of whole numbers */
 } {{ name }}_column;
 
-static const {{ name }}_column {{ name }}_columns[{{ encoding.columns }}] = {
-{% for column in schema.columns %}
-{% set i = loop.index0 %}
-    /* {{ column.name | c_string }}, from {{ "%g" | format(encoding.low[i]) }} to {{ "%g" | format(encoding.high[i]) }} */
+static const {{ name }}_column {{ name }}_columns[{{ listed | length }}] = {
+{% for i in listed %}
+    /* {{ schema.columns[i].name | c_string }}{{ " and those like it" if entries }}, from {{ "%g" | format(encoding.low[i]) }} to {{ "%g" | format(encoding.high[i]) }} */
     { {{- ranks(encoding.low[i]) }}, {{ ranks(encoding.high[i]) }}, {{ encoding.center[i] | c_number }}, {{ encoding.gain[i] | c_number }}, {{ codes[i].low }}, {{ codes[i].high }}, {{ -1 if i in encoding.code_columns else codes[i].categories -}} },
 {% endfor %}
 };
+
+static inline const {{ name }}_column *{{ name }}_column_at(int32_t index)
+{
+{% if entries and listed | length > 1 %}
+    static const uint16_t entries[{{ entries | length }}] = { {{- entries | join(", ") -}} };
+    return &{{ name }}_columns[entries[index]];
+{% elif entries %}
+    (void)index;
+    return {{ name }}_columns;
+{% else %}
+    return &{{ name }}_columns[index];
+{% endif %}
+}
 
 static inline int {{ name }}_is_missing(const {{ name }}_column *column, const float *value)
 {
@@ -61,7 +73,7 @@ static inline int32_t {{ name }}_code(const {{ name }}_column *column, const flo
 /* What the network is given for a number of the column `index` whose code is past a limit. */
 static inline int32_t {{ name }}_held(int32_t index, const float *value, int32_t code)
 {
-    const {{ name }}_column *column = &{{ name }}_columns[index];
+    const {{ name }}_column *column = {{ name }}_column_at(index);
 {% if encoding.reach %}
     /* An imported network gives its own label there too: two ranks, and their codes. */
     static const int32_t bounds[{{ encoding.columns }}][4] = {{ bounds | c_array(1) }};

@@ -13,7 +13,7 @@
 static inline void {{ name }}_encode(const float *features, int32_t *codes)
 {
     for (int32_t i = 0; i < {{ encoding.size }}; i++) {
-        const {{ name }}_column *column = &{{ name }}_columns[i{{ " %% %d" | format(encoding.columns) if encoding.spatial_shape }}];
+        const {{ name }}_column *column = {{ name }}_column_at(i{{ " %% %d" | format(encoding.columns) if encoding.spatial_shape }});
         const int missing = {{ name }}_is_missing(column, &features[i]);
         codes[i] = missing ? {{ NAME }}_MISSING : {{ name }}_code(column, &features[i]);
     }

@@ -40,7 +40,7 @@ static inline int {{ name }}_encode(const float *features, {{ code_type }} *code
 {% endif %}
     for (int32_t i = 0; i < {{ NAME }}_FEATURES; i++) {
 {% set index = "i %% %s_COLUMNS" | format(NAME) if positions > 1 else "i" %}
-        const {{ name }}_column *column = &{{ name }}_columns[{{ index }}];
+        const {{ name }}_column *column = {{ name }}_column_at({{ index }});
         const {{ name }}_place *place = &{{ name }}_places[{{ index }}];
         const int32_t port = {{ "i" if positions > 1 else "place->port" }};
         const float *value = {{ name ~ "_feature(features, i)" if encoding.most_pinned else "&features[i]" }};
