@@ -19,7 +19,7 @@ from demur_train.abstention import Rule, rule_for
 from demur_train.settings import AbstentionSettings
 from demur_train.teachers.teacher import Teacher
 
-_SURELY_FITS = 0.6  # of the budget; no estimate of a build was found to be that far too low
+_SURELY_FITS = 0.6  # of the budget; a judgement, and the search refuses what slips past it
 _ROWS = 256
 
 

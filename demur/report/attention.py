@@ -246,7 +246,21 @@ def _abstention(evaluation: Metrics) -> Iterator[Finding]:
         )
 
 
+def _budget(budget: Metrics) -> Iterator[Finding]:
+    if why := budget.get("not_measured"):
+        yield Finding("exports", "The cost on the device is only estimated", f"The reason: {why}.")
+    lost = budget.get("unconstrained", {}).get("accuracy", 0) - budget.get("accuracy", 0)
+    if lost > _LOST_ACCURACY:
+        yield Finding(
+            "quality",
+            "The budget costs much accuracy",
+            f"On validation rows, the model without a budget is right on {lost:.1%} more. Allow "
+            "more if the chip has it, or leave out columns with --drop.",
+        )
+
+
 def export_findings(metrics: Metrics) -> Iterator[Finding]:
+    yield from _budget(metrics.get("budget", {}))
     for name, reason in metrics.get("not_exported", {}).items():
         yield Finding("exports", f"The {name} export was left out", f"The reason: {reason}.")
     for name, export in metrics.get("exports", {}).items():

@@ -33,6 +33,7 @@ _SECTIONS = (
     "members",
     "latency",
     "devices",
+    "budget",
     "fpga",
 )
 _LONGEST_TEXT = 600
@@ -78,6 +79,7 @@ def _templates() -> jinja2.Environment:
         size=decimal,
         three_digits=wording.three_digits,
         rule_in_words=wording.rule_in_words,
+        budget_in_words=wording.budget_in_words,
         export_size=wording.export_size,
         processor=wording.processor,
         without_folders=_without_folders,
