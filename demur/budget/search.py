@@ -145,11 +145,11 @@ class _Search:
         least, kind = least_size(self.candidates), self._best_kind()
         tried: dict[Size, _Built] = {}
         fitting: list[_Built] = []
-        while not fitting or len(tried) < 2:
+        while not fitting or (len(fitting) < 2 and len(tried) < _MOST_TRAININGS):
             self.candidates.progress(_STAGE, len(tried), _MOST_TRAININGS + 1)
             if (size := largest(kind, self._should_fit)) is None:
                 size = largest(kind := self._best_kind(), self._should_fit)
-            if size in tried and fitting:
+            if fitting and (size is None or size in tried):
                 break
             if size is None or len(tried) >= _MOST_TRAININGS:
                 size = least
