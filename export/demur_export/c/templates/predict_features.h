@@ -12,6 +12,12 @@ static inline void {{ name }}_predict_features(const float *features, {{ name }}
         for (int32_t i = 0; i < {{ NAME }}_COLUMNS; i++) {
             const {{ name }}_column *const column = {{ name }}_column_at(i);
             const float *const value = {{ name ~ "_feature(features, first + i)" if encoding.most_pinned else "&features[first + i]" }};
+{% if not encoding.center.any() and encoding.low.max() <= 0 <= encoding.high.min() and 0 not in encoding.marks %}
+            if (demur_bits(value) == 0) { /* as most pixels and counts are */
+                inputs[first + i] = {{ zero_point }};
+                continue;
+            }
+{% endif %}
             int32_t code = {{ name }}_code(column, value);
             if (code < column->low_code || code > column->high_code{{ " || %s_is_missing(column, value)" % name if encoding.marks }}) {
                 const int missing = {{ name }}_is_missing(column, value);

@@ -40,9 +40,6 @@ static inline int {{ name }}_is_missing(const {{ name }}_column *column, const f
 static inline int32_t {{ name }}_rounded(const {{ name }}_column *column, const float *value,
     int32_t lowest, int32_t highest)
 {
-{% if encoding.size >= 32 and not encoding.center.any() and not saturates %}
-    if (demur_bits(value) == 0) return 0; /* as most pixels and counts are */
-{% endif %}
     /* Counted in halves, the product meets no sum that a compiler could fuse with it. */
     const float halves = (*value - column->center) * column->gain * {{ (one * 2.0) | c_number }};
 {% if saturates or encoding.reach %}
