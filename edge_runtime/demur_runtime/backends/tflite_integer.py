@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -37,11 +38,25 @@ class InputScaling:
         return cls(graph.encoding, quantize, quantize.result.lowest, graph.quantity)
 
     def inputs(self, features: Floats) -> list[NDArray[Any]]:
-        inputs = self.encoding.inputs(without_fractions(self.encoding, features))
+        encoding, dtype = self.encoding, f"int{self.quantize.result.bits}"
+        low, high = self._unscaled_range
+        if len(features) and low <= features.min() and features.max() <= high:
+            inputs = features.reshape(-1, *encoding.input_shape)
+            stray = np.zeros((len(features), 1), dtype)
+        else:
+            inputs = encoding.inputs(without_fractions(encoding, features))
+            stray = encoding.strays(features).any(axis=1, keepdims=True).astype(dtype)
         encoded = np.maximum(self.quantize.quantize(inputs), self.lowest)
-        stray = self.encoding.strays(features).any(axis=1, keepdims=True)
-        dtype = f"int{self.quantize.result.bits}"
-        return [each.astype(dtype, order="C") for each in (encoded, stray)]
+        return [encoded.astype(dtype, order="C"), stray]
+
+    @cached_property
+    def _unscaled_range(self) -> tuple[float, float]:
+        """Within this, features pass the guard and are the inputs, as for an imported network."""
+        each = self.encoding
+        is_plain = not (each.whole.any() or each.optional.any() or each.marks or each.most_pinned)
+        if is_plain and not each.center.any() and (each.gain == 1).all():
+            return float(each.low.max()), float(each.high.min())
+        return np.inf, -np.inf
 
     def to_json(self) -> str:
         codes, one = self.quantize.result, self.quantize.one
@@ -73,16 +88,22 @@ class IntegerTfliteBackend(BlockBackend):
         self._graph = replace(graph, quantity=scaling.quantity) if graph.quantity else graph
         self._session = Session(model)
         self._scaling = scaling
+        self._ports = {
+            port["name"]: np.array(port["quantization"], np.float32).tolist()
+            for port in self._session.outputs
+            if port["name"] != "label"
+        }
 
     def codes(self, features: Floats) -> list[NDArray[Any]]:
         """The file's own outputs."""
         return self._session.run(self._scaling.inputs(features))
 
     def run_block(self, features: Floats) -> Outputs:
-        values = {}
-        for codes, port in zip(self.codes(features), self._session.outputs, strict=True):
-            scale, zero_point = np.array(port["quantization"], np.float32)
-            values[port["name"]] = (codes.astype(np.float32) - zero_point) * scale
+        codes = self._session.run(self._scaling.inputs(features), list(self._ports))
+        values = {
+            name: (each.astype(np.float32) - zero_point) * scale
+            for each, (name, (scale, zero_point)) in zip(codes, self._ports.items(), strict=True)
+        }
         return Outputs(
             *self._graph.answer_from(values[LOGITS], values[SCORES]),
             values["abstain"][:, 0] > 0,

@@ -224,10 +224,11 @@ class Graph:
 
     def answer_from(self, logits: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """The same, after the steps that integer and FPGA formats leave to their reader."""
-        last_steps = (node for node in self.nodes if node.name in self.answer_values)
+        names = self.answer_values
+        last_steps = (node for node in self.nodes if node.name in names)
         return self.answer(
             {
-                node.name: node.apply(logits if node.name == self.answer_values[0] else scores)
+                node.name: node.apply(logits if node.name == names[0] else scores)
                 for node in last_steps
             }
         )

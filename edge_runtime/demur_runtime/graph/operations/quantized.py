@@ -39,7 +39,7 @@ class Quantize(Operation):
         steps = np.floor((value * self.one).astype(np.float32).astype(np.float64) + 0.5)
         highest = (result.highest - result.zero_point) * self.split
         lowest = -highest if self.split > 1 else result.lowest - result.zero_point
-        return np.asarray(steps.clip(lowest, highest), np.int64)
+        return np.asarray(np.minimum(np.maximum(steps, lowest), highest), np.int64)
 
     def quantize(self, value: Floats) -> Integers:
         """The codes of real numbers."""
