@@ -51,8 +51,8 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
         fold[order] = fold[order][np.lexsort((fold[order], strata[order]))]
     parts: list[tuple[Integers, Integers, Integers]] = []
     for index in range(count):
-        rest, judged = np.flatnonzero(fold[units] != index), np.flatnonzero(fold[units] == index)
-        rest, judged = rows.apart([rest, judged])
+        is_judged = fold[units] == index
+        rest, judged = rows.apart([np.flatnonzero(~is_judged), np.flatnonzero(is_judged)])
         training, validation = rows.take(rest).parts(1, seed)
         parts.append((rest[training], rest[validation], judged))
     return Folds(rows, parts)

@@ -81,3 +81,12 @@ def test_the_estimator_takes_images(method):
     if method == "dropout":
         model = distill(teacher, X[:200], student_rows=1000, student_epochs=2)
         np.testing.assert_array_equal(model.predict(X[200:]).label, y[200:])
+
+
+def test_augmentation_is_given_up_where_it_blurs_the_classes():
+    random = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    waves = np.sin(np.arange(16) * np.pi / 2 + random.uniform(0, 7, (600, 1)))
+    X = (waves * (1 + 0.25 * y[:, None]))[..., None]
+    teacher = BayesianClassifier(epochs=80, conv_width=0.5).fit(X[:500], y[:500])
+    assert teacher.predict_proba(X[500:])[np.arange(100), y[500:]].mean() > 0.9

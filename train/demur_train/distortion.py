@@ -66,9 +66,9 @@ class Distortion:
             turns = Rotation.from_rotvec(random.normal(0, _SENSOR_TURN, (len(rows), 3))).as_matrix()
             mixing = np.tile(np.eye(rows.shape[-1], dtype=np.float32), (len(rows), 1, 1))
             for triple in self.triples:
-                mixing[:, *np.ix_(triple, triple)] = turns
+                mixing[:, np.reshape(triple, (3, 1)), triple] = turns
             rows = rows @ mixing
-        return rows
+        return np.asarray(rows)
 
     def _places(self, random: np.random.Generator) -> Floats:
         """Axes × positions: where in the old row each position of the new one lies."""
@@ -121,4 +121,4 @@ def _level_moves(signals: Floats, labels: Integers, random: np.random.Generator)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         moves[rows] = levels[random.permutation(rows)] - levels[random.permutation(rows)]
-    return moves * random.normal(0, _LEVEL, (len(moves), 1, 1)).astype(np.float32)
+    return np.asarray(moves * random.normal(0, _LEVEL, (len(moves), 1, 1)), np.float32)

@@ -137,7 +137,7 @@ def load_windows(
         before += len(frame)
     if not parts:
         raise log.recordings.too_short(log.window, path)
-    joined = {
+    joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("features", "labels", "numbers", "values")
         if getattr(parts[0], name) is not None

@@ -102,7 +102,7 @@ def times_of(values: "pd.Series[Any]") -> Floats:
 def windows_at(readings: Floats, starts: Integers, window: int) -> Floats:
     """A copy of these windows of readings × channels, as features of rows × size."""
     channels = readings.shape[1]
-    return sliding_window_view(readings.ravel(), window * channels)[starts * channels]
+    return np.asarray(sliding_window_view(readings.ravel(), window * channels)[starts * channels])
 
 
 def _take_turns(sources: Integers, times: Floats | None) -> bool:

@@ -21,7 +21,7 @@ def plan_windows(
 ) -> SplitPlan:
     """`keys` has each window's value in the columns that could group them, the best first."""
     labels, seed, chosen = rows.labels, settings.seed, settings.group
-    for name in keys if settings.split != "time" or chosen else ():
+    for name in keys.columns if settings.split != "time" or chosen else ():
         plan = plan_split(
             keys[[name]],
             labels,
@@ -58,6 +58,6 @@ def dependent_windows(rows: Rows, channels: int) -> int:
     assert rows.numbers is not None
     windows = rows.features.reshape(len(rows), -1, channels)
     summaries = pd.DataFrame(np.hstack([windows.mean(axis=1), np.ptp(windows, axis=1)]))
-    hop = np.median(np.diff(np.sort(rows.numbers))) if len(rows) > 1 else rows.span
+    hop = float(np.median(np.diff(np.sort(rows.numbers)))) if len(rows) > 1 else rows.span
     alike = correlation_length(summaries, rows.labels, True) or 1
     return max(math.ceil(rows.span / hop), alike)
