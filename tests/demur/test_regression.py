@@ -14,6 +14,8 @@ import made_up
 from demur.cli import main
 from demur.data.loading import load_training_data
 from demur.settings import DataSettings
+from demur.sweeping import trial
+from demur.sweeping.folds import make_folds
 from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
 
@@ -157,6 +159,18 @@ def test_a_limit_on_uncertainty_is_in_the_targets_units(run, tmp_path):
     copy.settings = copy.settings.model_copy(update={"max_uncertainty": limit})
     outputs = copy.rule(run.model.schema).compile(run.model.graph).run(run.teacher.features(NEW))
     assert np.mean(outputs.abstain == (outputs.uncertainty[:, 0] > limit)) > 0.999
+
+
+def test_a_sweeps_trial_gives_a_regressions_figures(run, monkeypatch):
+    monkeypatch.setattr(trial, "_teacher", lambda _: run.teacher)
+    monkeypatch.setattr(trial, "distill_by_rule", lambda *_: run.model)
+    fold = make_folds(run.split, None, 0).fold(0)
+    job = trial.Job(run.settings, run.model.schema, fold, True, None, demur.__version__)
+    figures, answer = trial.run_trial(job)["metrics"], run.model.predict(fold.judged.features)
+    assert figures["mae"] == pytest.approx(np.abs(answer.value - fold.judged.values).mean(), 1e-3)
+    assert figures["log_loss"] == pytest.approx(
+        -run.evaluate()["model"]["log_likelihood"], abs=0.15
+    )
 
 
 def test_an_imported_network_keeps_its_values_and_gains_an_interval():
