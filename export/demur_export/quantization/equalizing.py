@@ -103,10 +103,12 @@ def with_equal_units(graph: Graph, values: Values, bits: int) -> tuple[Graph, li
         and _readings(graph, node.name)
     ]
     gains = {}
+    # The heads beside an imported int8 network are calibrated on few rows, so they get more room.
+    headroom = HEADROOM[bits] * (2 if graph.quantizations else 1)
     for layer in layers:
         reach = _reach(values[layer.name], bool(layer.members))
         shares = _shares(graph, values, layer.name, peaks_of(reach[None]), bits)
-        gains[layer.name] = UNIT_RANGE / (reach * HEADROOM[bits]) * shares
+        gains[layer.name] = UNIT_RANGE / (reach * headroom) * shares
     if INPUT_CODES not in graph.shapes:
         graph = _with_input_gains(graph, values, bits)
     for name, gain in gains.items():
