@@ -171,6 +171,10 @@ def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
 
 def show_latency(figures: Figures, in_full: bool) -> None:
     """Medians for one row, and `in_full` also batches and 99th percentiles."""
+    if not (figures["runtimes"] or figures["not_run"]):  # an imported int8 network
+        time = three_digits(figures["predictor"]["median_us"])
+        show_lines({"One row": f"{time} µs through Predictor, on {processor(figures)}"})
+        return
     sizes = {"one_row": "One row, µs"}
     if in_full:
         sizes["batch"] = f"A row of {figures['batch_rows']}, µs"

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from demur.data.tables.writing import require_writable, writing
 from demur.exporting import PartialExportError
-from demur.formats import DEFAULT_FORMATS, INTEGER_FORMATS
+from demur.formats import DEFAULT_FORMATS
 from demur.run import steps
 from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
@@ -74,7 +74,7 @@ class Run(RunFiles):
             step = partial(steps.export, optional=optional)
             return self._repeat(step, progress, ExportStep, changes)
         count = validated(MembersSettings, {"members": members}).members or members
-        usual = INTEGER_FORMATS if self.model.graph.quantizations else _MEMBERS_FORMATS
+        usual = ("c-int",) if self.model.graph.quantizations else _MEMBERS_FORMATS
         formats = validated(ExportStep, {"to": usual if to is None else to}).to
         step = partial(steps.export_members, count=count, formats=formats)
         return self._repeat(step, progress, ExportStep, settings)

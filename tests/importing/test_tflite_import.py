@@ -129,3 +129,4 @@ def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_fi
     assert in_c.abstain[20:].mean() > 0.7 > 0.3 > in_c.abstain[:20].mean()
     with pytest.raises(DemurError, match="would change its answers"):
         run.export("onnx")
+    assert list(run.export(members=3).metrics["members"]["exports"]) == ["c-int"]

@@ -10,7 +10,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
-from demur_runtime.graph.operations import Dense
+from demur_runtime.graph.operations import Dense, Operation
 from demur_train.architecture import random_network
 from demur_train.curves import bends, layer, upper_quantiles
 from demur_train.novelty.image_outliers import image_examples
@@ -73,9 +73,19 @@ def with_untrained_novelty(graph: Graph, most_macs: float) -> Graph:
 
 def with_novelty_of(graph: Graph, model: Graph) -> Graph:
     """A graph of members with the model's novelty, if it has one, and the layers that it reads."""
-    nodes = model.nodes_for(NOVELTY)
+    # A kept network has its layers before the first noisy one in both graphs.
+    own, shared = {node.name: node for node in graph.nodes}, {INPUTS}
+    for node in model.nodes_for(NOVELTY):
+        if shared.issuperset(node.sources) and _is_same(node, own.get(node.name)):
+            shared.add(node.name)
+    nodes = [node for node in model.nodes_for(NOVELTY) if node.name not in shared]
     names = {n.name: f"novelty_{n.name}" for n in nodes if not n.name.startswith(NOVELTY)}
     return replace(graph, nodes=(*graph.nodes, *renamed(nodes, names)))
+
+
+def _is_same(node: Operation, other: Operation | None) -> bool:
+    pairs = ((value, getattr(other, name, None)) for name, value in vars(node).items())
+    return type(node) is type(other) and all(np.array_equal(*pair) for pair in pairs)
 
 
 def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
