@@ -50,7 +50,8 @@ def read_images(files: Sequence[Path], shape: tuple[int, ...]) -> NDArray[np.uin
     for row, file in zip(pixels, files, strict=True):
         with _opened(file) as image:
             plain = image.convert("RGB" if shape[2] == 3 else "L")
-            row.flat = np.asarray(plain.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+            resized = plain.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
+            row[...] = np.asarray(resized).reshape(shape)
     return pixels
 
 

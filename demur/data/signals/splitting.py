@@ -58,6 +58,6 @@ def dependent_windows(rows: Rows, channels: int) -> int:
     assert rows.numbers is not None
     windows = rows.features.reshape(len(rows), -1, channels)
     summaries = pd.DataFrame(np.hstack([windows.mean(axis=1), np.ptp(windows, axis=1)]))
-    hop = float(np.median(np.diff(np.sort(rows.numbers)))) if len(rows) > 1 else rows.span
+    hops = sorted(np.diff(np.sort(rows.numbers)).tolist()) or [rows.span]
     alike = correlation_length(summaries, rows.labels, True) or 1
-    return max(math.ceil(rows.span / hop), alike)
+    return max(math.ceil(rows.span / hops[len(hops) // 2]), alike)
