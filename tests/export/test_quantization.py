@@ -178,7 +178,7 @@ def test_integer_c_takes_the_model_of_a_tflite_file_and_8_bits_only_if_those_suf
     job = made_up.export_job(made_up.head_graph())
     assert smallest(job) is quantized(job, 16)
     for name in ("TOLERANCE", "INT8_TOLERANCE"):
-        monkeypatch.setattr(quantization, name, quantization.Tolerance(0.2, 0.1))
+        monkeypatch.setattr(quantization, name, quantization.Tolerance(0.2, 0.1, 0.1))
     assert smallest(job) is quantized(job, 8)
 
 
@@ -235,7 +235,7 @@ def test_a_column_that_is_mostly_zero_is_centred_there_with_the_same_answers():
 
 
 def test_int8_leaves_room_for_held_out_rows_that_have_drifted(monkeypatch):
-    monkeypatch.setattr(quantization, "INT8_TOLERANCE", quantization.Tolerance(0.2, 0.1))
+    monkeypatch.setattr(quantization, "INT8_TOLERANCE", quantization.Tolerance(0.2, 0.1, 0.1))
     job = made_up.export_job(made_up.head_graph(wide_guard()))
     job = replace(job, held_out=job.held_out + np.float32([3, 0, 0, 0]) / job.graph.encoding.gain)
     assert quantize(job.graph, job.training, Recipe(8)).encoding.strays(job.held_out).mean() > 0.1
