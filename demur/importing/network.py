@@ -83,7 +83,9 @@ class ImportedNetwork(ImportedTeacher):
                 f"the network takes {self.width} inputs, and {len(self.columns)} columns are "
                 "named; name each input of a network for tables, in its order"
             )
-        self._teacher = self._teacher_of(self._graphs, self.input_shape)
+        # Not folded, since float32 weights cannot take up a large offset and gain of raw inputs.
+        task = Classification(self.outputs)
+        self._teacher = Teacher(tuple(self._graphs), self.input_shape, task, kept=alone)
 
     def sample_proba(self, X: Any, n: int = 100, seed: int = 0) -> Floats:
         return self._sampling(inputs := self._inputs(X)).sample_proba(inputs, n, seed)

@@ -77,7 +77,7 @@ class Original(ABC):
         probes = self._probes()
         self.require_same_answers(probes)
         if graph.posterior:
-            teacher = Teacher((graph.folded(),), self.input_shape, Classification(self.outputs))
+            teacher = Teacher((graph,), self.input_shape, Classification(self.outputs))
             probes = probes[:: -math.ceil(len(probes) * _DRAWS * teacher.macs / _MACS_FOR_DRAWS)]
             ours = teacher.sample_proba(probes.reshape(-1, *self.input_shape), _DRAWS, 0)
             theirs = self.noisy_outputs(probes.reshape(-1, *self.row_shape), _DRAWS, all_dropout)

@@ -242,7 +242,8 @@ def test_a_column_that_normalisation_found_constant_leaves_the_weights_small():
     rows = np.random.default_rng(0).normal(size=(60, 4)).astype("f")
     rows[:, 2] = 3.3
     scaling = keras.layers.Normalization(mean=[0, 0, 3.3, 0], variance=[1, 1, 0, 1])
-    model = chained(keras, scaling, keras.layers.Dense(8, "relu"), keras.layers.Dense(3, "softmax"))
+    layers = keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.2)
+    model = chained(keras, scaling, *layers, keras.layers.Dense(3, "softmax"))
     teacher = from_keras(model).with_rows(rows)
     network = teacher.teacher_.central_network
     assert np.abs(network[0].weights).max() < 10
