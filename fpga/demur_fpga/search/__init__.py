@@ -63,6 +63,7 @@ _REAL_SHARE = 0.7  # real rows for each synthetic one, of which some are real to
 _SHIFTED_WEIGHT = 0.1  # on shifted rows it matters most that the design abstains
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block draws its own members
 _STUDENT_COST_WEIGHT = 1.4  # without a budget, uncertainty should add little to a classifier
+_SMALL_BUDGET = 8000  # LUTs; larger designs are trained in smaller steps
 _MARGIN = 1.05  # another budget makes another search, which may end a little larger
 _FURTHEST = 5.0  # times a tolerance; no design that is further off ships
 
@@ -139,6 +140,8 @@ class _Search:
         start, plain, tolerated = self._plain()
         goal, effort = self._goal, self._effort
         trials = [plain if goal is self._close else goal.judged(plain.graph)]
+        # The noise of training grows with the number of weights that a design keeps.
+        tolerated *= min(_SMALL_BUDGET / (self._budget or 1), 1) ** 0.75
         goal.price = USUAL_PRICE / plain.luts
 
         def review(graph: Graph | None) -> tuple[Mapping[str, float], float]:
@@ -168,6 +171,9 @@ class _Search:
             batch_size=self._batch_size,
             learning_rate=effort.learning_rate * tolerated,
         )
+        if self._budget and not _fitting(trials, self._budget):
+            # So no budget is refused that the design without one would meet.
+            trials.append(goal.judged(_smallest(_Search(self._job, None).trials()).graph))
         return trials
 
     def _plain(self) -> tuple[Graph, Trial, float]:
@@ -218,16 +224,19 @@ def _passing(trials: list[Trial]) -> list[Trial]:
     return [trial for trial in trials if max(trial.ratios.values()) <= 1]
 
 
+def _fitting(trials: list[Trial], budget: int) -> list[Trial]:
+    return [trial for trial in _passing(trials) if round(trial.luts) <= budget]
+
+
 def _smallest(trials: list[Trial]) -> Trial:
     return min(_passing(trials), key=lambda trial: trial.luts)
 
 
 def _most_accurate(trials: list[Trial], budget: int) -> Trial:
-    passing = _passing(trials)
-    if fitting := [trial for trial in passing if round(trial.luts) <= budget]:
+    if fitting := _fitting(trials, budget):
         return max(fitting, key=lambda trial: (trial.accuracy, trial.fidelity))
     needs = f"a fidelity of {LEAST_FIDELITY}, every class and the abstentions on unfamiliar rows"
-    if passing:
+    if _passing(trials):
         least = round(_smallest(trials).luts)
         raise DemurError(
             f"no design within {budget:,} LUTs keeps {needs}; the smallest found that does takes "

@@ -198,6 +198,7 @@ class WithinBudget(Goal):
         wanted = 0.985 * self.budget * max(self._first_luts / self.budget, 1) ** left
         # Pruning is hard to undo, so it halts where no weight on the fidelity would keep that.
         room = (self._HEAVIEST / self.weights[UNCERTAINTY]) ** 0.5 / excess
+        room = max(room, 1) if done < 0.6 else room  # so far, a lower price would hardly help
         self.price *= float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
 
     def _right_by_class(self, probability: Floats) -> Integers:
