@@ -131,7 +131,8 @@ def _closest(job: ExportJob, bits: int) -> Quantized:
         least = min(map(share, tried), default=2)
         if least <= (_NEARLY_REFUSED if recipe.bands > 1 or recipe.fine_weights else 0.5):
             break
-        if recipe.stretch == 1 or tried[-1].saturated_rate > _MANY_SATURATED:
+        # Stretching also widens the logits' range, which a very sure imported network needs.
+        if recipe.stretch == 1 or tried[-1].saturated_rate > _MANY_SATURATED or least > 1:
             tried.append(trials.of(job, recipe))
     return min(tried, key=share)
 
