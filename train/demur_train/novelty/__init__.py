@@ -4,6 +4,7 @@ The head is dense layers only, so every format runs it. It holds weights, and no
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def with_novelty_of(graph: Graph, model: Graph) -> Graph:
 
 
 def _is_same(node: Operation, other: Operation | None) -> bool:
-    pairs = ((value, getattr(other, name, None)) for name, value in vars(node).items())
+    pairs: Any = ((value, getattr(other, name, None)) for name, value in vars(node).items())
     return type(node) is type(other) and all(np.array_equal(*pair) for pair in pairs)
 
 
