@@ -94,7 +94,7 @@ def test_predict_answers_each_row_and_abstains_on_what_training_never_saw(built,
     expected = built.model.predict(rows).uncertainty
     # Fixed point saturates on the rows that the guard stops.
     first, tolerance = (4, 0.02) if backend == "hls4ml" else (0, 1e-5)
-    np.testing.assert_allclose(answers.iloc[first:, 5:], expected[first:], atol=tolerance)
+    np.testing.assert_allclose(answers.iloc[first:, 5:8], expected[first:], atol=tolerance)
 
 
 def test_class_names_stay_text_in_csv(tmp_path):

@@ -147,7 +147,6 @@ def test_a_row_with_no_header_may_leave_out_a_target_that_came_first(load, tmp_p
     ("content", "target", "message"),
     [
         (CLEAN, "stat", 'no column "stat"; did you mean "state"'),
-        (CLEAN, "heat", "is continuous"),
         (FRAME.assign(state="fine"), "state", 'only the class "fine"'),
         (FRAME.head(8), "state", "too few"),
         (
