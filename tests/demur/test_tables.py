@@ -169,6 +169,11 @@ def test_a_table_that_cannot_be_learnt_is_refused_by_cause(load, content, target
         load(content, target)
 
 
+def test_a_continuous_target_is_refused_as_classes(load):
+    with pytest.raises(DemurError, match="is continuous"):
+        load(CLEAN, "heat", task="classification")
+
+
 def test_rows_keep_their_number_in_the_file(tmp_path):
     path, numbers = tmp_path / "table.csv", np.random.default_rng(0).permutation(60)
     labels = np.where(numbers % 10 == 0, "", np.where(numbers % 2, "odd", "even"))

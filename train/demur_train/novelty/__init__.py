@@ -147,7 +147,7 @@ def _familiar_rows(
     answers = graph.values(rows, PROBABILITY)[0].argmax(axis=1)
     repeats = np.clip(_LEAST_CLASS_SHARE * len(rows) / np.bincount(answers)[answers], 1, 100)
     places = np.repeat(np.arange(len(rows)), repeats.round().astype(int))
-    return rows[random.permutation(places)[:count]]
+    return rows.take(random.permutation(places)[:count], axis=0)
 
 
 def _ranking(scores: Floats) -> Nodes:

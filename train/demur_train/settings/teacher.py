@@ -132,7 +132,7 @@ class TeacherSettings(SettingsGroup):
 
     @property
     def has_hidden(self) -> bool:
-        return self.hidden != TeacherSettings.model_fields["hidden"].default
+        return bool(self.hidden != TeacherSettings.model_fields["hidden"].default)
 
     @property
     def chosen_network(self) -> Network:
