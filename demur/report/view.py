@@ -43,6 +43,15 @@ class RunView:
         self.labelled = run.split.test.labelled
         self.has_costs = self.has_model and run.model.graph.costs is not None
 
+    @property
+    def float_outputs(self) -> str:
+        """Python that unpacks the outputs of the ONNX and TFLite files."""
+        if not self.schema.classes:
+            return "value, uncertainty, abstain, low, high, novelty"
+        # A model of format 1 has no novelty, and its files have a label only if exported again.
+        rest = "label, novelty" if self.run.model.graph.has_novelty else "*_"
+        return f"probability, uncertainty, abstain, {rest}"
+
     @cached_property
     def test(self) -> Rows:
         rows = self.run.split.test

@@ -247,7 +247,8 @@ def test_help_loads_no_heavy_library():
     assert "click" in modules and not modules & {"numpy", "pandas", "sklearn", "tensorflow"}
 
 
-def test_only_fitting_loads_tensorflow(run):
-    steps = "run.teacher.sample_proba([[60, 3000, 0, 0.5]]); run.export(); run.evaluate()"
+def test_only_training_and_the_fpga_search_load_tensorflow(run):
+    steps = "run.teacher.sample_proba([[60, 3000, 0, 0.5]]); run.evaluate(); "
+    steps += "run.export('onnx,tflite,c,c-int')"
     modules = loaded_modules(f"import demur; run = demur.open_run({str(run)!r}); {steps}")
-    assert "hls4ml" in modules and "tensorflow" not in modules
+    assert "onnx" in modules and "tensorflow" not in modules

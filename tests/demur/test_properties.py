@@ -21,10 +21,10 @@ from demur.settings import DataSettings
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import Predictor
 from demur_runtime.manifest import Manifest
-from demur_runtime.records import FORMAT_VERSION, file_digest, write_versioned_json
+from demur_runtime.records import file_digest, write_versioned_json
 from demur_train.scaling import fit_encoding
 
-STORED = Path(__file__).parents[1] / f"stored/format_{FORMAT_VERSION}"
+STORED = Path(__file__).parents[1] / "stored/format_1"
 
 
 def examples(count):
@@ -189,12 +189,14 @@ def use_rows(run, _):
         ("rows/rows.json", "rows/rows.npz", use_rows),
     ],
 )
-def test_a_forged_record_works_or_gives_a_message(tmp_path, record, arrays, use):
-    run, rows = shutil.copytree(STORED / "run", tmp_path / "run"), pd.read_csv(STORED / "rows.csv")
+@pytest.mark.parametrize("version", ["present", "format 1"])
+def test_a_forged_record_works_or_gives_a_message(built, tmp_path, version, record, arrays, use):
+    original = built.path if version == "present" else STORED / "head/run"
+    run, rows = shutil.copytree(original, tmp_path / "run"), pd.read_csv(STORED / "rows.csv")
     use(run, rows)
     for seed in range(120):
         for name in (record, arrays):
-            shutil.copy(STORED / "run" / name, run / name)
+            shutil.copy(original / name, run / name)
         forge(run / record, run / arrays, np.random.default_rng(seed))
         with suppress(DemurError):
             use(run, rows)

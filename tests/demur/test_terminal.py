@@ -17,7 +17,8 @@ def test_help_puts_each_option_under_its_heading():
     _, *parts = re.split(r"^(\w+):$", text, flags=re.M)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     places = {"Options": "--out", "Table": "--target", "Teacher": "--from"}
-    places |= {"Student": "--student", "Abstention": "--max-error", "Export": "--to"}
+    places |= {"Student": "--student", "Abstention": "--max-error"}
+    places |= {"Microcontroller": "--max-flash", "Export": "--to"}
     assert list(sections) == list(places) and "DATA" not in sections["Options"]
     for title, flag in places.items():
         assert f"\n  {flag} " in sections[title]

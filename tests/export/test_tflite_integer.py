@@ -66,7 +66,7 @@ def test_the_file_holds_no_float_and_names_its_kernels_versions(job, tmp_path, b
     assert all(np.dtype(each["dtype"]).kind == "i" for each in interpreter.get_tensor_details())
     assert [each["name"] for each in interpreter.get_input_details()] == ["encoded", "stray"]
     outputs = [each["name"] for each in interpreter.get_output_details()]
-    assert outputs == ["logits", "scores", "abstain", "label"]
+    assert outputs == ["logits", "scores", "abstain", "label", "novelty"]
     model = schema.ModelT.InitFromPackedBuf((tmp_path / "model.tflite").read_bytes())
     versions = {code.builtinCode: code.version for code in model.operatorCodes}
     assert versions[schema.BuiltinOperator.CONV_2D] == conv
@@ -114,7 +114,7 @@ def test_the_abstention_score_may_mix_scores_margins_and_logits(job, tmp_path, b
 def test_the_label_output_and_the_c_helper_follow_the_costs(job, tmp_path):
     graph = replace(job.graph, costs=np.array([1.0, 6, 2])[:, None] * (1 - np.eye(3)))
     rows = new_rows(job)
-    logits, *_, label = exported(replace(job, graph=graph), tmp_path, 16).codes(rows)
+    logits, _, _, label, _ = exported(replace(job, graph=graph), tmp_path, 16).codes(rows)
     probability = graph.run(rows).probability
     assert np.mean(label == (probability * [1, 6, 2]).argmax(axis=1)) > 0.99
     assert np.mean(label == probability.argmax(axis=1)) < 0.97
@@ -180,7 +180,9 @@ def test_a_model_that_rounding_spoils_is_refused_with_the_remedy(tmp_path):
 def test_a_file_that_differs_from_its_reference_is_refused(job, tmp_path, monkeypatch):
     write = tflite_integer.to_integer_tflite
     monkeypatch.setattr(
-        tflite_integer, "to_integer_tflite", lambda graph: write(replace(graph, threshold=NEVER))
+        tflite_integer,
+        "to_integer_tflite",
+        lambda graph, name: write(replace(graph, threshold=NEVER), name),
     )
     with pytest.raises(DemurError, match="differs from its own reference"):
         export_integer(job, tmp_path / "model.tflite", 16)

@@ -121,13 +121,13 @@ def test_hls4ml_loads_and_compiles_the_project_of_a_run_from_elsewhere(monkeypat
 
 @pytest.mark.usefixtures("no_compiler")
 def test_the_settings_reach_the_project(tmp_path):
-    job = small_job("head", part="xc7z020clg400-1", clock_period=12.5, reuse_factor=2)
+    job = small_job("head", part="xc7z020clg400-1", clock_period=12.5, reuse_factor=13)
     hls4ml_project.export(job, tmp_path / "project")
     script = (tmp_path / "project/project.tcl").read_text()
     assert 'set part "xc7z020clg400-1"' in script
     assert "set clock_period 12.5" in script
     layers = (tmp_path / "project/firmware/parameters.h").read_text()
-    assert "reuse_factor = 2;" in layers
+    assert "reuse_factor = 13;" in layers
     assert "nnet::resource" in layers
     # A dataflow design may read each value once.
     top = (tmp_path / "project/firmware/demur_model_hls.cpp").read_text()

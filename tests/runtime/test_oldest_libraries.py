@@ -65,14 +65,14 @@ def test_each_backend_gives_the_reference_answers(tmp_path, name):
     old_python(ANSWERING, tmp_path)
     for backend in ("onnx", "numpy", "c"):
         answers = np.load(tmp_path / f"{backend}.npy")
-        np.testing.assert_allclose(answers, np.column_stack(graph.run(rows)), atol=1e-5)
+        np.testing.assert_allclose(answers, np.column_stack(graph.run(rows)[:3]), atol=1e-5)
 
 
 def test_every_operation_runs_in_the_oldest_onnx_runtime_and_tflite_runtime(tmp_path):
     graphs = [random_graph(*case) for case in CASES] + [random_graph("image", 0, members=2)]
     for index, graph in enumerate(graphs):
         rows = ordinary_rows(graph.encoding, 10)
-        np.savez(tmp_path / str(index), rows=rows, answers=np.column_stack(graph.run(rows)))
+        np.savez(tmp_path / str(index), rows=rows, answers=np.column_stack(graph.run(rows)[:3]))
         (tmp_path / f"{index}.onnx").write_bytes(to_onnx(graph))
         (tmp_path / f"{index}.tflite").write_bytes(to_tflite(graph))
     script = """
@@ -81,7 +81,7 @@ from demur_runtime.backends import OnnxBackend, TfliteBackend
 for backend, suffix in (OnnxBackend, "onnx"), (TfliteBackend, "tflite"):
     for file in pathlib.Path().glob("*." + suffix):
         case = np.load(file.with_suffix(".npz"))
-        answers = np.column_stack(backend(file.read_bytes())(case["rows"]))
+        answers = np.column_stack(backend(file.read_bytes())(case["rows"])[:3])
         print(np.abs(answers - case["answers"]).max())
 """
     errors = np.array(old_python(script, tmp_path).split(), float)

@@ -54,6 +54,8 @@ SMOOTH = (
     op.HalfSigmoid("half", ("anchored",)),
     op.HalfClamp("clamped", ("anchored",)),
     op.Largest("largest", ("half",)),
+    op.GlobalSum("sums", ("blurred",), 0.25),
+    op.Exponential("deviation", ("mean",), 1),
 )
 STEPPED = (
     op.Round("rounded", ("logits",), 2, -1.0, 0.75),

@@ -104,6 +104,8 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
             return means * _constant(np.prod(node.size) / node.counts(tuple(x.shape[1:])))
         case op.GlobalAveragePool():
             return tf.reduce_mean(x, axis=tuple(range(1, len(x.shape) - 1)))
+        case op.GlobalSum():
+            return node.factor * tf.reduce_sum(x, axis=tuple(range(1, len(x.shape) - 1)))
         case op.GlobalMaxPool():
             return tf.reduce_max(x, axis=tuple(range(1, len(x.shape) - 1)))
         case op.Margins():

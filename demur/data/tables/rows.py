@@ -128,6 +128,7 @@ class Split:
             if (
                 rows.features.shape != (len(rows), width)
                 or rows.features.dtype != np.float32
+                or (type(rows.labelled), type(rows.span)) != (bool, int)
                 or any(each.shape != (len(rows),) or each.dtype.kind != "i" for each in indexes)
                 or rows.targets.shape != (len(rows),)
                 or not np.isfinite(rows.targets).all()
