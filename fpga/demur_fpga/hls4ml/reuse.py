@@ -7,6 +7,7 @@ from hls4ml.backends import get_backend
 
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
+from demur_runtime.graph import NOVELTY
 
 _MOST_UNROLLED = 4096  # multiplications; AMD's tools refuse to partition a longer array
 _MOST_MULTIPLIERS = 1024  # in a layer that reuses them
@@ -21,11 +22,12 @@ def plan_reuse(shapes: Mapping[str, tuple[int, ...]], settings: FpgaSettings) ->
     """For layers of inputs × outputs.
 
     The largest layer sets the pace, and each other one gets its own nearest factor below that.
+    Novelty's layers never set it, since users choose a factor for the widths that they set.
     """
     backend = get_backend(settings.hls_backend)
     sizes = {name: inputs * outputs for name, (inputs, outputs) in shapes.items()}
     valid = {name: backend.get_valid_reuse_factors(*shape) for name, shape in shapes.items()}
-    largest = max(sizes, key=sizes.__getitem__)
+    largest = max((name for name in sizes if not name.startswith(NOVELTY)), key=sizes.__getitem__)
     least = dict.fromkeys(shapes, 1)
     pace = settings.reuse_factor
     if pace is None:
