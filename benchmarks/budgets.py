@@ -10,7 +10,7 @@ from demur.model import Model, distill_by_rule
 from demur.settings import DistillStep, ExportStep
 from demur_train.progress import silent
 
-BUDGETS = {"MNIST": ["32k", "20k", "48k"], "Gas": ["14k", "11k", "20k"]}
+BUDGETS = {"MNIST": ["32k", "20k"], "Gas": ["20k", "14k", "11k"]}
 _MEMBERS = 200
 
 

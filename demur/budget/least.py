@@ -43,6 +43,7 @@ def require_possible(
     if not budget.limits or settings.student != "head":
         return
     network = teacher.task.student_network(teacher.central_network)
+    encoding = replace(encoding, reach=0.0)  # as in every integer format
     candidates = Candidates(teacher, encoding, rule, settings, 0, network)
     graph = candidates.untrained(least_size(candidates))
     if budget.share_taken(estimated_cost(graph, budget.device)) <= _SURELY_FITS:

@@ -28,6 +28,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import LOGITS, Graph
 from demur_train.abstention import Rule
 from demur_train.progress import Progress
+from demur_train.students.head_student import keeps_classifier
 from demur_train.students.pruning import hidden_layers
 from demur_train.teachers.teacher import Teacher
 
@@ -74,7 +75,7 @@ def fit_budget(
             remedy = ", or leave out --student, since demur sizes only the default one"
             raise budget.refusal(first.measured, f"the model with {settings.student}", remedy)
         lean = whole
-        if not teacher.kept:
+        if not keeps_classifier(teacher):
             lean = without_idle_units(whole, calibration_rows(job_of(whole)))
         network = lean.nodes_for(LOGITS)
         given = teacher, whole.encoding, rule, settings, seed, network, whole, progress

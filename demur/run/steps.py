@@ -78,7 +78,8 @@ def _fit(draft: RunFiles, schema: Schema, rule: Rule, progress: Progress) -> Non
     stopping = early_stopping_half(draft.split.validation)
     teacher = estimator_for(schema).from_settings(settings, settings.seed)
     if Budget.of(settings).limits:
-        require_possible(settings, *teacher.untrained(schema, training), rule)
+        untrained, encoding = teacher.untrained(schema, training)
+        require_possible(settings, untrained, encoding, rule)
     draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
     draft.metrics["training"] = teacher.history_
     if not schema.classes:  # a regression has no confidence to compare with
