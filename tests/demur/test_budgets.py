@@ -97,3 +97,15 @@ def test_an_imported_network_keeps_its_weights_and_its_heads_shrink():
     assert model.budget["instructions"] <= least < model.budget["unconstrained"]["instructions"]
     assert [node.macs for node in model.graph.nodes_for(LOGITS)] == [30 * 64, 64 * 3]
     np.testing.assert_allclose(model.predict(X).probability, network.predict_proba(X), atol=1e-4)
+
+
+def test_a_convolutional_classifier_loses_channels_and_still_tells_tempos_apart(no_compiler):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=500)
+    waves = np.sin(np.arange(32) * (0.3 + 0.9 * y[:, None]) + random.uniform(0, 7, (500, 1)))
+    X = (waves + 0.2 * random.normal(size=waves.shape))[..., None].astype(np.float32)
+    teacher = demur.BayesianClassifier("dropout", epochs=8, augment=False).fit(X, y)
+    model = demur.distill(teacher, X, y, max_flash="9k", student_rows=1000, student_epochs=10)
+    assert model.budget["flash_bytes"] <= 9000 < model.budget["unconstrained"]["flash_bytes"]
+    assert model.macs.classifier < teacher.teacher_.macs / 2
+    assert model.budget["accuracy"] > 0.9
