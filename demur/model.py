@@ -222,7 +222,7 @@ def distill_by_rule(
         return Model(teacher.schema_, graph, rule)
 
     def job_of(candidate: Graph) -> ExportJob:
-        return Model(teacher.schema_, candidate, rule).rounding_job(ExportStep())
+        return Model(teacher.schema_, candidate, rule).rounding_job(validated(ExportStep, {}))
 
     fit = fit_budget(graph, teacher.teacher_, rule, settings, seed, job_of, progress)
     return Model(teacher.schema_, fit.graph, rule, fit=fit)

@@ -30,6 +30,7 @@ from demur_train.abstention import Rule
 from demur_train.progress import Progress
 from demur_train.students.head_student import keeps_classifier
 from demur_train.students.pruning import hidden_layers
+from demur_train.tasks import Targets
 from demur_train.teachers.teacher import Teacher
 
 _STAGE = "Fitting the budget"
@@ -95,7 +96,7 @@ class _Judge(NamedTuple):
     """Held-out rows, with their labels or else the answers of the model without a budget."""
 
     rows: Floats
-    truth: Floats  # a class index or a number for each row
+    truth: Targets  # a class index or a number for each row
     wanted: Floats  # what steers the choice, in the form of `_prediction`
     measure: str
 

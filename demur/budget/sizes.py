@@ -53,7 +53,9 @@ def smaller_classifiers(network: Nodes) -> list[Kind]:
 
     if is_conv:
         return [narrow]
-    return [shallow, narrow, factorised][: 2 + (inputs >= _INPUTS_FOR_A_BOTTLENECK)]
+    if inputs >= _INPUTS_FOR_A_BOTTLENECK:
+        return [shallow, narrow, factorised]
+    return [shallow, narrow]
 
 
 def largest(kind: Kind, fits: Callable[[Size], bool]) -> Size | None:

@@ -39,7 +39,8 @@ def pruned(network: Nodes, widths: Sequence[int], rank: int, inputs: Floats) -> 
     exact, hidden = forward(network, {INPUTS: inputs}), hidden_layers(network)
     counts = {layer.name: count for layer, count in zip(hidden, widths, strict=False)}
     nodes: list[Operation] = []
-    value, kept = inputs, np.arange(inputs.shape[-1])
+    value = inputs
+    kept: Integers = np.arange(inputs.shape[-1])
 
     def add(node: Operation) -> Floats:
         nodes.append(replace(node, sources=(nodes[-1].name if nodes else INPUTS,)))
