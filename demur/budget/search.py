@@ -21,9 +21,10 @@ from demur.settings import DistillStep
 from demur_export.devices import Cost
 from demur_export.devices.estimates import estimated_cost
 from demur_export.job import ExportJob
-from demur_export.quantization import Quantized, smallest
+from demur_export.quantization import smallest
 from demur_export.quantization.pruning import without_idle_units
 from demur_export.quantization.rows import afforded, calibration_rows, spaced_rows
+from demur_export.quantization.tolerances import Quantized
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import LOGITS, Graph
 from demur_train.abstention import Rule

@@ -16,7 +16,7 @@ from demur_runtime.graph.operations import Mean, Operation, Trees
 from demur_runtime.schema import Schema
 
 if TYPE_CHECKING:
-    from demur_export.quantization import Quantized
+    from demur_export.quantization.tolerances import Quantized
 
 
 class UnsuitedError(DemurError):

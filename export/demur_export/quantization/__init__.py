@@ -1,8 +1,6 @@
 """The one affine integer quantiser, whose graph both the integer TFLite files and `c-int` hold."""
 
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from demur_export.job import ExportJob, Outline, UnsuitedError
@@ -13,7 +11,7 @@ from demur_export.quantization.tolerances import (
     INT8_TOLERANCE,
     LARGEST_RMS_ERROR,
     TOLERANCE,
-    Distance,
+    Quantized,
     RegressionDistance,
     Tolerance,
     clear_labels_changed,
@@ -41,27 +39,6 @@ RECIPES = (
 _NEARLY_REFUSED = 0.9  # of the tolerance; nothing less earns a recipe that multiplies the weights
 _FEW_SATURATED, _MANY_SATURATED = 0.002, 0.01  # of held-out rows; the default rule declines 0.05
 _UNUSUAL_ROWS = 4000
-
-
-class Quantized(NamedTuple):
-    graph: Graph  # with the abstention rule's threshold set anew
-    reached: Distance | RegressionDistance  # from the float model, on held-out rows
-    saturated_rate: float  # the share of those that the guard passes, and that need larger codes
-    unusual_rows: int  # shifted ones, and ones across the whole guarded range
-    clear_labels_changed: int  # among those
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """The figures, as an export's check reports them."""
-        return asdict(self.reached) | {
-            "saturated_rate": self.saturated_rate,
-            "unusual_rows": self.unusual_rows,
-            "clear_labels_changed": self.clear_labels_changed,
-        }
-
-    def share_of(self, tolerance: Tolerance) -> float:
-        """Above 1, the model is not kept."""
-        return max(tolerance.share_taken(self.reached), 2.0 * bool(self.clear_labels_changed))
 
 
 def require_decisions_on_logits(outline: Outline) -> None:

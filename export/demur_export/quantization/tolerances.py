@@ -1,7 +1,7 @@
 """How far a rounded model's answers are from the float model's, and how far they may be."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,3 +110,26 @@ def clear_labels_changed(rounded: Outputs, exact: Outputs, graph: Graph) -> int:
 
 def rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+class Quantized(NamedTuple):
+    """An integer model, and how far it is from the float one."""
+
+    graph: Graph  # with the abstention rule's threshold set anew
+    reached: Distance | RegressionDistance  # from the float model, on held-out rows
+    saturated_rate: float  # the share of those that the guard passes, and that need larger codes
+    unusual_rows: int  # shifted ones, and ones across the whole guarded range
+    clear_labels_changed: int  # among those
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The figures, as an export's check reports them."""
+        return asdict(self.reached) | {
+            "saturated_rate": self.saturated_rate,
+            "unusual_rows": self.unusual_rows,
+            "clear_labels_changed": self.clear_labels_changed,
+        }
+
+    def share_of(self, tolerance: Tolerance) -> float:
+        """Above 1, the model is not kept."""
+        return max(tolerance.share_taken(self.reached), 2.0 * bool(self.clear_labels_changed))
