@@ -12,6 +12,7 @@ from demur_runtime.graph import LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
 _ADDRESS_BITS = 12  # of the largest table
+_SQUARE_FRACTION = 20  # keeps the square of a deviation of 0.001, as close members have
 _REACH = 8.0  # a class whose logit is this far behind has a probability of 0
 _ROOT_RANGES = 3  # tables that share a square root, each for variances 16 times smaller
 
@@ -102,7 +103,7 @@ class _Builder:
                 self._mix(f"{member}_deviation", {member: self._same, mean: -self._same}),
                 deviations,
                 np.square,
-                min(2 * fraction, 15),
+                min(2 * fraction, _SQUARE_FRACTION),
             )
             for member in members
         ]
