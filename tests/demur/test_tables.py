@@ -169,6 +169,22 @@ def test_a_table_that_cannot_be_learnt_is_refused_by_cause(load, content, target
         load(content, target)
 
 
+@pytest.mark.parametrize(
+    ("target", "header", "line"),
+    [
+        ("last", "x,y\n", "{x},{y}\n"),
+        ("last", "x,y,\n", "{x},{y},\n"),
+        ("last", "", "{x},{y}\n"),
+        ("first", "y,x\n", "{y},{x}\n"),
+    ],
+)
+def test_a_target_given_by_its_place_keeps_its_spellings(load, target, header, line):
+    classes = ("1.1", "1.10", "1.2")
+    rows = (line.format(x=x, y=classes[i % 3]) for i, x in enumerate(FRAME.heat))
+    with pytest.warns(UserWarning, match="kept apart"):
+        assert load(header + "".join(rows), target).schema.classes == classes
+
+
 def test_a_continuous_target_is_refused_as_classes(load):
     with pytest.raises(DemurError, match="is continuous"):
         load(CLEAN, "heat", task="classification")

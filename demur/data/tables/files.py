@@ -45,7 +45,7 @@ def as_paths(paths: Paths) -> tuple[Path, ...]:
 def read_table(paths: Paths, expected: Expected) -> Table:
     """One file, or the rows of several that have the same columns."""
     source = open_files(as_paths(paths), expected)
-    surveys = _survey(source, source.names, expected.text)
+    surveys = _survey(source, source.names, _by_name(expected.text, source))
     decimal = expected.decimal or agreed_mark(surveys.values())
     unsettled = [name for name, each in surveys.items() if each.ambiguous and not each.shown]
     for survey in surveys.values():
@@ -59,6 +59,14 @@ def read_table(paths: Paths, expected: Expected) -> Table:
     return Table(
         frame[~empty] if empty.any() else frame, source, decimals, decimal, int(empty.sum())
     )
+
+
+def _by_name(columns: Sequence[str], source: Source) -> list[str]:
+    """With `first` and `last` as the names of those columns, unless a column is called so."""
+    # A separator at the end of each line makes a last column that is not the user's.
+    own = [name for name in source.names if not name.startswith("unnamed")] or source.names
+    places = {"first": source.names[0], "last": own[-1]}
+    return [name if name in source.names else places.get(name, name) for name in columns]
 
 
 def _require_no_thousands(values: "pd.Series[Any]", example: str | None) -> None:
