@@ -115,7 +115,7 @@ def figures(dataset):
         "Above the MLP's": 100
         * (accuracy - mlp.score(encoding.inputs(test.features), test.labels)),
         "Uncertainty, shifted / not": moved_spread.mean() / spread.mean(),
-        "Guard trips, %": 100 * encoding.strays(test.features).any(axis=1).mean(),
+        "Guard trips, %": 100 * encoding.declines(test.features).mean(),
         "Head / classifier": graph.macs.student / graph.macs.classifier,
     }
 

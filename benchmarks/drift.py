@@ -28,8 +28,8 @@ def read(data, *batches):
 
 def cells(right, uncertainty, abstain):
     answered = f"{right[~abstain].mean():.1%}" if not abstain.all() else "none"
-    doubt = uncertainty.max(axis=1).mean()
-    return [f"{right.mean():.1%}", f"{doubt:.3f}", f"{abstain.mean():.1%}", answered]
+    mean_uncertainty = uncertainty.max(axis=1).mean()
+    return [f"{right.mean():.1%}", f"{mean_uncertainty:.3f}", f"{abstain.mean():.1%}", answered]
 
 
 def main():
@@ -48,10 +48,10 @@ def main():
     rows = []
     for name, (readings, gases) in batches.items():
         mean, spread = teacher.moments(readings, MEMBERS)
-        strays = teacher.encoding_.strays(teacher.features(readings)).any(axis=1)
+        declined = teacher.encoding_.declines(teacher.features(readings))
         taught = teacher.classes_[mean.argmax(axis=1)] == gases
         answer = model.predict(readings)
-        sampled = cells(taught, spread, strays | (spread.max(axis=1) > threshold))
+        sampled = cells(taught, spread, declined | (spread.max(axis=1) > threshold))
         distilled = cells(answer.label == gases, answer.uncertainty, answer.abstain)
         rows.append([name, len(gases), *map("; ".join, zip(sampled, distilled, strict=True))])
     figures = ("Accuracy", "Uncertainty", "Abstains", "Accuracy where it answers")

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from default_tables import load
-from demur_train.quiet_tensorflow import quietly, tf, tfp
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
 from demur_train.settings import TeacherSettings
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
+from demur_train.training.quiet_tensorflow import quietly, tf, tfp
 from measuring import print_table
 
 EPOCHS = 21

@@ -27,8 +27,11 @@ def resampled(run, limit, resamples):
     labels = np.concatenate([unseen.labels, run.split.test.labels])
     graph = replace(model.graph, costs=None)
     (probability,) = graph.values(features, "probability")
-    wrong, doubt = probability.argmax(axis=1) != labels, np.log1p(1e-12 - probability.max(axis=1))
-    passing = ~graph.encoding.strays(features).any(axis=1)
+    wrong, abstention_score = (
+        probability.argmax(axis=1) != labels,
+        np.log1p(1e-12 - probability.max(axis=1)),
+    )
+    passing = ~graph.encoding.declines(features)
     random, outcomes = np.random.default_rng(0), []
     for _ in range(resamples):
         first, second = random.integers(len(labels), size=(2, len(unseen)))
@@ -46,9 +49,14 @@ def resampled(run, limit, resamples):
             ours = np.zeros(len(labels), bool)
         first, second = first[passing[first]], second[passing[second]]
         cut = certified_threshold(
-            doubt[first], wrong[first], doubt[second], wrong[second], limit, 0.1
+            abstention_score[first],
+            wrong[first],
+            abstention_score[second],
+            wrong[second],
+            limit,
+            0.1,
         )
-        theirs = passing & (doubt <= (-np.inf if cut is None else cut))
+        theirs = passing & (abstention_score <= (-np.inf if cut is None else cut))
         outcomes.append([(a.mean(), wrong[a].sum() / max(a.sum(), 1)) for a in (ours, theirs)])
     return np.array(outcomes)
 

@@ -1,4 +1,4 @@
-"""Times each command and each public Python call, on a small and a large made-up input.
+"""Times each command and each public Python call, on a small and a large synthetic input.
 
 python benchmarks/every_call.py [--size small|large] [--only TEXT ...] [--keep DIR]
 

@@ -1,4 +1,4 @@
-"""Does the column of highest variance hold the doubt? Also times explanations and reports.
+"""Does the column of highest variance hold the uncertainty? Also times explanations and reports.
 
 python benchmarks/explanations.py DATA_FOLDER [--runs DIR]
 
@@ -18,7 +18,7 @@ from built_runs import built
 from measuring import print_table, timed_demur
 
 ROWS = 3000
-DOUBTFUL = 300
+MOST_UNCERTAIN = 300
 MEMBERS = 200  # that measure uncertainty; none of them explains, or chooses the rows
 CHANGES = {"Zeroed": 0, "Flipped": -1}  # factors on a column's network inputs
 STARTS = ("probability", "one", "margin")
@@ -110,16 +110,16 @@ def main():
         print_side_by_side(["Cost"], {n: costs(run, Path(scratch)) for n, run in runs.items()})
         if arguments.times_only:
             return
-        doubtful, ordinary = {}, {}
+        uncertain, ordinary = {}, {}
         for name, run in runs.items():
             features = run.split.test.features[:ROWS]
             order = np.argsort(-run.teacher.moments(features, 100, seed=2)[1].max(axis=1))
-            doubtful[name] = run.teacher, features[order[:DOUBTFUL]]
+            uncertain[name] = run.teacher, features[order[:MOST_UNCERTAIN]]
             ordinary[name] = run.teacher, features[:1000]
-        for title, rows in (("Most doubtful rows", doubtful), ("Ordinary rows", ordinary)):
+        for title, rows in (("Most uncertain rows", uncertain), ("Ordinary rows", ordinary)):
             found = {name: effects(*pair) for name, pair in rows.items()}
             print_side_by_side([title, "Column"], found)
-        found = {name: steadiness(*pair) for name, pair in doubtful.items()}
+        found = {name: steadiness(*pair) for name, pair in uncertain.items()}
         print_side_by_side(["Same most relevant column"], found)
 
 

@@ -21,7 +21,7 @@ from demur.evaluation.metrics import fidelity
 from demur_export.c.integer import stored_model
 from demur_export.devices import device_cost
 from demur_runtime import Predictor
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
 from demur_runtime.graph import operations as op
 from measuring import print_table, timed_demur
 
@@ -121,7 +121,7 @@ def classifier_alone(graph):
     codes = graph.quantizations[LOGITS]
     ends = (
         op.Reshape(SCORES, (LOGITS,), (graph.classes,), quantization=codes),
-        op.Largest(DOUBT, (SCORES,), quantization=codes),
+        op.Largest(ABSTENTION_SCORE, (SCORES,), quantization=codes),
         op.Softmax(PROBABILITY, (LOGITS,)),
         op.HalfSigmoid(UNCERTAINTY, (SCORES,)),
     )
@@ -135,8 +135,8 @@ def measure(name, data, runs):
         Original(up_to_logits(data / "mlperf_tiny" / FILES[name])),
     )
     answer, graph = predictor.predict(x), stored_model(run.path / "model/c-int").graph
-    doubt = 1 - answer.probability.max(axis=1)
-    cut, wrong = np.quantile(doubt, 1 - answer.abstain.mean()), answer.label != y
+    abstention_score = 1 - answer.probability.max(axis=1)
+    cut, wrong = np.quantile(abstention_score, 1 - answer.abstain.mean()), answer.label != y
     odd = (odd_sounds if name == "DS-CNN" else odd_images)(
         x[:CORRUPTED], data, np.random.default_rng(0)
     )
@@ -156,7 +156,7 @@ def measure(name, data, runs):
     figures = {
         "Ordinary inputs declined": f"{answer.abstain.mean():.1%} of {len(x):,}",
         "Errors caught, against confidence alone": f"{answer.abstain[wrong].sum()} against "
-        f"{(doubt > cut)[wrong].sum()}, of {wrong.sum()}",
+        f"{(abstention_score > cut)[wrong].sum()}, of {wrong.sum()}",
         "Labels equal to the original's in LiteRT": f"{same.sum():,} of {len(same):,}",
         "Logits equal to TFLite Micro's": f"{exact.sum():,} of {exact.size:,}",
         "Fidelity of the model": f"{run.metrics['evaluation']['fidelity']:.3f}",

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from sklearn import datasets
 
 import demur
-from demur.predictions import feature_blocks
+from demur.answering.predictions import feature_blocks
 from demur_runtime.monitor import Monitor
 from measuring import print_table
 

@@ -26,7 +26,7 @@ from demur_export.devices import device_cost
 from demur_export.job import UnsuitedError
 from demur_export.quantization import quantized, smallest
 from demur_runtime.backends.native import NativeBackend
-from demur_runtime.graph import DOUBT, NOVELTY, PROBABILITY, UNCERTAINTY
+from demur_runtime.graph import ABSTENTION_SCORE, NOVELTY, PROBABILITY, UNCERTAINTY
 from demur_train.novelty import NOVELTY_SCORE
 
 DECLINED = 0.05
@@ -118,8 +118,10 @@ def measure(name, X, y, unknown, seed, student, first):
     teacher = demur.BayesianClassifier(random_state=seed, **({"hidden": (128,)} if images else {}))
     model = demur.distill(teacher := teacher.fit(X, y), X, **student)
     answer, features = model.predict(rows), teacher.features(rows)
-    score, novelty = (each[:, 0] for each in model.graph.values(features, DOUBT, NOVELTY_SCORE))
-    guarded = model.graph.encoding.strays(features).any(axis=1)
+    score, novelty = (
+        each[:, 0] for each in model.graph.values(features, ABSTENTION_SCORE, NOVELTY_SCORE)
+    )
+    guarded = model.graph.encoding.declines(features)
     odds = np.sort(np.log(answer.probability.astype(float).clip(1e-300)))
     scores = {
         "demur": np.where(guarded, np.finfo(float).max, score),

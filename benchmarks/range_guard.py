@@ -15,7 +15,7 @@ import demur
 from demur.data.tables.dataset import Dataset, load_dataset, load_labelled
 from demur.settings import DataSettings
 from demur_runtime.arrays import Floats
-from demur_train.scaling import encoding_for
+from demur_train.inputs.scaling import encoding_for
 
 # A table's files, its target, and files of further rows from the same source.
 TABLES = {
@@ -66,7 +66,9 @@ def main(data: Path, seed: int) -> None:
             encoding = encoding_for(dataset.schema, split.training.features)
             held_out = np.concatenate([split.validation.features, split.test.features])
             further = [load_labelled(path, dataset.schema).features for path in later]
-            shares = [_stopped(encoding.strays(rows)) for rows in (held_out, *further)]
+            shares = [
+                _stopped(encoding.columns_out_of_range(rows)) for rows in (held_out, *further)
+            ]
             cells = (
                 name,
                 dataset.split_kind,

@@ -1,4 +1,4 @@
-"""How the time and memory of a build, and of `demur predict`, grow with a made-up table.
+"""How the time and memory of a build, and of `demur predict`, grow with a synthetic table.
 
 python benchmarks/scaling.py [--shrink N] [--only build|predict]
 """

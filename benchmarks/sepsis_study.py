@@ -142,11 +142,11 @@ def abstention_studies(runs):
         "Dissent": (DISAGREEMENT, dissent),
         "Deviation": (DEVIATION, lambda samples, _: samples.std(axis=0)),
     }
-    for name, (cases, doubt) in studies.items():
+    for name, (cases, abstention_score) in studies.items():
         rows = []
         for members, threshold, limit, abstaining, missed in cases:
             drawn, mean = samples[:members], samples[:members].mean(axis=0)
-            found = outcome(doubt(drawn, threshold) > limit, mean >= threshold, mean)
+            found = outcome(abstention_score(drawn, threshold) > limit, mean >= threshold, mean)
             rows.append(
                 [
                     members,
@@ -166,14 +166,14 @@ def abstention_studies(runs):
         np.concatenate([getattr(answer, field) for answer in answers])
         for field in ("abstain", "label", "probability")
     )
-    doubts = np.concatenate(
+    abstention_scores = np.concatenate(
         [
-            r.model.graph.values(t.features, "doubt")[0][:, 0] - r.model.graph.threshold
+            r.model.graph.values(t.features, "abstention_score")[0][:, 0] - r.model.graph.threshold
             for r, t in pairs
         ]
     )
     voted, mean = dissent(samples, THRESHOLD) > 0, samples.mean(axis=0)
-    as_many = doubts > np.sort(doubts)[np.sum(~voted) - 1]
+    as_many = abstention_scores > np.sort(abstention_scores)[np.sum(~voted) - 1]
     rows = [
         [f"{MEMBERS} members", *outcome(voted, mean >= THRESHOLD, mean)],
         ["One pass, same share abstaining", *outcome(as_many, label == 1, probability[:, 1])],

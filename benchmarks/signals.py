@@ -24,9 +24,9 @@ from demur.model import distill_by_rule, rule_on_split
 from demur.settings import Settings, validated
 from demur_export.c.integer import load, stored_model
 from demur_export.devices import device_cost
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, PROBABILITY
 from demur_runtime.graph import operations as op
-from demur_train.architecture import values_of
+from demur_train.networks.architecture import values_of
 from demur_train.progress import silent
 from measuring import print_table, timed_demur
 
@@ -78,8 +78,8 @@ def declined(graph, ordinary, odd):
     """Percent of `odd` rows declined by the model and by confidence, at 5% of `ordinary` ones."""
 
     def scores(features):
-        probability, score = graph.values(features, PROBABILITY, DOUBT)
-        guarded = graph.encoding.strays(features).any(axis=1)
+        probability, score = graph.values(features, PROBABILITY, ABSTENTION_SCORE)
+        guarded = graph.encoding.declines(features)
         return np.stack([np.where(guarded, 1e30, score[:, 0]), -probability.max(axis=1)])
 
     return 100 * (scores(odd) > np.quantile(scores(ordinary), 0.95, axis=1)[:, None]).mean(axis=1)

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from demur.classifier import BayesianClassifier
-    from demur.comparing import compare
+    from demur.answering.comparing import compare
+    from demur.answering.monitoring import monitor
     from demur.data.patients.framing import frame
+    from demur.estimators.classifier import BayesianClassifier
+    from demur.estimators.regressor import BayesianRegressor
     from demur.explaining.explanation import Explanation, explain
     from demur.explaining.students import explain_student
     from demur.importing import from_keras, from_onnx, from_sampler, from_sklearn, from_tflite
     from demur.model import Model, distill
-    from demur.monitoring import monitor
-    from demur.regressor import BayesianRegressor
     from demur.run.run import Run, build, open_run, train
     from demur.sweeping.search import sweep
     from demur_runtime import Answer, DemurError, __version__
@@ -45,15 +45,15 @@ __all__ = [
 
 # Names load on first use, which keeps the command line quick to start.
 _MODULES = {
-    "demur.classifier": ("BayesianClassifier",),
-    "demur.comparing": ("compare",),
-    "demur.monitoring": ("monitor",),
+    "demur.estimators.classifier": ("BayesianClassifier",),
+    "demur.answering.comparing": ("compare",),
+    "demur.answering.monitoring": ("monitor",),
     "demur.explaining.explanation": ("Explanation", "explain"),
     "demur.explaining.students": ("explain_student",),
     "demur.importing": ("from_keras", "from_onnx", "from_sampler", "from_sklearn", "from_tflite"),
     "demur.model": ("Model", "distill"),
     "demur.data.patients.framing": ("frame",),
-    "demur.regressor": ("BayesianRegressor",),
+    "demur.estimators.regressor": ("BayesianRegressor",),
     "demur.run.run": ("Run", "build", "open_run", "train"),
     "demur.sweeping.search": ("sweep",),
     "demur_runtime": ("Answer", "DemurError", "__version__"),

@@ -18,7 +18,7 @@ from demur.data.tables.in_memory import as_frame
 from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
 from demur.data.tables.splitting import plan_split
-from demur.estimator import BayesianEstimator
+from demur.estimators.base import BayesianEstimator
 from demur.evidence import gather_evidence, never_seen
 from demur.exporting import Exported, default_formats, export_folder
 from demur.importing import ImportedTeacher
@@ -34,8 +34,8 @@ from demur_runtime.manifest import Manifest, model_id
 from demur_runtime.predictor import Answer, answer_rows
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule, rule_for
-from demur_train.augmentation import synthetic_rows
 from demur_train.baseline import fit_baseline
+from demur_train.inputs.augmentation import synthetic_rows
 from demur_train.novelty import with_novelty, with_novelty_of
 from demur_train.progress import Progress, silent
 from demur_train.quantization_aware.tuning import tune
@@ -232,5 +232,5 @@ def _rows(teacher: BayesianEstimator, features: Floats, y: Any) -> Rows:
     target, classes = pd.Series(np.ravel(y), name="y"), teacher.schema_.classes
     labels = class_indexes(target, classes, ())
     if (labels == NO_LABEL).any():
-        raise DemurError("y has gaps; leave out the rows that have no label")
+        raise DemurError("y has missing values; leave out the rows that have no label")
     return Rows(features, labels, values=target_values(target, classes, ()))

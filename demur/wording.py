@@ -13,7 +13,7 @@ NOT_GIVEN = "not measurable"
 RUNTIME_NAMES = {"onnx": "ONNX Runtime", "tflite": "LiteRT", "c": "C"}
 
 _SIGNALS = {
-    "all": "most unfamiliar or doubtful",
+    "all": "most unfamiliar or uncertain",
     "uncertainty": "most uncertain",
     "confidence": "least confident",
     "novelty": "most unfamiliar",

@@ -48,7 +48,7 @@ def described(name, function):
 
 def class_section(name, kind):
     lines = [f"### demur.{name}", "", " ".join(inspect.getdoc(kind).split()), ""]
-    shown = ("demur.explaining", "demur.estimator")
+    shown = ("demur.explaining", "demur.estimators.base")
     bases = [base for base in kind.__mro__ if base is kind or base.__module__.startswith(shown)]
     for member, value in ChainMap(*map(vars, bases)).items():
         function = getattr(value, "fget", None) or getattr(value, "func", value)

@@ -1,6 +1,6 @@
 """From hourly records to a guaranteed sensitivity, explanations and a report.
 
-The records are made up. Writes into the working directory.
+The records are synthetic. Writes into the working directory.
 """
 
 import numpy as np

@@ -9,7 +9,7 @@ import pandas as pd
 
 import demur
 
-# What you have: a table, here of made-up pump readings, and a network that was trained on it.
+# What you have: a table, here of synthetic pump readings, and a network that was trained on it.
 random = np.random.default_rng(0)
 states = ["ok", "cavitation", "bearing"]  # in the order of the network's outputs
 state = random.integers(3, size=4000)

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import demur
-import made_up
+import synthetic
 
 
 def pytest_addoption(parser):
@@ -35,9 +35,9 @@ def no_compiler(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def table(tmp_path_factory):
-    """A CSV file with numbers, categories, gaps and three classes in the column `state`."""
+    """A CSV file with numbers, categories, missing values and three classes in `state`."""
     path = tmp_path_factory.mktemp("table") / "machines.csv"
-    made_up.machines().to_csv(path, index=False)
+    synthetic.machines().to_csv(path, index=False)
     return path
 
 

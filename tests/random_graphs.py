@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-import made_up
+import synthetic
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
@@ -28,7 +28,7 @@ def table_encoding(random, seed):
     categories[:2] = 0
     optional = random.random(columns) < 0.3
     optional[1] = True
-    encoding = made_up.encoding(categories, optional, seed)
+    encoding = synthetic.encoding(categories, optional, seed)
     if seed % 3 != 2:
         encoding.low[0], encoding.high[0], encoding.center[0], encoding.gain[0] = -3, 9, 3, 0.5
         encoding = replace(encoding, code_columns=(0,))
@@ -37,7 +37,7 @@ def table_encoding(random, seed):
 
 def shaped_encoding(random, spatial_shape, seed):
     channels = random.integers(1, 5)
-    plain = made_up.encoding((0,) * channels, (False,) * channels, seed)
+    plain = synthetic.encoding((0,) * channels, (False,) * channels, seed)
     arrays = (plain.low, plain.high, plain.center, plain.gain, plain.optional, plain.categories)
     return Encoding(*arrays, marks=MARKS[:1] * (seed % 2), spatial_shape=spatial_shape)
 
@@ -215,18 +215,18 @@ def random_graph(kind, seed, members=0):
     classes = (3, 2, 5, 4)[seed % 4]
     net.dense(x, outputs=classes, relu=False, name="logits", spread=2.0)
     ending = _members_ending() if members else _head_ending(net, stages, classes)
-    return made_up.with_rate(Graph(encoding, (*net.nodes, *ending)))
+    return synthetic.with_rate(Graph(encoding, (*net.nodes, *ending)))
 
 
 def _head_ending(net, stages, classes):
-    net.add(op.Margins, ("logits",), name="gaps")
-    hidden = net.dense(*stages, "gaps", name="head1")
+    net.add(op.Margins, ("logits",), name="logit_margins")
+    hidden = net.dense(*stages, "logit_margins", name="head1")
     net.dense(
         hidden, outputs=1 if classes == 2 else classes, relu=False, name="offsets", spread=0.5
     )
     return [
-        op.Anchor("scores", ("offsets", "gaps"), 0.75),
-        op.Largest("doubt", ("scores",)),
+        op.Anchor("scores", ("offsets", "logit_margins"), 0.75),
+        op.Largest("abstention_score", ("scores",)),
         op.Softmax("probability", ("logits",)),
         op.HalfSigmoid("uncertainty", ("scores",)),
     ]
@@ -237,5 +237,5 @@ def _members_ending():
         op.Softmax("member_probability", ("logits",)),
         op.Mean("probability", ("member_probability",)),
         op.Spread("uncertainty", ("member_probability",)),
-        op.Largest("doubt", ("uncertainty",)),
+        op.Largest("abstention_score", ("uncertainty",)),
     ]

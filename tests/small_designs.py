@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-import made_up
 import random_graphs
+import synthetic
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
@@ -16,7 +16,9 @@ def convolutional_graph(kind):
     """Between them, a `window` and an `image` hold each operation that the FPGA formats have."""
     random = np.random.default_rng(1)
     shape = (9,) if kind == "window" else (5, 4)
-    encoding = replace(made_up.encoding((0, 0), (False, False)), spatial_shape=shape, marks=(-9.0,))
+    encoding = replace(
+        synthetic.encoding((0, 0), (False, False)), spatial_shape=shape, marks=(-9.0,)
+    )
     net = random_graphs.Network(encoding, random)
     if kind == "window":
         encoding = replace(encoding, most_pinned=(4, 5))
@@ -34,24 +36,24 @@ def convolutional_graph(kind):
         x = net.add(op.Reshape, (net.add(op.Concatenate, tuple(pools)),), (16,))
         stages = []
     net.dense(x, outputs=2, relu=False, name="logits", spread=2.0)
-    net.add(op.Margins, ("logits",), name="gaps")
-    net.dense(*stages, "gaps", outputs=1, relu=False, name="offsets", spread=0.5)
-    outputs = made_up.head_graph(classes=2).nodes[-4:]
-    return made_up.with_rate(Graph(encoding, (*net.nodes, *outputs)))
+    net.add(op.Margins, ("logits",), name="logit_margins")
+    net.dense(*stages, "logit_margins", outputs=1, relu=False, name="offsets", spread=0.5)
+    outputs = synthetic.head_graph(classes=2).nodes[-4:]
+    return synthetic.with_rate(Graph(encoding, (*net.nodes, *outputs)))
 
 
 def regression_graph(coding):
     random, task = np.random.default_rng(0), Regression(2, offset=1000.0, scale=30.0)
     ends = task.head_ends(has_dropout=False)
-    network = made_up.classifier(random, coding.width, (4,), 1)
-    scores = made_up.dense(random, "scores", ["hidden1", "estimate"], 5, 2, relu=False)
+    network = synthetic.classifier(random, coding.width, (4,), 1)
+    scores = synthetic.dense(random, "scores", ["hidden1", "estimate"], 5, 2, relu=False)
     scores = replace(scores, weights=scores.weights / 3, bias=scores.bias - 2)
     nodes = (*network, *ends.summary, scores, *ends.outputs)
-    return made_up.with_rate(Graph(coding, nodes, quantity=task.quantity))
+    return synthetic.with_rate(Graph(coding, nodes, quantity=task.quantity))
 
 
 def small_job(kind, **settings):
-    coding = made_up.encoding((0, 2, 0), optional=(False, True, kind == "head"))
+    coding = synthetic.encoding((0, 2, 0), optional=(False, True, kind == "head"))
     coding.low[0], coding.high[0], coding.center[0], coding.gain[0] = 0, 9, 3, 0.5
     coding = replace(coding, code_columns=(0,), marks=(-999.0, 9.0))
     shape = {"coding": coding, "hidden": (4,)}
@@ -60,16 +62,16 @@ def small_job(kind, **settings):
     elif kind == "regression":
         graph = regression_graph(coding)
     elif kind == "members":
-        graph = made_up.members_graph(**shape, members=2)
+        graph = synthetic.members_graph(**shape, members=2)
     elif kind == "trees":
-        graph = made_up.paper_graph(**shape, count=4, depth=3, leaf_width=2)
+        graph = synthetic.paper_graph(**shape, count=4, depth=3, leaf_width=2)
     elif kind == "mlp":
-        graph = made_up.paper_graph("mlp", **shape, classes=2)
+        graph = synthetic.paper_graph("mlp", **shape, classes=2)
     else:
-        graph = made_up.head_graph(**shape, classes=3 if kind == "ruled" else 2, head=(3,))
+        graph = synthetic.head_graph(**shape, classes=3 if kind == "ruled" else 2, head=(3,))
     if kind != "ruled":
-        return made_up.export_job(graph, settings=FpgaSettings(**settings))
-    graph, rule = made_up.with_rule(graph, max_error=0.8)
+        return synthetic.export_job(graph, settings=FpgaSettings(**settings))
+    graph, rule = synthetic.with_rule(graph, max_error=0.8)
     graph = replace(graph, costs=np.array([[1.0], [3.0], [2.0]]) * (1 - np.eye(3)))
-    job = made_up.export_job(graph, settings=FpgaSettings(**settings))
+    job = synthetic.export_job(graph, settings=FpgaSettings(**settings))
     return replace(job, with_threshold=rule.with_threshold)

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from manual import belongings
 from manual.reader import Reader
@@ -94,11 +94,11 @@ def finished_run(tmp_path_factory):
     return run.path
 
 
-@made_up.needs("cc", "c++", "make")
+@synthetic.needs("cc", "c++", "make")
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=made_up.needs(*NEEDS.get(page.name, ())))
+        pytest.param(page, id=page.name, marks=synthetic.needs(*NEEDS.get(page.name, ())))
         for page in PAGES
         if steps_to_run(page)
     ],

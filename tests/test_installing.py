@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-import made_up
+import synthetic
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,7 +33,7 @@ def python(site, *arguments, cwd):
     return done
 
 
-@made_up.needs("cc", "c++")
+@synthetic.needs("cc", "c++")
 def test_the_demo_runs_from_the_wheel_with_no_noise(tmp_path):
     site = unpacked_wheel(ROOT, tmp_path)
     places = "import demur_fpga, demur_runtime; print(demur_fpga.__file__, demur_runtime.__file__)"

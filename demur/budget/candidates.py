@@ -10,9 +10,9 @@ from demur_export.quantization.rows import spaced_rows
 from demur_runtime.graph import NOVELTY, Graph
 from demur_runtime.graph.encoding import Encoding
 from demur_train.abstention import Rule
-from demur_train.architecture import macs_of, shapes_of
+from demur_train.networks.architecture import macs_of, shapes_of
+from demur_train.networks.parameters import Nodes, parameters_of
 from demur_train.novelty import with_novelty, with_untrained_novelty
-from demur_train.parameters import Nodes, parameters_of
 from demur_train.progress import Progress, silent
 from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import DistillationSet, draw_distillation_set

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from demur_runtime.graph.operations import Conv
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.students.pruning import hidden_layers
 
 _LEAST_WIDTH = 4

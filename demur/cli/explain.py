@@ -34,7 +34,7 @@ def explain(
     sheet: str | None,
     **options: Any,
 ) -> None:
-    """Show the columns behind each answer, and behind the doubt."""
+    """Show the columns behind each answer, and behind the uncertainty."""
     from demur.cli.explain_files import FileExplainer
 
     if row is not None and plots is not None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from demur.answering.predictions import feature_blocks
 from demur.cli import explain_summaries
 from demur.data.loading import load_new_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
@@ -17,7 +18,6 @@ from demur.explaining.explanation import Explanation, explain_features
 from demur.explaining.propagation import Propagation
 from demur.explaining.settings import ExplainSettings
 from demur.explaining.students import explain_student, has_trees
-from demur.predictions import feature_blocks
 from demur.run.files import RunFiles
 from demur.storage.layout import MODEL, require_outside
 from demur_runtime.arrays import Floats

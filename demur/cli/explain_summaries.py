@@ -35,10 +35,10 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
 
     reach = float(np.abs(members.relevance).max())
     answer = {"Relevance": (why.relevance[0], "+.3f")}
-    doubt = {"Variance": (why.variance[0], ".3g"), "Share": (why.doubt_share[0], ".0%")}
+    variance = {"Variance": (why.variance[0], ".3g"), "Share": (why.doubt_share[0], ".0%")}
     for title, order, figures in (
         ("Behind the answer", why.behind_answer(0), answer),
-        ("Behind the doubt", why.behind_doubt(0), doubt),
+        ("Behind the uncertainty", why.behind_doubt(0), variance),
     ):
         table = plain_table(title, "Value", *figures)
         table.add_column(f"{-reach:<+10.3g}{'0':^{_STRIP - 20}}{reach:>+10.3g}", no_wrap=True)
@@ -74,9 +74,11 @@ def show_student(why: StudentExplanation) -> None:
 
 
 def show_ranking(why: Explanation, stderr: bool) -> None:
-    table = plain_table(f"Over {len(why.output):,} rows", "Share of doubt", "Share of answers")
-    for name, doubt, answer in why.ranking()[: 2 * _COLUMNS_SHOWN].itertuples():
-        table.add_row(printable(name), f"{doubt:.1%}", f"{answer:.1%}")
+    table = plain_table(
+        f"Over {len(why.output):,} rows", "Share of uncertainty", "Share of answers"
+    )
+    for name, uncertainty, answer in why.ranking()[: 2 * _COLUMNS_SHOWN].itertuples():
+        table.add_row(printable(name), f"{uncertainty:.1%}", f"{answer:.1%}")
     plain_console(stderr).print(table)
 
 

@@ -33,7 +33,7 @@ def predict(
 
     DATA is one or more files, or - for standard input.
     """
-    from demur.predictions import predict_files
+    from demur.answering.predictions import predict_files
 
     names = [name.strip() for listed in carry for name in listed.split(",") if name.strip()]
     rows, abstaining = predict_files(run, data, backend, out, reasons, sheet, names)

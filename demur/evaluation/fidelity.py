@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.classifier import BayesianClassifier
+from demur.estimators.classifier import BayesianClassifier
 from demur.evaluation.metrics import fidelity, rank_distance
 from demur.model import Model
 from demur_runtime.arrays import Floats

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows, UnknownClass
 from demur.data.tables.subgroups import Subgroups
+from demur.estimators.classifier import BayesianClassifier
 from demur.evaluation import metrics, probes
 from demur.evaluation.classification import (
     Classified,
@@ -19,10 +19,10 @@ from demur.evaluation.intervals import row_counts
 from demur.evaluation.verdict import against_confidence, rough_rate
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, LOGITS, PROBABILITY
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Conv, softmax
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress, silent
 from demur_train.students.distillation_set import has_noisy_convolutions
 
@@ -107,7 +107,7 @@ def evaluate_model(
             **{f"{kind}_abstain_rate": _mean(probed.get(kind, abstain[:0])) for kind in moved},
         }
     progress("Evaluating", len(judges), len(judges) + 1)
-    figures["model"]["guard_rate"] = float(graph.encoding.strays(rows.features).any(axis=1).mean())
+    figures["model"]["guard_rate"] = float(graph.encoding.declines(rows.features).mean())
     figures["teacher"] |= _members_figures(teacher, rows)
     compared_rows = _affordable(teacher, _SAMPLED_ROWS, REFERENCE_MEMBERS // 6, _FEWEST_ROWS)
     figures |= fidelity_figures(teacher, model, some[:compared_rows])
@@ -143,8 +143,8 @@ def _judges(
         return Verdicts(mean, uncertainty.max(axis=1))
 
     def by_model(features: Floats) -> Verdicts:
-        probability, score = model.graph.values(features, PROBABILITY, DOUBT)
-        guarded = model.graph.encoding.strays(features).any(axis=1)
+        probability, score = model.graph.values(features, PROBABILITY, ABSTENTION_SCORE)
+        guarded = model.graph.encoding.declines(features)
         return Verdicts(probability, np.where(guarded, np.inf, score[:, 0]))
 
     if plain is None:

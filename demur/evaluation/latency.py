@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.classifier import BayesianClassifier
+from demur.estimators.classifier import BayesianClassifier
 from demur_export.onnx.writer import to_onnx
 from demur_export.tflite.float_file import to_tflite
 from demur_runtime.arrays import Floats

@@ -1,4 +1,4 @@
-"""Rows moved away from the training data, on which a model should grow doubtful."""
+"""Rows moved away from the training data, on which a model should abstain more often."""
 
 import numpy as np
 

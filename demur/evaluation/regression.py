@@ -13,7 +13,7 @@ from demur.evaluation.intervals import FEWEST_GROUPS, TAILS, independent_units, 
 from demur.evaluation.verdict import rough_rate
 from demur.model import Model
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, MEAN, NOISE, UNCERTAINTY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MEAN, NOISE, UNCERTAINTY, Graph
 from demur_train.abstention import Evidence
 from demur_train.progress import Progress, silent
 from demur_train.teachers.teacher import Teacher
@@ -124,8 +124,8 @@ def _subgroup_figures(predicted: _Predicted, rows: Rows, by: Subgroups) -> list[
 def _abstention(
     graph: Graph, rows: Rows, predicted: _Predicted, some: Floats, evidence: Evidence
 ) -> dict[str, Any]:
-    guarded = graph.encoding.strays(rows.features).any(axis=1)
-    score = np.where(guarded, np.inf, graph.values(rows.features, DOUBT)[0][:, 0])
+    guarded = graph.encoding.declines(rows.features)
+    score = np.where(guarded, np.inf, graph.values(rows.features, ABSTENTION_SCORE)[0][:, 0])
     squares: Any = np.square(rows.targets - predicted.value)
     curve = np.sqrt(metrics.error_by_share_answered(score, squares, SHARES_ANSWERED))
     figures: dict[str, Any] = {"guard_rate": float(guarded.mean())}

@@ -1,1 +1,1 @@
-"""Which columns are behind an answer, and which behind the doubt about it."""
+"""Which columns are behind an answer, and which behind its uncertainty."""

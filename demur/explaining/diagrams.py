@@ -25,7 +25,7 @@ _MEAN: dict[str, Any] = {"color": VERMILION, "marker": "|", "markersize": 11, "m
 
 
 def row_diagram(why: Relevance, row: int, columns: int) -> Figure:
-    """Each member's relevance, for the columns that matter most to the answer or to the doubt."""
+    """Each member's relevance, for the columns that matter most to the answer or uncertainty."""
     members = why.of_members(row)
     leaders = np.column_stack([why.behind_doubt(row), why.behind_answer(row)]).ravel()
     shown = pd.unique(leaders)[:columns]
@@ -51,7 +51,7 @@ def ranking_diagram(why: Relevance, by: str, columns: int) -> Figure:
     """`by` is `doubt` or `answer`."""
     shares = why.ranking()[f"{by}_share"].nlargest(columns)
     title, x = {
-        "doubt": ("What drives the doubt", "Share of the variance"),
+        "doubt": ("What drives the uncertainty", "Share of the variance"),
         "answer": ("What drives the answers", "Share of the relevance"),
     }[by]
     figure, axes = plotting.new_plot(title, x, height=_height(len(shares)))
@@ -92,7 +92,7 @@ def value_diagram(why: Relevance, column: int) -> Figure:
 
 
 def weights_diagram(why: Relevance, columns: int) -> Figure:
-    """The range, quartiles and median over each column's weights, most doubt first."""
+    """The range, quartiles and median over each column's weights, most uncertain first."""
     *layer, input_columns = why.first_layer()
     names = why.ranking().index[:columns]
     figure, panels = plotting.new_panels(

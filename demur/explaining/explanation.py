@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from demur.estimator import BayesianEstimator, estimator_for
+from demur.estimators.base import BayesianEstimator, estimator_for
 from demur.explaining.propagation import Propagation
 from demur.explaining.relevance import Relevance
 from demur.explaining.settings import ExplainSettings

@@ -11,7 +11,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.operations.sliding import patches
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 
 
 def relevance_of_inputs(
@@ -84,9 +84,9 @@ def _convolution(node: op.Conv, rule: Rule, x: Floats, above: Floats, relevance:
 def _onto_image(node: op.Conv | op.Pool, shares: Floats, image: Floats) -> Floats:
     """Adds up what each place of each patch has received."""
     padded = np.pad(np.zeros_like(image), ((0, 0), *node.padding, (0, 0)))
-    (down, right), gaps = node.stride, getattr(node, "dilation", (1, 1))
+    (down, right), dilation = node.stride, getattr(node, "dilation", (1, 1))
     for top, left in np.ndindex(node.size):
-        places = padded[:, top * gaps[0] :: down, left * gaps[1] :: right]
+        places = padded[:, top * dilation[0] :: down, left * dilation[1] :: right]
         places[:, : shares.shape[1], : shares.shape[2]] += shares[:, :, :, top, left]
     (top, _), (left, _) = node.padding
     return padded[:, top : top + image.shape[1], left : left + image.shape[2]]

@@ -31,7 +31,7 @@ def mean_map(why: Relevance) -> Figure:
         "Share of relevance": shares(np.abs(why.relevance)).mean(axis=0),
         "Share of variance": shares(why.uncertainty @ why.doubt_share),
     }
-    return _drawn(why.propagation.schema, "Where answers and doubt come from", panels)
+    return _drawn(why.propagation.schema, "Where answers and uncertainty come from", panels)
 
 
 def _drawn(schema: Schema, title: str, panels: dict[str, Floats]) -> Figure:

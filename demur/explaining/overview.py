@@ -26,7 +26,7 @@ class FirstLayer(NamedTuple):
 def relevance_by_value(values: Floats, relevance: Floats, categorical: bool) -> pd.DataFrame:
     """For each bin or category: its mean `value`, its `rows`, and the quartiles of relevance.
 
-    Gaps are a bin of their own, whose value is NaN. Bins with too few rows are left out.
+    Missing values have their own bin, whose value is NaN. Bins with too few rows are left out.
     """
     bins = np.where(np.isnan(values), -2, values if categorical else _bins(values))
     kept = ~np.isinf(values)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from demur.estimator import BayesianEstimator
+from demur.estimators.base import BayesianEstimator
 from demur.explaining.graph_rules import relevance_of_inputs
 from demur.explaining.rules import lrp_0, rules_for
 from demur.explaining.settings import ExplainSettings
@@ -21,8 +21,8 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Dense, Layer, softmax
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema, class_column
-from demur_train.architecture import dense_chain, shapes_of, without_quantization
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import dense_chain, shapes_of, without_quantization
+from demur_train.networks.parameters import Nodes
 
 _ROWS_IN_A_BLOCK = 256  # one member's activations stay in the cache
 _VALUES_IN_A_BLOCK = 1 << 21

@@ -94,10 +94,10 @@ class Relevance:
         return MembersOfRow(np.hstack(list(found.relevance)).T, found.probability[:, 0])
 
     def ranking(self) -> pd.DataFrame:
-        """Each column's `doubt_share` and `answer_share` over all rows, most doubt first.
+        """Each column's `doubt_share` and `answer_share` over all rows, most uncertain first.
 
         Shares are taken within each row, so that no outlier decides them. A row counts towards
-        the doubt by its uncertainty.
+        `doubt_share` by its uncertainty.
         """
         found = {
             "doubt_share": shares(self.uncertainty @ self.doubt_share),

@@ -14,7 +14,7 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 from demur_runtime.graph.forward import needed_for
 from demur_runtime.graph.quantization import Quantization
-from demur_train.architecture import Shape
+from demur_train.networks.architecture import Shape
 
 _MOST_PLANES = 256  # moving the channels last costs this many multiply-adds for each number
 

@@ -16,7 +16,7 @@ from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 from demur_runtime.graph.quantization import Quantization
-from demur_train.architecture import Shape, without_quantization
+from demur_train.networks.architecture import Shape, without_quantization
 from demur_train.teachers.posterior import Dropout, Factor, Gaussian, StochasticGraph
 
 Padding = Literal["same", "valid"] | Sequence[tuple[int, int]]  # for each spatial axis
@@ -63,10 +63,10 @@ class Builder(Assembly):
         kernel = weights.values.reshape(
             *_pair(weights.values.shape[:-2]), -1, weights.values.shape[-1]
         )
-        source, steps, gaps = self._image(x), _pair(stride), _pair(dilation)
-        ends = self._padding(source, padding, _pair(kernel.shape[:2]), steps, gaps)
+        source, steps, dilations = self._image(x), _pair(stride), _pair(dilation)
+        ends = self._padding(source, padding, _pair(kernel.shape[:2]), steps, dilations)
         groups, bias = x.shape[-1] // kernel.shape[2], _bias(bias, kernel)
-        layer = op.Conv("conv", (source,), kernel, bias, False, steps, gaps, ends, groups)
+        layer = op.Conv("conv", (source,), kernel, bias, False, steps, dilations, ends, groups)
         scales = None if weights.scales is None else np.broadcast_to(weights.scales, bias.shape)
         result = self._layer(layer, scales, noise)
         return result.reshaped(result.shape[-len(x.shape) :])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from demur.data.tables.columns import infer_column, require_usable
 from demur.data.tables.in_memory import as_frame, is_named
-from demur.estimator import BayesianEstimator
+from demur.estimators.base import BayesianEstimator
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column

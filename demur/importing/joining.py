@@ -11,8 +11,8 @@ from demur_runtime.graph import LOGITS
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Activation, Affine
 from demur_runtime.schema import Column, Schema
-from demur_train.architecture import values_of
-from demur_train.scaling import encoding_for
+from demur_train.inputs.scaling import encoding_for
+from demur_train.networks.architecture import values_of
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.sequential import with_decoding
 

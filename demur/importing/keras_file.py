@@ -20,7 +20,7 @@ from demur.importing.keras_walk import MODELS
 from demur.importing.limits import UnsupportedError, first_line, refusal
 from demur.importing.original import Original
 from demur_runtime.errors import DemurError
-from demur_train.quiet_tensorflow import quietly
+from demur_train.training.quiet_tensorflow import quietly
 
 _WEIGHTS, _CONFIG, _METADATA = "model.weights.h5", "config.json", "metadata.json"
 _MODELS = (*MODELS, "Model")

@@ -19,7 +19,7 @@ class UnsupportedError(Exception):
 def refusal(network: str, layer: str, cause: object) -> DemurError:
     return DemurError(
         f"{network}: {layer} {cause}; rebuild the network from the layers that "
-        "docs/own-networks.md lists, or wrap a stochastic one with demur.from_sampler"
+        "docs/imported-networks.md lists, or wrap a stochastic one with demur.from_sampler"
     )
 
 

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.classifier import BayesianClassifier
 from demur.data.examples import Examples, shaped_schema
 from demur.data.tables.in_memory import is_named
 from demur.data.tables.rows import Rows
-from demur.estimator import BayesianEstimator
+from demur.estimators.base import BayesianEstimator
+from demur.estimators.classifier import BayesianClassifier
+from demur.estimators.regressor import BayesianRegressor
 from demur.importing.imported_teacher import ImportedTeacher, seen_classes
 from demur.importing.joining import joined, require_complete
 from demur.importing.label_check import require_fit
 from demur.importing.original import Original
 from demur.importing.regression import regression_teacher
-from demur.regressor import BayesianRegressor
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import LOGITS, NEVER
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
-from demur_train.architecture import values_of, without_quantization
-from demur_train.folding import fold
-from demur_train.parameters import flatten, parameters_of
+from demur_train.networks.architecture import values_of, without_quantization
+from demur_train.networks.folding import fold
+from demur_train.networks.parameters import flatten, parameters_of
 from demur_train.tasks import Targets
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.laplace import with_laplace

@@ -16,7 +16,7 @@ from demur_runtime.errors import DemurError
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Affine, Layer, softmax
-from demur_train.architecture import Shape, shapes_of
+from demur_train.networks.architecture import Shape, shapes_of
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Teacher

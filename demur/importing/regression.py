@@ -8,8 +8,8 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import LOGITS
-from demur_train.architecture import Shape
-from demur_train.curves import layer
+from demur_train.networks.architecture import Shape
+from demur_train.networks.curves import layer
 from demur_train.tasks.regression import Regression
 from demur_train.teachers.laplace import with_laplace
 from demur_train.teachers.posterior import StochasticGraph

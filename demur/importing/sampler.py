@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.classifier import BayesianClassifier
+from demur.estimators.classifier import BayesianClassifier
 from demur.importing.imported_teacher import ImportedTeacher
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Label, Schema
-from demur_train.architecture import random_network
-from demur_train.parameters import Nodes
-from demur_train.scaling import encoding_for
+from demur_train.inputs.scaling import encoding_for
+from demur_train.networks.architecture import random_network
+from demur_train.networks.parameters import Nodes
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Precision, Sampler, Teacher

@@ -12,7 +12,7 @@ from demur_runtime.arrays import Floats
 
 def read_variational(layer: Any, inputs: int) -> tuple[Floats, Floats, Floats]:
     """The means of a layer's kernel and bias, and their scales as a `Gaussian` has them."""
-    from demur_train.quiet_tensorflow import quietly, tf
+    from demur_train.training.quiet_tensorflow import quietly, tf
 
     with quietly():
         if hasattr(layer, "kernel_posterior"):
@@ -44,7 +44,7 @@ def class_probabilities(output: Any) -> Any:
 
 def repeated(outputs: Callable[[], Any], draws: int) -> Floats:
     """The outputs of several passes, one after another. Each pass draws its own weights."""
-    from demur_train.quiet_tensorflow import quietly, tf
+    from demur_train.training.quiet_tensorflow import quietly, tf
 
     with quietly():
         draw = tf.function(outputs, autograph=False)
@@ -53,7 +53,7 @@ def repeated(outputs: Callable[[], Any], draws: int) -> Floats:
 
 def _normal(posterior: Any) -> tuple[Floats, Floats] | None:
     """Flat means, with their standard deviations or the root of their covariance."""
-    from demur_train.quiet_tensorflow import tfp
+    from demur_train.training.quiet_tensorflow import tfp
 
     kinds = tfp.distributions
     inner = getattr(posterior, "tensor_distribution", posterior)

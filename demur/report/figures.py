@@ -87,7 +87,7 @@ def _explained(view: RunView) -> dict[str, Figure]:
             figures["first_layer"] = why.plot_first_layer()
         for place, name in enumerate(why.ranking().index[:_COLUMNS_WITH_A_PLOT], start=1):
             figures[f"column_{place}"] = (view.true_positives or why).plot_column(name)
-    if view.doubtful:
-        why, rows = view.doubtful
+    if view.explained_rows:
+        why, rows = view.explained_rows
         figures |= {f"row_{row + 1}": why.plot_row(row) for row in range(len(rows))}
     return figures

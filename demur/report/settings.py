@@ -10,5 +10,5 @@ class ReportSettings(PlotSettings):
         default=0,
         ge=0,
         le=24,
-        description="Explain this many of the most doubtful test rows, with their real values.",
+        description="Explain this many of the most uncertain test rows, with their real values.",
     )

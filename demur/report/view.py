@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.classifier import BayesianClassifier
 from demur.data.tables.rows import Rows
+from demur.estimators.classifier import BayesianClassifier
 from demur.explaining.explanation import Explanation, explain
 from demur.model import Model
 from demur.report.attention import Finding, findings
@@ -101,7 +101,7 @@ class RunView:
         return why.true_positives(self.schema.labels[rows.labels], self.settings.true_positives)
 
     @cached_property
-    def doubtful(self) -> tuple[Explanation, Rows] | None:
+    def explained_rows(self) -> tuple[Explanation, Rows] | None:
         """The test rows of most uncertainty, if they were asked for."""
         if not self.settings.explained_rows or isinstance(self.overview, str):
             return None

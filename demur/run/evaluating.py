@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from demur.answering.predictions import answer_table
 from demur.data.loading import load_new_rows
 from demur.data.signals.windows import is_log
 from demur.data.tables.columns import find_column
@@ -18,7 +19,6 @@ from demur.data.unknown import known_and_unknown
 from demur.evaluation.figures import evaluate_model
 from demur.evaluation.new_rows import used_in_training
 from demur.evaluation.regression import evaluate_regression
-from demur.predictions import answer_table
 from demur.run.files import RunFiles
 from demur_runtime.cells import fold_name
 from demur_runtime.errors import DemurError

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.data.tables.rows import FORMAT_1, Split
 from demur.data.tables.subgroups import Subgroups
-from demur.estimator import BayesianEstimator
+from demur.estimators.base import BayesianEstimator
 from demur.model import Model, rule_on_split
 from demur.settings import Settings, validated
 from demur.storage.layout import CONFIG, METRICS, ROWS, TEACHER, TEACHER_RECORD, model_folder
@@ -27,7 +27,7 @@ from demur_runtime.records import (
 )
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.settings.abstention import RULES
 
 Part = TypeVar("Part")

@@ -9,7 +9,7 @@ from demur.budget.least import require_possible
 from demur.budget.limits import Budget
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
-from demur.estimator import estimator_for
+from demur.estimators.base import estimator_for
 from demur.evaluation import latency
 from demur.evaluation.figures import evaluate_model
 from demur.exporting import (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from demur.data.tables.rows import Rows, early_stopping_half
-from demur.estimator import BayesianEstimator, estimator_for
+from demur.estimators.base import BayesianEstimator, estimator_for
 from demur.evaluation import metrics
 from demur.evaluation.fidelity import REFERENCE_SEED, judged_entries
 from demur.evaluation.regression import model_fidelity, model_scores

@@ -31,10 +31,10 @@ class Reasons:
         for row in np.flatnonzero(pinned.any(axis=1)):
             channel = int(pinned[row].argmax())
             reasons[row] = self._pinned(channel, declined[row, channel :: encoding.columns])
-        strays = encoding.stray_values(declined).reshape(declined.shape)
-        for row in np.flatnonzero(strays.any(axis=1)):
-            place = int(strays[row].argmax())
-            reasons[row] = self._stray(place % encoding.columns, declined[row, place])
+        outside = encoding.values_out_of_range(declined).reshape(declined.shape)
+        for row in np.flatnonzero(outside.any(axis=1)):
+            place = int(outside[row].argmax())
+            reasons[row] = self._out_of_range(place % encoding.columns, declined[row, place])
         return reasons
 
     def _pinned(self, channel: int, readings: Floats) -> str:
@@ -44,7 +44,7 @@ class Reasons:
         count, end = max((np.count_nonzero(readings == end), end) for end in (low, high))
         return f"{subject} is saturated or frozen: {count} of {len(readings)} readings are {end!s}"
 
-    def _stray(self, column: int, value: float) -> str:
+    def _out_of_range(self, column: int, value: float) -> str:
         encoding = self.graph.encoding
         subject = f'column "{self.schema.names[column]}"'
         if np.isnan(value) or (column in encoding.numeric and value in encoding.marks):

@@ -36,7 +36,7 @@ class Windows:
     statics: tuple[Column, ...]
     hours: float
     absent_as_zero: bool
-    marks: tuple[str, ...] = ()  # the user's own for a gap, as category keys
+    marks: tuple[str, ...] = ()  # the user's marks for a missing value, as category keys
     ignored: tuple[str, ...] = ()  # the records' other columns, which a reading may hold too
 
     @property

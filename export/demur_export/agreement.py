@@ -9,7 +9,7 @@ from demur_export.reference_rows import edge_rows, range_rows, shifted_rows
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
-from demur_runtime.graph import DOUBT, Graph, Outputs
+from demur_runtime.graph import ABSTENTION_SCORE, Graph, Outputs
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 from demur_runtime.graph.operations import Trees
 
@@ -123,6 +123,6 @@ def _has_trees(graph: Graph) -> bool:
 
 def tied(graph: Graph, features: Floats, within: Floats | float = _TIE) -> Flags:
     """Rows whose abstention rests on the last bits of float32 arithmetic."""
-    (doubt,) = graph.values(features, DOUBT)
-    near: Flags = np.abs(doubt[:, 0] - graph.threshold) <= within
-    return near & ~graph.encoding.strays(features).any(axis=1)
+    (score,) = graph.values(features, ABSTENTION_SCORE)
+    near: Flags = np.abs(score[:, 0] - graph.threshold) <= within
+    return near & ~graph.encoding.declines(features)

@@ -19,8 +19,8 @@ from demur_fpga.input_header import column_codes
 from demur_fpga.number_format import NumberFormat, value_formats
 from demur_fpga.ports import (
     Decisions,
-    grid_label_offsets,
-    grid_threshold,
+    fixed_label_offsets,
+    fixed_threshold,
     input_count,
     input_format,
     reference_decisions,
@@ -101,8 +101,8 @@ class Design:
             encoding=self.graph.encoding,
             quantity=self.graph.quantity,
             codes=column_codes(self.graph),
-            threshold=grid_threshold(self.graph),
-            label_offsets=grid_label_offsets(self.graph).tolist(),
+            threshold=fixed_threshold(self.graph),
+            label_offsets=fixed_label_offsets(self.graph).tolist(),
             scores_are_uncertainty=scores_are_uncertainty(self.graph),
             **context,
         )

@@ -16,14 +16,14 @@ from demur_fpga.number_format import (
 )
 from demur_fpga.ports import (
     ROUNDED_INPUTS,
-    grid_label_offsets,
-    grid_threshold,
+    fixed_label_offsets,
+    fixed_threshold,
     guard_range,
     input_count,
     input_format,
 )
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.operations.sliding import taps
 
@@ -59,10 +59,10 @@ def traced_logic(graph: Graph) -> Any:
             sources = [values[source] for source in node.sources]
             values[node.name] = [_signal(each) for each in _lowered(graph, node, sources)]
 
-    offsets = grid_label_offsets(graph).tolist()
+    offsets = fixed_label_offsets(graph).tolist()
     merits = [logit + offset for logit, offset in zip(values[LOGITS], offsets, strict=True)]
     label = _balanced(_first_larger, [(each, _signal(i)) for i, each in enumerate(merits)])[1]
-    alarms.append((grid_threshold(graph) - values[DOUBT][0]).is_negative())
+    alarms.append((fixed_threshold(graph) - values[ABSTENTION_SCORE][0]).is_negative())
     abstain = _balanced(lambda one, other: one | other, alarms)
     outputs = [label, *values[LOGITS], *values[SCORES], abstain, *values.get(NOVELTY, ())]
     return trace(ports, outputs, keep_dead_inputs=True)

@@ -5,16 +5,16 @@ import pytest
 from sklearn.neural_network import MLPClassifier
 
 import demur
-import made_up
+import synthetic
 from demur.budget.sizes import largest, smaller_classifiers
 from demur.settings import DistillStep, validated
 from demur.wording import budget_in_words
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import LOGITS
-from demur_train.architecture import random_network
+from demur_train.networks.architecture import random_network
 
 SHORT = {"student_rows": 4000, "student_epochs": 20}
-needs_device = made_up.needs("cc", "arm-none-eabi-gcc", "qemu-system-arm")
+needs_device = synthetic.needs("cc", "arm-none-eabi-gcc", "qemu-system-arm")
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +56,9 @@ def test_the_least_that_a_refusal_names_is_met_as_bench_measures_it(
         monkeypatch.context() as patch,
         pytest.raises(DemurError, match="budget is 2,000") as error,
     ):
-        patch.setattr("demur.estimator.fit_teacher", None)  # the refusal comes before any training
+        patch.setattr(
+            "demur.estimators.base.fit_teacher", None
+        )  # the refusal comes before any training
         demur.build(table, "state", tmp_path / "refused", max_flash="2k")
     assert not (tmp_path / "refused").exists()
     least = re.search(r"pass --max-flash (\S+) or more", str(error.value))[1]
@@ -76,7 +78,7 @@ def test_the_least_that_a_refusal_names_is_met_as_bench_measures_it(
 def test_without_the_tools_a_model_that_fits_is_unchanged_and_its_cost_an_estimate(
     built, no_compiler
 ):
-    rows = made_up.machines(400).drop(columns="state")
+    rows = synthetic.machines(400).drop(columns="state")
     free, fitted = (demur.distill(built.teacher, rows, max_ram=n, **SHORT) for n in (0, "64k"))
     assert fitted.model_id == free.model_id and free.budget is None
     words = budget_in_words(fitted.budget)

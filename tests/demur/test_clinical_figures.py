@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import precision_score, recall_score
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from demur.data.tables.rows import Rows, Split
 from demur.data.tables.subgroups import read_subgroups
@@ -129,7 +129,7 @@ def test_rows_that_are_equal_by_chance_are_still_new():
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """A run for a table with an unlabelled row, and with a column that is no input."""
-    folder, table = tmp_path_factory.mktemp("study"), made_up.machines(1200)
+    folder, table = tmp_path_factory.mktemp("study"), synthetic.machines(1200)
     table["state"] = np.where(table.state == "failing", "ill", "well")
     table["sex"] = np.random.default_rng(0).choice(["female", "male"], len(table))
     table.loc[3, "state"] = None

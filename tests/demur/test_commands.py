@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-import made_up
+import synthetic
 from demur.cli import main
 from demur_runtime import DemurError
 
@@ -39,7 +39,7 @@ def metrics(run):
     return json.loads((run / "metrics.json").read_text())
 
 
-@made_up.needs("cc", "c++")
+@synthetic.needs("cc", "c++")
 def test_a_build_learns_the_table_and_checks_every_format(built):
     figures = built.metrics["evaluation"]
     assert figures["model"]["accuracy"] > 0.8 > 0.5 > figures["majority_share"]
@@ -76,10 +76,10 @@ def test_the_steps_one_by_one_give_the_same_model_from_the_saved_config(built, t
     assert metrics(tmp_path / "again")["evaluation"] == built.metrics["evaluation"]
 
 
-@made_up.needs("cc", "c++")
+@synthetic.needs("cc", "c++")
 @pytest.mark.parametrize("backend", ["auto", "numpy", "onnx", "tflite", "c", "hls4ml"])
 def test_predict_answers_each_row_and_abstains_on_what_training_never_saw(built, tmp_path, backend):
-    rows = made_up.machines(60, seed=1)
+    rows = synthetic.machines(60, seed=1)
     rows.loc[0, "heat"], rows.loc[1, "heat"], rows.loc[2, "heat"] = 900, np.inf, np.nan
     rows.loc[3, "maker"] = "Dyn"
     rows.to_csv(tmp_path / "rows.csv", index=False)
@@ -101,7 +101,7 @@ def test_class_names_stay_text_in_csv(tmp_path):
     from demur_runtime.manifest import Manifest
     from demur_runtime.schema import Column, Schema
 
-    graph = made_up.head_graph(made_up.encoding([0]), classes=2)
+    graph = synthetic.head_graph(synthetic.encoding([0]), classes=2)
     Manifest(Schema((Column("x"),), ("=1+1", '@a,"b"')), graph).write(tmp_path / "model")
     (tmp_path / "rows.csv").write_text("x\n1\n")
     header, row = csv.reader(
@@ -112,7 +112,7 @@ def test_class_names_stay_text_in_csv(tmp_path):
 
 
 def test_predict_names_a_missing_column(built, tmp_path):
-    made_up.machines(5).drop(columns="speed").to_csv(tmp_path / "rows.csv", index=False)
+    synthetic.machines(5).drop(columns="speed").to_csv(tmp_path / "rows.csv", index=False)
     assert 'column "speed"' in refused("predict", built.path, tmp_path / "rows.csv")
 
 

@@ -8,7 +8,7 @@ from demur.data.examples import read_examples, shaped_schema
 from demur.data.tables.files import read_features
 from demur.settings import DataSettings
 from demur_runtime.errors import DemurError
-from demur_train.scaling import encoding_for
+from demur_train.inputs.scaling import encoding_for
 
 X = np.random.default_rng(0).normal([0, 100], [1, 10], (200, 6, 2)).astype(np.float32)
 SCHEMA = shaped_schema((6, 2), (0, 1))
@@ -39,7 +39,7 @@ def test_each_channel_has_its_own_constants():
     encoding = encoding_for(SCHEMA, X.reshape(-1, 12))
     assert encoding.center == pytest.approx([0, 100], abs=1)
     assert 1 / encoding.gain == pytest.approx([1, 10], rel=0.1)
-    assert not encoding.strays(X.reshape(-1, 12)).any()
+    assert not encoding.columns_out_of_range(X.reshape(-1, 12)).any()
 
 
 def test_rows_of_another_shape_are_refused_though_their_size_fits(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.cli import main
 from demur_runtime import Predictor
@@ -63,7 +63,7 @@ sys.addaudithook(tell_watchers)
 @pytest.fixture
 def small(tmp_path, monkeypatch):
     monkeypatch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0)
-    made_up.machines(300).to_csv(tmp_path / "table.csv", index=False)
+    synthetic.machines(300).to_csv(tmp_path / "table.csv", index=False)
     return shutil.copytree(STORED / "run", tmp_path / "run")
 
 

@@ -8,8 +8,8 @@ from demur.evaluation.fidelity import (
     reference_and_draws,
     sampling_fidelity,
 )
-from demur_train.architecture import random_network
-from made_up_teachers import variational
+from demur_train.networks.architecture import random_network
+from synthetic_teachers import variational
 
 RANDOM = np.random.default_rng(0)
 MEANS = random_network([30, 30, 3], RANDOM)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 import xlwt
 
-import made_up
+import synthetic
 from demur import DemurError
 from demur.data.tables import limits
 from demur.data.tables.dataset import load_dataset, load_labelled
@@ -20,7 +20,7 @@ from demur.data.tables.writing import writing
 from demur.settings import DataSettings
 from demur_runtime.dict_reader import DictReader
 
-FRAME = made_up.machines(200)
+FRAME = synthetic.machines(200)
 CLEAN = FRAME.to_csv(index=False).encode()
 IMAGES = np.random.default_rng(0).integers(256, size=(130, 3, 4), dtype=np.uint8)
 DIGITS = np.arange(130) % 3
@@ -237,7 +237,7 @@ def test_categories_count_towards_the_limit_on_inputs(tmp_path, monkeypatch):
 
 
 def test_a_long_table_s_text_is_left_out_and_its_stray_word_is_named(tmp_path):
-    frame = made_up.machines(9000).assign(
+    frame = synthetic.machines(9000).assign(
         when=pd.date_range("2024-01-01", periods=9000, freq="min"),
         note=[f"note {i}" for i in range(9000)],
         level=[f"{i / 7:.2f}" for i in range(8999)] + ["high"],
@@ -276,8 +276,8 @@ def test_a_mark_for_a_gap_is_found_in_float32_too(tmp_path):
     oil = FRAME.oil.fillna(-999.9).astype(np.float32)
     FRAME.assign(oil=oil).to_parquet(tmp_path / "table.parquet")
     dataset = load(tmp_path / "table.parquet", missing=("-999.9",))
-    gaps = sum(np.isnan(part.features[:, 3]).sum() for part in dataset.split.parts)
-    assert gaps == FRAME.oil.isna().sum() > 0
+    missing = sum(np.isnan(part.features[:, 3]).sum() for part in dataset.split.parts)
+    assert missing == FRAME.oil.isna().sum() > 0
     row = {"heat": 60, "speed": 3000, "maker": "Cog", "oil": np.float32(-999.9)}
     assert np.isnan(DictReader(dataset.schema).encode(row)[3])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur import DemurError
 from demur.data.tables.dataset import load_dataset, load_labelled
 from demur.data.tables.files import read_features, read_table
@@ -13,7 +13,7 @@ from demur_runtime.schema import Column, Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(skipped|names are the classes)")
 
-FRAME = made_up.machines(120)
+FRAME = synthetic.machines(120)
 HEADER, *LINES = FRAME.to_csv(index=False).splitlines()
 UNITS = "°C,rpm,,l,"
 SCHEMA = Schema((Column("x"), Column("y")), ("no", "yes"))

@@ -50,9 +50,9 @@ def test_rank_distance_is_the_mean_shift_in_place():
     assert metrics.rank_distance(order, order[::-1]) == (3 + 1 + 1 + 3) / 4 / 4
 
 
-def test_error_by_share_answered_takes_the_least_doubtful_first():
-    doubt, wrong = np.array([4.0, 1, 2, 2]), np.array([True, False, True, False])
-    errors = metrics.error_by_share_answered(doubt, wrong, np.array([0.25, 0.5, 0.75, 1]))
+def test_error_by_share_answered_takes_the_least_uncertain_first():
+    score, wrong = np.array([4.0, 1, 2, 2]), np.array([True, False, True, False])
+    errors = metrics.error_by_share_answered(score, wrong, np.array([0.25, 0.5, 0.75, 1]))
     assert errors.tolist() == pytest.approx([0, 0.25, 1 / 3, 0.5])
 
 

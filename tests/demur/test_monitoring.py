@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from sklearn import metrics
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import Predictor
@@ -37,7 +37,7 @@ def monitored(*arguments, **keywords):
 
 @pytest.fixture
 def drifting(tmp_path):
-    frame = made_up.machines(2000, seed=9).drop(columns="state")
+    frame = synthetic.machines(2000, seed=9).drop(columns="state")
     frame.loc[1200:, "speed"] += 600
     frame.to_csv(tmp_path / "drifting.csv", index=False)
     return tmp_path / "drifting.csv"
@@ -55,7 +55,7 @@ def test_drift_is_dated_and_named_and_exits_with_zero(built, drifting):
 
 def test_ordinary_rows_and_no_rows_raise_no_alarm(built):
     for count in (3000, 0):
-        text = made_up.machines(3000, seed=8)[:count].to_csv(index=False)
+        text = synthetic.machines(3000, seed=8)[:count].to_csv(index=False)
         found = monitored(built.path, "-", input=text)
         assert (found["alarm"], found["first_alarm_row"], found["rows"]) == (False, None, count)
 
@@ -63,7 +63,7 @@ def test_ordinary_rows_and_no_rows_raise_no_alarm(built):
 def test_an_exported_folder_and_small_steps_give_the_same(built, drifting, tmp_path, monkeypatch):
     expected = monitored(built.path, drifting)
     replace(built.model, saved_baseline=None).export(tmp_path / "model", "onnx")
-    monkeypatch.setattr("demur.monitoring._STATISTICS_IN_A_STEP", 500)
+    monkeypatch.setattr("demur.answering.monitoring._STATISTICS_IN_A_STEP", 500)
     assert monitored(tmp_path / "model", drifting) == expected
 
 
@@ -87,7 +87,7 @@ def log(tmp_path):
     """A model of windows, and a log whose first channel goes missing at row 1001."""
     graph = random_graph("window", seed=0)
     shape, windows = graph.encoding.spatial_shape, ordinary_rows(graph.encoding, 400)
-    schema = replace(made_up.schema_for(graph), spatial_shape=shape, sampling=Sampling(shape[0]))
+    schema = replace(synthetic.schema_for(graph), spatial_shape=shape, sampling=Sampling(shape[0]))
     Manifest(schema, graph, baseline=fit_baseline(graph, windows)).write(tmp_path / "model")
     frame = pd.DataFrame(windows.reshape(-1, len(schema.names)), columns=schema.names)
     frame.iloc[1000:, 0] = np.nan
@@ -108,9 +108,9 @@ def test_a_window_carries_the_columns_of_its_last_row(log):
 
 
 def test_carried_cells_stay_as_written_and_stay_text(built, tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.predictions._ANSWERS_IN_A_BLOCK", 6)
+    monkeypatch.setattr("demur.answering.predictions._ANSWERS_IN_A_BLOCK", 6)
     serials = ["007", "1.10", 'a,"b"', "", "=1+1", "12345678901234567890", "NA"]
-    frame = made_up.machines(7).assign(serial=serials, label="mine")
+    frame = synthetic.machines(7).assign(serial=serials, label="mine")
     frame.to_csv(rows := tmp_path / "rows.csv", index=False)
     text = command("predict", built.path, rows, "--carry", "Serial,label", "--reasons")
     answers = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
@@ -133,7 +133,7 @@ def worse(built, tmp_path):
 
 
 def test_compare_agrees_with_scikit_learn_and_the_paired_formula(built, worse, tmp_path):
-    frame = made_up.machines(1500, seed=7)
+    frame = synthetic.machines(1500, seed=7)
     frame.to_csv(rows := tmp_path / "rows.csv", index=False)
     found = json.loads(command("compare", built.path, worse, rows, "--json"))
     right = []
@@ -176,8 +176,8 @@ def test_every_export_carries_the_identifier_that_predictor_shows(built):
 
 
 def test_the_identifier_follows_the_weights_the_threshold_and_the_names():
-    graph = made_up.head_graph()
-    schema, first = made_up.schema_for(graph), graph.nodes[0]
+    graph = synthetic.head_graph()
+    schema, first = synthetic.schema_for(graph), graph.nodes[0]
     nudged = replace(first, bias=np.nextafter(first.bias, np.float32(9)))
     variants = [
         (schema, graph),
@@ -186,4 +186,4 @@ def test_the_identifier_follows_the_weights_the_threshold_and_the_names():
         (replace(schema, classes=schema.classes[::-1]), graph),
     ]
     assert len({model_id(*each) for each in variants}) == 4
-    assert model_id(schema, made_up.head_graph()) == model_id(schema, graph)
+    assert model_id(schema, synthetic.head_graph()) == model_id(schema, graph)

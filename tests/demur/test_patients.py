@@ -15,11 +15,11 @@ from demur.data.tables.dataset import load_dataset
 from demur.data.tables.rows import early_stopping_half, unseen_half
 from demur.settings import DataSettings
 from demur_runtime.windows import PatientStream
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
 
 
 def records(patients=40, seed=0):
-    """Hourly records with gaps. Every fourth patient's label turns on at hour 30."""
+    """Hourly records with missing values. Every fourth patient's label turns on at hour 30."""
     random = np.random.default_rng(seed)
     stays = []
     for index in range(patients):
@@ -406,7 +406,7 @@ def test_the_range_guard_sees_what_is_wrong_with_a_reading(frame, tmp_path, odd,
     stream = PatientStream(tmp_path / "framed.windows.json")
     stream.add(0, {"HR": 80, "MAP": 95, "Age": 50, "sex": "F"} | odd)
     row = stream.add(11, {"HR": 82, "MAP": 93})
-    assert guard.strays(np.float32([list(row.values())])).any() == stopped
+    assert guard.columns_out_of_range(np.float32([list(row.values())])).any() == stopped
 
 
 def test_a_misnamed_signal_is_refused_and_a_dropped_one_is_not(frame, tmp_path):

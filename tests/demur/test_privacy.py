@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import demur
-import made_up
+import synthetic
 from demur.data.tables.columns import infer_column, is_free_text
 from demur_runtime.schema import UNKNOWN_CATEGORY
 
@@ -53,7 +53,7 @@ def test_no_named_value_has_fewer_than_five_rows_or_one_group(seed):
 
 
 def test_no_private_cell_or_folder_reaches_a_run(tmp_path):
-    frame = made_up.machines(200).assign(
+    frame = synthetic.machines(200).assign(
         subject=np.arange(200) // 10,
         carer=[f"secret carer {i // 10}" for i in range(200)],
         contact=["desk" if i % 8 else f"secret-{i}@example.org" for i in range(200)],

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.files import read_features
@@ -22,7 +22,7 @@ from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import Predictor
 from demur_runtime.manifest import Manifest
 from demur_runtime.records import file_digest, write_versioned_json
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
 
 STORED = Path(__file__).parents[1] / "stored/format_1"
 
@@ -107,12 +107,12 @@ def test_a_few_bytes_of_anything_give_a_message(tmp_path, start, rest):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_saving_and_opening_a_graph_changes_nothing(tmp_path, seed):
-    graph = made_up.random_graph(seed) if seed % 3 else made_up.paper_graph(seed=seed)
-    Manifest(made_up.schema_for(graph), graph).write(tmp_path / "first")
+    graph = synthetic.random_graph(seed) if seed % 3 else synthetic.paper_graph(seed=seed)
+    Manifest(synthetic.schema_for(graph), graph).write(tmp_path / "first")
     opened = Manifest.read(tmp_path / "first")
     rows = np.concatenate([ordinary_rows(graph.encoding, 50), edge_rows(graph.encoding)])
     np.testing.assert_equal(opened.graph.run(rows), graph.run(rows))
-    assert opened.schema == made_up.schema_for(graph)
+    assert opened.schema == synthetic.schema_for(graph)
     opened.write(tmp_path / "second")
     assert (
         len({file_digest(tmp_path / each / "manifest.json") for each in ("first", "second")}) == 1

@@ -6,7 +6,7 @@ from sklearn.datasets import load_wine
 from sklearn.metrics import r2_score
 
 import demur
-import made_up
+import synthetic
 from demur.evaluation.fidelity import samples_worth
 from demur_runtime import Predictor
 
@@ -28,7 +28,7 @@ def test_arrays_give_a_model_that_follows_its_teacher_on_unseen_rows(wine):
 
 
 def test_a_data_frame_with_categories_and_gaps_trains_the_teacher():
-    frame = made_up.machines(600)
+    frame = synthetic.machines(600)
     X, y = frame.drop(columns="state"), frame.state
     teacher = demur.BayesianClassifier(hidden=(32,)).fit(X[:400], y[:400])
     assert teacher.classes_.tolist() == ["failing", "fine", "worn"]
@@ -57,7 +57,7 @@ def test_export_refuses_a_folder_that_holds_something_else(wine, tmp_path):
 
 
 def test_an_opened_run_has_the_teacher_and_the_model_that_were_built(built):
-    opened, rows = demur.open_run(built.path), made_up.machines(20, seed=2)
+    opened, rows = demur.open_run(built.path), synthetic.machines(20, seed=2)
     np.testing.assert_equal(opened.teacher.sample_proba(rows), built.teacher.sample_proba(rows))
     fields = attrgetter("label", "probability", "uncertainty", "abstain")
     np.testing.assert_equal(fields(opened.model.predict(rows)), fields(built.model.predict(rows)))

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from sklearn.neural_network import MLPRegressor
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from demur.data.loading import load_training_data
 from demur.settings import DataSettings
@@ -103,7 +103,7 @@ def test_integer_c_decodes_its_answer_to_the_targets_units(run):
     assert found == pytest.approx(expected, abs=0.1)
 
 
-@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 def test_an_emulated_chip_gives_the_references_answers(run):
     used = run.bench("cortex-m4")  # it raises if an answer differs
     assert 0 < used["c-int"]["instructions"] < 20_000 and "c" in used

@@ -7,17 +7,17 @@ import pytest
 from click.testing import CliRunner
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from demur_runtime import Predictor
 
 QUICK = {"student_rows": 4000, "student_epochs": 10}
-FRESH = made_up.machines(20_000, seed=7)
+FRESH = synthetic.machines(20_000, seed=7)
 
 
 @pytest.fixture(scope="module")
 def two_classes():
-    frame = made_up.machines(4000)
+    frame = synthetic.machines(4000)
     X, y = frame.drop(columns="state"), (frame.state == "failing").astype(int)
     return demur.BayesianClassifier(hidden=(16, 8), epochs=30).fit(X, y), X, y
 
@@ -51,7 +51,7 @@ def test_too_few_rows_for_a_guarantee_are_refused_before_training(table, tmp_pat
     assert not any("Training" in stage for stage, *_ in stages)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_new_rule_replaces_the_old_and_holds_in_a_quantised_format(run, tmp_path):
     opened = demur.open_run(run).distill(abstain_rate=0.2, **QUICK).distill(max_error=0.15)
     assert opened.settings.abstain_rate is None

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import demur
-import made_up
-from demur.predictions import predict_files
+import synthetic
+from demur.answering.predictions import predict_files
 from demur.report import signal_plots
 from demur_export.c import write_float_folder
 from demur_export.c.integer import stored_model
@@ -18,7 +18,7 @@ from demur_runtime.schema import Sampling
 from demur_runtime.stream import Stream
 from manual.belongings import wearable_log
 
-pytestmark = made_up.needs("cc", "g++")
+pytestmark = synthetic.needs("cc", "g++")
 
 CHANNELS = ["acc_x", "acc_y", "acc_z"]
 WINDOW, HOP = 32, 12

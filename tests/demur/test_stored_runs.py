@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import demur
-import made_up
-from demur.predictions import predict_files
+import synthetic
+from demur.answering.predictions import predict_files
 
 STORED = Path(__file__).parents[1] / "stored"
 RUNS = sorted(run.parent for run in STORED.glob("format_*/*/run"))
@@ -39,7 +39,7 @@ def assert_answers(run, backend, answers, out):
             backend,
             answers,
             id=f"{stored.parent.name}-{stored.name}-{backend}",
-            marks=made_up.needs(*TOOLS.get(backend, ())),
+            marks=synthetic.needs(*TOOLS.get(backend, ())),
         )
         for stored in RUNS
         for backend, answers in backends(stored)

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-import made_up
+import synthetic
 from demur import DemurError
+from demur.answering.predictions import predict_files
 from demur.cli import main
 from demur.data.tables.dataset import load_dataset
 from demur.data.tables.files import read_features, read_for_schema
-from demur.predictions import predict_files
 from demur.settings import DataSettings
 from demur_runtime.manifest import Manifest
 from demur_runtime.schema import Column, Schema
@@ -24,7 +24,7 @@ SCHEMA = Schema((Column("x"), Column("kind", ("7", "a\nb", 'c, "d"', '5" pipe'))
 
 @pytest.fixture
 def model(tmp_path):
-    graph = made_up.head_graph(made_up.encoding([0, 4]), classes=2)
+    graph = synthetic.head_graph(synthetic.encoding([0, 4]), classes=2)
     Manifest(SCHEMA, graph).write(tmp_path / "model")
     return tmp_path / "model"
 
@@ -38,7 +38,7 @@ READINGS = {
     "a late decimal comma": ("x;kind\n1,234;7\n2,500;7\n0,5;7\n", [[1.234, 0], [2.5, 0], [0.5, 0]]),
     "a late sign of thousands": ("x;kind\n1.234;7\n1.234,5;7\n", [[1234, 0], [1234.5, 0]]),
     "points alone": ("x,kind\n1.234,07\n2.500,7.0\n", [[1.234, 0], [2.5, 0]]),
-    "a late gap": ("x,kind\n1,7\n2,7\n#DIV/0!,??\n", [[1, 0], [2, 0], [np.nan, np.nan]]),
+    "a late missing value": ("x,kind\n1,7\n2,7\n#DIV/0!,??\n", [[1, 0], [2, 0], [np.nan, np.nan]]),
     "a late currency": ("x;kind\n1,234;7\n2,5 €;7\n", [[1.234, 0], [2.5, 0]]),
     "quotes and line ends within cells": (
         'x,kind\n1,5" pipe\n2,"a\nb"\n\n\n3, "c, ""d"""\r\n4,"a\r\nb"',
@@ -75,7 +75,7 @@ def test_a_late_fault_is_named_by_its_row_in_the_file(tmp_path, monkeypatch, las
 
 
 def test_one_row_is_read_with_the_marks_of_training(tmp_path):
-    frame = made_up.machines(100)[["heat", "oil", "speed", "state"]]
+    frame = synthetic.machines(100)[["heat", "oil", "speed", "state"]]
     frame["oil"] = frame.oil.astype(str).str.replace(".", ",")
     frame.to_csv(path := tmp_path / "table.csv", index=False, sep=";")
     schema = load_dataset(path, DataSettings(target="state")).schema

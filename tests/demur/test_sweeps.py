@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.cli import main
 from demur.data.tables.dataset import load_dataset
@@ -187,7 +187,7 @@ def scheduler(tmp_path):
 def test_a_sweep_outlives_a_worker_a_failed_trial_and_an_interruption(tmp_path, scheduler):
     client, workers = scheduler
     address, out = client.scheduler.address, tmp_path / "out"
-    made_up.machines(600).to_csv(tmp_path / "machines.csv", index=False)
+    synthetic.machines(600).to_csv(tmp_path / "machines.csv", index=False)
     # One weight for each of two classes fails, since there are three.
     axes = {"hidden": [[1], [24]], "class_weights": [[], [1, 2]], "seed": [0, 1]}
     config = config_in(tmp_path, **QUICK, **axes, learning_rate=0.03, tensorboard=True)

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import made_up
+import synthetic
 from demur import DemurError
 from demur.data.tables.dataset import load_dataset, load_labelled
 from demur.data.tables.files import read_for_schema
 from demur.data.tables.rows import stratified_parts
 from demur.settings import DataSettings
 
-FRAME = made_up.machines(200)
+FRAME = synthetic.machines(200)
 CLEAN = FRAME.to_csv(index=False)
 
 
@@ -55,7 +55,7 @@ SAVED_OTHERWISE = {
     "R's row numbers": FRAME.to_csv(index_label=False),
     "pandas's index": FRAME.to_csv(),
     "no header": FRAME.to_csv(index=False, header=False),
-    "other marks for gaps": FRAME.to_csv(index=False, na_rep="#DIV/0!"),
+    "other marks for missing values": FRAME.to_csv(index=False, na_rep="#DIV/0!"),
     "mixed case": CLEAN.replace("Acme", "ACME", 5).replace("worn", " Worn", 5),
     "a row of totals": CLEAN + "Total,600000,,,\n",
 }

@@ -3,7 +3,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-import made_up
+import synthetic
 from demur import wording
 from demur.cli import main, summaries
 from demur.settings import Settings
@@ -50,7 +50,7 @@ def test_what_synthesis_counted_stands_below_the_estimate(capsys, report, line):
 
 
 def test_evaluating_says_when_the_model_fails_on_the_rows(built, tmp_path):
-    rows = made_up.machines(150, seed=1)
+    rows = synthetic.machines(150, seed=1)
     rows.assign(state=rows.state.to_numpy()[::-1]).to_csv(tmp_path / "rows.csv", index=False)
     result = CliRunner().invoke(main, ["evaluate", str(built.path), str(tmp_path / "rows.csv")])
     assert "Attention The model is no better than the majority class." in result.stdout

@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur.data.tables.rows import Rows, UnknownClass
 from demur.evaluation import probes
 from demur.evaluation.verdict import against_confidence, rough_rate
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
-from demur_train.curves import layer
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
+from demur_train.networks.curves import layer
 
 RANDOM = np.random.default_rng(0)
 # The first column gives the class, and the second is of no use to the classifier.
@@ -27,10 +27,10 @@ def declining(*weights):
         op.Softmax("probability", ("logits",)),
         op.HalfSigmoid("uncertainty", ("logits",)),
         layer("parts", ["inputs"], [[1, -1, 0, 0], [0, 0, 1, 1]], [0, 0, -3, 9], relu=True),
-        layer("doubt", ["parts"], [-weights[0], -weights[0], weights[1], weights[2]], 0),
+        layer("abstention_score", ["parts"], [-weights[0], -weights[0], weights[1], weights[2]], 0),
     )
     encoding = replace(fit_encoding(FEATURES, [0, 0]), center=np.zeros(2, np.float32))
-    return made_up.with_rate(Graph(encoding, nodes), FEATURES, rate=0.05)
+    return synthetic.with_rate(Graph(encoding, nodes), FEATURES, rate=0.05)
 
 
 @pytest.mark.parametrize(
@@ -67,11 +67,11 @@ def test_a_threshold_from_few_rows_is_rough_within_its_stated_range():
 
 
 def test_faulty_rows_pass_the_guard_and_differ_in_one_of_four_numbers():
-    encoding = made_up.encoding()
+    encoding = synthetic.encoding()
     rows = ordinary_rows(encoding, 500, seed=0)
     faulty = probes.faulty(rows, rows, encoding)
     changed = np.nan_to_num(faulty) != np.nan_to_num(rows)
-    assert not encoding.strays(faulty).any()
+    assert not encoding.columns_out_of_range(faulty).any()
     assert not changed[:, encoding.categorical].any()
     assert changed.sum(axis=1).max() == 1
     assert changed.any(axis=1).mean() > 0.95

@@ -38,7 +38,7 @@ def test_one_row_is_printed_with_its_values_and_drawn(built, table, tmp_path):
     text = explain(built.path, table, "--row", 7, "--out", tmp_path / "why.svg").stdout
     row = pd.read_csv(table).iloc[6]
     why = demur.explain(built.teacher, row)
-    for title, sizes in (("answer", np.abs(why.relevance[0])), ("doubt", why.variance[0])):
+    for title, sizes in (("answer", np.abs(why.relevance[0])), ("uncertainty", why.variance[0])):
         first = text.split(f"Behind the {title}")[1].splitlines()[1].split()
         assert first[0] == why.columns[sizes.argmax()]
     assert re.search(rf"heat +{row['heat']} +{re.escape(f'{why.relevance[0, 0]:+.3f}')}", text)

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import demur
-from demur.classifier import BayesianClassifier
 from demur.data.examples import shaped_schema
+from demur.estimators.classifier import BayesianClassifier
 from demur.plotting import to_bytes
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
-from demur_train.scaling import encoding_for
+from demur_train.inputs.scaling import encoding_for
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.laplace import with_laplace
 from demur_train.teachers.posterior import StochasticGraph

@@ -10,13 +10,13 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
 import demur
-import made_up
+import synthetic
 from demur import BayesianClassifier, DemurError
 from demur.explaining.overview import relevance_by_value
 from demur_export.reference_rows import edge_rows, ordinary_rows
-from made_up_teachers import dropout, untrained, variational
+from synthetic_teachers import dropout, untrained, variational
 
-CODING = made_up.encoding()
+CODING = synthetic.encoding()
 ROWS = ordinary_rows(CODING, 600, seed=3)
 
 
@@ -52,7 +52,7 @@ def literal(layers, inputs, sent, rules, epsilon, gamma):
 
 
 def by_column(parts):
-    """The inputs of `made_up.encoding()`: four numbers, two flags, then three and five slots."""
+    """The inputs of `synthetic.encoding()`: four numbers, two flags, then three and five slots."""
     places = [[0], [4, 6, 7, 8], [1], [2], [5, 9, 10, 11, 12, 13], [3]]
     return np.array([parts[each].sum() for each in places])
 
@@ -95,7 +95,7 @@ def test_relevance_follows_a_literal_reading_of_the_rules(kind, start, given, ru
 
 
 def test_gamma_is_the_published_rule_where_inputs_and_sums_are_positive():
-    coding = made_up.encoding((3, 4), optional=(False, False))
+    coding = synthetic.encoding((3, 4), optional=(False, False))
     teacher, rows = untrained(coding=coding, hidden=(8,)), ordinary_rows(coding, 1)
     why = demur.explain(teacher, rows, members=2, start="one", rules="gamma,0", gamma=0.5)
     layers = member_layers(teacher, 2)[0]
@@ -147,7 +147,7 @@ def test_a_row_has_one_explanation_alone_in_a_batch_and_on_each_call():
 
 
 @pytest.mark.parametrize("start", ["probability", "one", "margin"])
-def test_the_doubt_goes_to_the_only_column_with_uncertain_weights(start):
+def test_the_uncertainty_goes_to_the_only_column_with_uncertain_weights(start):
     means = untrained(hidden=(30,)).teacher_.central_network
     scales = [replace(each, weights=0 * each.weights, bias=0 * each.bias) for each in means]
     scales[0].weights[2] = 0.3  # the input of column4

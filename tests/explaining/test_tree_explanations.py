@@ -6,13 +6,13 @@ import xgboost
 from sklearn.tree import DecisionTreeRegressor
 
 import demur
-import made_up
+import synthetic
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.graph.operations import Trees
 from demur_train.students.tree_conversion import from_scikit_learn, from_xgboost
-from made_up_teachers import untrained
+from synthetic_teachers import untrained
 
-GRAPH = made_up.paper_graph()
+GRAPH = synthetic.paper_graph()
 ROWS = ordinary_rows(GRAPH.encoding, 800, seed=2)
 READ = np.hstack(GRAPH.values(ROWS, "inputs", "probability")).astype(np.float32)
 TARGETS = np.outer(0.1 * (READ[:, 0] > 0) + 0.2 * READ[:, 7] + 0.1 * READ[:, -1], [1, 0.5, 0.25])
@@ -20,7 +20,7 @@ TARGETS = np.outer(0.1 * (READ[:, 0] > 0) + 0.2 * READ[:, 7] + 0.1 * READ[:, -1]
 
 def model_with(trees):
     nodes = tuple(trees if isinstance(node, Trees) else node for node in GRAPH.nodes)
-    return demur.Model(made_up.schema_for(GRAPH), replace(GRAPH, nodes=nodes), None)
+    return demur.Model(synthetic.schema_for(GRAPH), replace(GRAPH, nodes=nodes), None)
 
 
 def test_contributions_are_xgboosts_own_summed_by_column():
@@ -68,6 +68,6 @@ def test_the_parts_add_up_to_the_models_uncertainty(student, classes, outputs):
 
 
 def test_a_head_has_no_splits_to_show():
-    graph = made_up.head_graph()
+    graph = synthetic.head_graph()
     with pytest.raises(demur.DemurError, match="--student cart"):
-        demur.explain_student(demur.Model(made_up.schema_for(graph), graph, None), ROWS)
+        demur.explain_student(demur.Model(synthetic.schema_for(graph), graph, None), ROWS)

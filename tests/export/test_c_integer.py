@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-import made_up
 import random_graphs
+import synthetic
 from demur_export.c import folder as folders
 from demur_export.c import integer, write_float_folder
 from demur_export.c.folder import HostBuild
@@ -27,7 +27,7 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations.base import Selection
 from demur_runtime.graph.quantization import Multiplier, Quantization
 
-pytestmark = made_up.needs("cc")
+pytestmark = synthetic.needs("cc")
 
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Wextra -Werror -pedantic"
 
@@ -64,15 +64,15 @@ def mobile_network(seed):
     x = net.add(op.GlobalAveragePool, (x,))
     net.dense(x, outputs=3, relu=False, name="logits", spread=2.0)
     ending = random_graphs._head_ending(net, [x], 3)
-    return made_up.with_rate(Graph(encoding, (*net.nodes, *ending)))
+    return synthetic.with_rate(Graph(encoding, (*net.nodes, *ending)))
 
 
 def wide_table(categories):
     """Most inputs are one-hot or not centred, so that their zeros are skipped."""
-    coding = made_up.encoding([0] * 71 + categories, [False] * (71 + len(categories)))
+    coding = synthetic.encoding([0] * 71 + categories, [False] * (71 + len(categories)))
     low = np.minimum(coding.low, 0)
     coding = replace(coding, center=0 * coding.center, low=low, high=np.abs(coding.high))
-    return made_up.head_graph(coding, hidden=(13, 7))
+    return synthetic.head_graph(coding, hidden=(13, 7))
 
 
 def lone_layers(seed, bits):
@@ -113,7 +113,7 @@ def lone_layers(seed, bits):
     nodes += [
         op.Concatenate("logits", flat, quantization=result),
         op.Concatenate("scores", ("logits",), quantization=result),
-        op.Largest("doubt", ("scores",), quantization=result),
+        op.Largest("abstention_score", ("scores",), quantization=result),
         op.Softmax("probability", ("logits",)),
         op.HalfSigmoid("uncertainty", ("scores",)),
     ]
@@ -145,7 +145,7 @@ def graph_and_rows(name):
 
 
 def written(graph, path):
-    return integer.write_integer_folder(graph, made_up.schema_for(graph), "m", path)
+    return integer.write_integer_folder(graph, synthetic.schema_for(graph), "m", path)
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -161,7 +161,7 @@ def test_plain_c_gives_the_codes_of_the_reference_under_the_sanitizers(tmp_path,
     assert 0 < expected.abstain.sum() < len(rows)
 
 
-@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 @pytest.mark.parametrize(
     ("name", "device"), [*((name, "cortex-m4") for name in GRAPHS), ("mobile8", "cortex-m0")]
 )
@@ -170,11 +170,11 @@ def test_the_kernels_of_a_chip_give_the_codes_of_the_reference(tmp_path, name, d
     built = OnDevice(
         written(graph, tmp_path), graph, device, "-O1", "-Wall", "-Werror", direct=True
     )
-    rows = rows[~graph.encoding.strays(rows).any(axis=1)]
+    rows = rows[~graph.encoding.declines(rows)]
     np.testing.assert_array_equal(built.run(rows).answers, integer.reference_answers(graph, rows))
 
 
-@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 @pytest.mark.parametrize(("seed", "bits"), [(0, 8), (1, 16), (2, 8)])
 def test_convolutions_of_any_geometry_give_every_code_of_the_reference(tmp_path, seed, bits):
     graph, rows = lone_layers(seed, bits)
@@ -214,14 +214,14 @@ def test_constant_channels_go_and_no_code_changes():
 @pytest.mark.parametrize(
     "graph",
     [
-        made_up.paper_graph("trees"),
-        made_up.members_graph(members=2),
-        made_up.with_rule(made_up.head_graph(), max_error=0.4, mistake_costs=["1=3"])[0],
+        synthetic.paper_graph("trees"),
+        synthetic.members_graph(members=2),
+        synthetic.with_rule(synthetic.head_graph(), max_error=0.4, mistake_costs=["1=3"])[0],
     ],
     ids=["trees", "members", "error rule with costs"],
 )
 def test_the_export_gives_the_integer_graphs_answers_and_runs_no_stored_code(tmp_path, graph):
-    job = made_up.export_job(graph)
+    job = synthetic.export_job(graph)
     assert integer.export(job, tmp_path).largest_error == 0
     for source in tmp_path.rglob("*.[ch]"):
         source.write_text("#error changed")
@@ -233,8 +233,8 @@ def test_the_export_gives_the_integer_graphs_answers_and_runs_no_stored_code(tmp
     ("categories", "expected"), [((0, 3, 0), b"-1 -1 1 2 0 "), ((0, 0, 0), b"-1 1 -1 2 0 ")]
 )
 def test_any_code_is_safe_and_a_wild_one_names_its_column(tmp_path, categories, expected):
-    coding = made_up.encoding(categories, np.array(categories) > 0)
-    written(rounded(made_up.head_graph(coding, hidden=(4,), head=(3,)), 16), tmp_path)
+    coding = synthetic.encoding(categories, np.array(categories) > 0)
+    written(rounded(synthetic.head_graph(coding, hidden=(4,), head=(3,)), 16), tmp_path)
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "m.h"\nint main(void) { m_answer a; const int32_t rows[][3] ='
         "{{0, 2, 0}, {0, M_MISSING, 0}, {0, 3, 0}, {0, 0, INT32_MAX}, {M_MISSING, -1, 0}};"
@@ -244,21 +244,21 @@ def test_any_code_is_safe_and_a_wild_one_names_its_column(tmp_path, categories, 
     assert subprocess.check_output(command, shell=True, cwd=tmp_path) == expected
 
 
-@made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+@synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 def test_the_entry_for_integer_inputs_guards_them(tmp_path):
     graph, _ = graph_and_rows("mobile16")
     graph = replace(graph, encoding=replace(graph.encoding, high=graph.encoding.center))
     built = OnDevice(written(graph, tmp_path), graph, "cortex-m4", "-O1")
     inputs = np.zeros((3, graph.encoding.size), "<i2")
     inputs[1, 0] = inputs[2, -1] = 1
-    strays = built.firmware.run(inputs, 2 * graph.classes + 3).answers[:, -1]
-    assert strays.tolist() == [-1, 0, graph.encoding.columns - 1]
+    outside = built.firmware.run(inputs, 2 * graph.classes + 3).answers[:, -1]
+    assert outside.tolist() == [-1, 0, graph.encoding.columns - 1]
 
 
 @pytest.mark.parametrize("change", [{"reach": 2.0}, {"most_pinned": (5,)}], ids=str)
 def test_both_folders_clip_beyond_the_guard_and_find_a_frozen_channel(tmp_path, change):
     random = np.random.default_rng(0)
-    plain = made_up.encoding((0,), (False,))
+    plain = synthetic.encoding((0,), (False,))
     narrow = {"low": plain.center - 2 / plain.gain, "high": plain.center + 2 / plain.gain}
     net = random_graphs.Network(replace(plain, spatial_shape=(12,)), random)
     x = net.add(op.Reshape, ("inputs",), (12,))
@@ -273,9 +273,9 @@ def test_both_folders_clip_beyond_the_guard_and_find_a_frozen_channel(tmp_path, 
     graph = replace(graph, encoding=replace(graph.encoding, **narrow, **change))
     words = HostBuild(written(coded, tmp_path / "int")).answers(rows)
     np.testing.assert_array_equal(words, integer.reference_answers(coded, rows))
-    floats = write_float_folder(graph, made_up.schema_for(graph), "m", tmp_path / "float")
-    strays = HostBuild(floats).answers(rows)[:, -1]
-    np.testing.assert_array_equal(strays == 0, graph.encoding.strays(rows)[:, 0])
+    floats = write_float_folder(graph, synthetic.schema_for(graph), "m", tmp_path / "float")
+    outside = HostBuild(floats).answers(rows)[:, -1]
+    np.testing.assert_array_equal(outside == 0, graph.encoding.columns_out_of_range(rows)[:, 0])
 
 
 def test_an_unknown_operation_is_refused_by_name(tmp_path):
@@ -284,11 +284,11 @@ def test_an_unknown_operation_is_refused_by_name(tmp_path):
             return values[0].max(axis=-1, keepdims=True)
 
     def changed(graph):
-        (old,) = (node for node in graph.nodes if node.name == "doubt")
-        new = Greatest("doubt", old.sources, quantization=old.quantization)
+        (old,) = (node for node in graph.nodes if node.name == "abstention_score")
+        new = Greatest("abstention_score", old.sources, quantization=old.quantization)
         return replace(graph, nodes=tuple(new if node is old else node for node in graph.nodes))
 
-    graph = made_up.head_graph(hidden=(4,), head=(3,))
+    graph = synthetic.head_graph(hidden=(4,), head=(3,))
     with pytest.raises(DemurError, match="c-int has no Greatest"):
         written(changed(rounded(graph, 16)), tmp_path)
     with pytest.raises(DemurError, match="float C has no Greatest"):
@@ -298,10 +298,12 @@ def test_an_unknown_operation_is_refused_by_name(tmp_path):
 def test_c_that_computes_something_else_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(program, "threshold_code", lambda _: -40_000)
     with pytest.raises(DemurError, match="leave c-int out"):
-        integer.export(made_up.export_job(made_up.head_graph(hidden=(4,), head=(3,))), tmp_path)
+        integer.export(synthetic.export_job(synthetic.head_graph(hidden=(4,), head=(3,))), tmp_path)
 
 
 def test_without_a_compiler_the_folder_is_written_and_marked_unchecked(tmp_path, no_compiler):
-    check = integer.export(made_up.export_job(made_up.head_graph(hidden=(4,), head=(3,))), tmp_path)
+    check = integer.export(
+        synthetic.export_job(synthetic.head_graph(hidden=(4,), head=(3,))), tmp_path
+    )
     assert "no C compiler" in check.not_run
     assert (tmp_path / "demur_model_int.c").exists()

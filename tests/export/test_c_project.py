@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 import pytest
 
-import made_up
+import synthetic
 from demur_export import c as c_project
 from demur_export.c.integer import write_integer_folder
 from demur_export.quantization import Recipe, quantize
@@ -17,7 +17,7 @@ from demur_export.reference_rows import ordinary_rows
 from demur_export.settings import ExportSettings
 from demur_runtime.schema import Column, Schema
 
-pytestmark = made_up.needs("cc", "make")
+pytestmark = synthetic.needs("cc", "make")
 
 WARNINGS = "-Wall -Wextra -Werror -pedantic"
 STRICT = f"-std=c99 {WARNINGS}"
@@ -29,7 +29,7 @@ both_formats = pytest.mark.parametrize("kind", ["c", "c-int"])
 
 @functools.cache
 def graph_for(kind, seed=0):
-    graph = made_up.head_graph(made_up.encoding((0, 5, 0, 0, 0)), (20, 9), classes=5, seed=seed)
+    graph = synthetic.head_graph(synthetic.encoding((0, 5, 0, 0, 0)), (20, 9), classes=5, seed=seed)
     graph = replace(graph, costs=np.arange(1.0, 6)[:, None] * (1 - np.eye(5)))
     return graph if kind == "c" else quantize(graph, ordinary_rows(graph.encoding, 300), Recipe(16))
 
@@ -37,7 +37,7 @@ def graph_for(kind, seed=0):
 def write(kind, path, name="pump", schema=None, graph=None):
     graph = graph or graph_for(kind)
     writer = write_integer_folder if kind == "c-int" else c_project.write_float_folder
-    return writer(graph, schema or made_up.schema_for(graph), name, path)
+    return writer(graph, schema or synthetic.schema_for(graph), name, path)
 
 
 def shell(folder, command):
@@ -46,7 +46,7 @@ def shell(folder, command):
     return done.stdout.decode()
 
 
-@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=made_up.needs("clang"))])
+@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=synthetic.needs("clang"))])
 @pytest.mark.parametrize(
     ("kind", "extra"),
     [
@@ -64,7 +64,7 @@ def test_the_folder_builds_without_warnings_and_passes_its_self_test(
     assert re.match(PASSED, output)
 
 
-@made_up.needs("g++", "clang++")
+@synthetic.needs("g++", "clang++")
 @both_formats
 def test_the_folder_builds_as_cpp(tmp_path, kind):
     write(kind, tmp_path)
@@ -74,7 +74,7 @@ def test_the_folder_builds_as_cpp(tmp_path, kind):
     )
 
 
-@made_up.needs("gcc")
+@synthetic.needs("gcc")
 @both_formats
 def test_the_sanitizers_find_nothing_on_edge_cases(tmp_path, kind):
     write(kind, tmp_path)
@@ -94,7 +94,7 @@ def test_the_self_test_fails_on_a_changed_weight(tmp_path, kind, bias):
         shell(tmp_path, "make -s test CFLAGS=")
 
 
-@made_up.needs("nm")
+@synthetic.needs("nm")
 @both_formats
 def test_the_model_is_reentrant_since_it_has_no_variable_and_calls_only_pure_functions(
     tmp_path, kind
@@ -122,7 +122,7 @@ def test_any_names_stay_text(tmp_path, kind):
     assert printed == "".join(f"{name}|" * 3 for name in AWKWARD)
 
 
-@made_up.needs("cmake")
+@synthetic.needs("cmake")
 def test_models_with_awkward_prefixes_link_into_one_program_through_cmake(tmp_path):
     graphs = {"example": graph_for("c"), "answer": graph_for("c", 1), "test": graph_for("c-int")}
     row = ordinary_rows(graph_for("c").encoding, 1)
@@ -149,7 +149,7 @@ def test_models_with_awkward_prefixes_link_into_one_program_through_cmake(tmp_pa
     )
 
 
-@made_up.needs("cmake", "ctest")
+@synthetic.needs("cmake", "ctest")
 @pytest.mark.parametrize(
     "command", ["make -s all test CFLAGS=", "cmake -B b . && cd b && make && ctest"]
 )
@@ -164,7 +164,7 @@ def test_a_name_that_would_hide_a_file_of_the_toolchain_is_refused(name):
         ExportSettings(name=name)
 
 
-@made_up.needs("g++")
+@synthetic.needs("g++")
 @both_formats
 def test_the_arduino_sketch_prints_its_answer_against_a_mock_board(tmp_path, kind):
     write(kind, tmp_path, graph=replace(graph_for(kind), threshold=1e9))
@@ -183,8 +183,8 @@ def test_the_arduino_sketch_prints_its_answer_against_a_mock_board(tmp_path, kin
 
 
 def test_the_folder_of_members_gives_each_members_probabilities(tmp_path):
-    graph = made_up.members_graph()
-    assert c_project.export(made_up.export_job(graph), tmp_path).largest_error < 1e-5
+    graph = synthetic.members_graph()
+    assert c_project.export(synthetic.export_job(graph), tmp_path).largest_error < 1e-5
     row = ordinary_rows(graph.encoding, 1, seed=3)
     (tmp_path / "main.c").write_text(
         '#include <math.h>\n#include <stdio.h>\n#include "demur_model.h"\nint main(void) {'

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_export.c import write_float_folder
 from demur_export.c.folder import self_test_rows
 from demur_export.c.integer import write_integer_folder
@@ -17,10 +17,10 @@ from demur_runtime import DemurError
 from demur_runtime.errors import UnavailableError
 from demur_runtime.manifest import Manifest
 
-needs_cortex = made_up.needs("arm-none-eabi-gcc", "qemu-system-arm")
+needs_cortex = synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 
-GRAPH = made_up.head_graph(hidden=(40, 17))
-SCHEMA = made_up.schema_for(GRAPH)
+GRAPH = synthetic.head_graph(hidden=(40, 17))
+SCHEMA = synthetic.schema_for(GRAPH)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_wrong_answers_on_the_chip_are_an_error(tmp_path, fixed):
         OnDevice(folder, fixed, "cortex-m4").run(self_test_rows(GRAPH.encoding))
 
 
-@made_up.needs("arm-none-eabi-gcc")
+@synthetic.needs("arm-none-eabi-gcc")
 def test_the_integer_model_calls_no_floating_point_routine(tmp_path, fixed):
     source = write_integer_folder(fixed, SCHEMA, "m", tmp_path).source
     flags = ["-mthumb", "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-S", "-o", "-"]
@@ -96,7 +96,7 @@ def test_the_integer_model_calls_no_floating_point_routine(tmp_path, fixed):
         assert ("smlad" in assembly) == (chip == "cortex-m4")
 
 
-@made_up.needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+@synthetic.needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
 @pytest.mark.parametrize("kind", ["c", "c-int"])
 def test_the_self_test_passes_on_aarch64(tmp_path, fixed, kind):
     if kind == "c":

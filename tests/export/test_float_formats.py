@@ -9,7 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-import made_up
+import synthetic
 from demur_export.agreement import check_float, tied
 from demur_export.job import UnsuitedError
 from demur_export.onnx.writer import to_onnx
@@ -26,7 +26,7 @@ PORTS = ["probability", "uncertainty", "abstain", "label"]
 LOADERS = [
     pytest.param(lambda graph: OnnxBackend(to_onnx(graph)), id="onnx"),
     pytest.param(lambda graph: TfliteBackend(to_tflite(graph)), id="tflite"),
-    pytest.param(NativeBackend, id="c", marks=made_up.needs("cc")),
+    pytest.param(NativeBackend, id="c", marks=synthetic.needs("cc")),
 ]
 
 
@@ -56,7 +56,7 @@ def assert_agrees(backend, graph, rows):
 @pytest.mark.parametrize("load", LOADERS)
 @pytest.mark.parametrize("seed", range(12))
 def test_random_graphs_agree_with_the_reference(load, seed):
-    graph = made_up.random_graph(seed)
+    graph = synthetic.random_graph(seed)
     coding = graph.encoding
     any_bits = np.random.default_rng(seed).bytes(4 * 30 * coding.columns)
     noise = np.frombuffer(any_bits, np.float32).reshape(30, -1)
@@ -69,7 +69,7 @@ def test_random_graphs_agree_with_the_reference(load, seed):
 
 @pytest.mark.parametrize("load", LOADERS)
 def test_classes_that_share_the_top_logit_agree_with_the_reference(load):
-    graph = made_up.head_graph(classes=4)
+    graph = synthetic.head_graph(classes=4)
     nodes = [
         replace(node, weights=0 * node.weights, bias=np.float32([2, -1, 2, 0]))
         if node.name == "logits"
@@ -80,10 +80,10 @@ def test_classes_that_share_the_top_logit_agree_with_the_reference(load):
     assert_agrees(load(graph), graph, ordinary_rows(graph.encoding, 20))
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 @pytest.mark.parametrize("seed", range(12))
 def test_compiled_c_gives_a_row_the_same_bits_alone_and_in_a_batch(seed):
-    graph = made_up.random_graph(seed)
+    graph = synthetic.random_graph(seed)
     backend, rows = NativeBackend(graph), ordinary_rows(graph.encoding, 32)
     together = backend(rows)
     for index in range(len(rows)):
@@ -94,14 +94,14 @@ def test_compiled_c_gives_a_row_the_same_bits_alone_and_in_a_batch(seed):
 
 
 def test_onnx_has_the_promised_ports_and_only_standard_operators():
-    model = onnx.load_from_string(to_onnx(made_up.head_graph()))
+    model = onnx.load_from_string(to_onnx(synthetic.head_graph()))
     assert [port.name for port in model.graph.input] == ["features"]
     assert [port.name for port in model.graph.output] == PORTS
     assert all(not node.domain and "Random" not in node.op_type for node in model.graph.node)
 
 
 def test_tflite_has_the_promised_ports_and_only_builtin_operators():
-    content = to_tflite(made_up.head_graph())
+    content = to_tflite(synthetic.head_graph())
     interpreter = Interpreter(model_content=content)
     assert [port["name"] for port in interpreter.get_input_details()] == ["features"]
     outputs = [(p["name"], p["shape_signature"].tolist()) for p in interpreter.get_output_details()]
@@ -116,7 +116,7 @@ def test_tflite_has_the_promised_ports_and_only_builtin_operators():
 
 
 def test_tflite_constants_are_aligned_to_16_bytes():
-    content = to_tflite(made_up.head_graph())
+    content = to_tflite(synthetic.head_graph())
     model, start = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
     buffers = [model.Buffers(i).DataAsNumpy() for i in range(1, model.BuffersLength())]
     assert {(buffer.ctypes.data - start) % 16 for buffer in buffers} == {0}
@@ -131,13 +131,13 @@ def test_tflite_constants_are_aligned_to_16_bytes():
     ],
 )
 def test_an_export_that_disagrees_is_an_error(spoil):
-    job = made_up.export_job(made_up.head_graph())
+    job = synthetic.export_job(synthetic.head_graph())
     with pytest.raises(DemurError, match="differs from the model"):
         check_float(job, "a runtime", lambda: lambda rows: spoil(job.graph.run(rows)))
 
 
 def test_the_check_finds_a_fault_that_shows_only_between_the_data_and_the_limits():
-    job = made_up.export_job(made_up.head_graph())
+    job = synthetic.export_job(synthetic.head_graph())
 
     def saturating(rows):
         largest = np.abs(job.graph.encoding.inputs(rows)).max(axis=1, keepdims=True)
@@ -149,8 +149,8 @@ def test_the_check_finds_a_fault_that_shows_only_between_the_data_and_the_limits
 
 
 def test_the_check_finds_a_label_that_ignores_the_costs():
-    graph = made_up.head_graph()
-    job = made_up.export_job(replace(graph, costs=(1 - np.eye(3)) * [[1], [9], [1]]))
+    graph = synthetic.head_graph()
+    job = synthetic.export_job(replace(graph, costs=(1 - np.eye(3)) * [[1], [9], [1]]))
     with pytest.raises(DemurError, match=r"decides differently on [1-9]"):
         check_float(job, "a runtime", lambda: OnnxBackend(to_onnx(graph)))
 
@@ -169,7 +169,7 @@ def test_models_with_branches_and_convolutions_agree_with_the_reference(load, ki
 
 
 @pytest.mark.parametrize("load", FILES)
-@pytest.mark.parametrize("graph", [made_up.head_graph(), made_up.members_graph(members=17)])
+@pytest.mark.parametrize("graph", [synthetic.head_graph(), synthetic.members_graph(members=17)])
 @pytest.mark.parametrize("costs", [None, np.array([[0, 1, 4], [9, 0, 2], [1, 3, 0.0]])])
 def test_the_label_is_the_class_of_least_expected_cost(load, graph, costs):
     rows = range_rows(graph.encoding, 300)
@@ -192,7 +192,7 @@ def test_the_label_follows_the_members_probabilities_and_features_have_the_netwo
 
 @pytest.mark.parametrize("write", [to_onnx, to_tflite])
 def test_an_operation_that_a_format_lacks_is_refused_by_name(write):
-    graph = made_up.head_graph()
+    graph = synthetic.head_graph()
     rounding = op.Round("rounded", ("scores",), 4, -8.0, 8.0)
     nodes = (*graph.nodes[:-1], rounding, op.HalfSigmoid("uncertainty", ("rounded",)))
     with pytest.raises(UnsuitedError, match=r"has no Round, .* rounded"):
@@ -207,12 +207,12 @@ def test_an_operation_that_a_format_lacks_is_refused_by_name(write):
             for case in [("table", 1), ("window", 2), ("image", 0), ("image", 3)]
         ),
         random_graph("window", 1, members=2),
-        made_up.members_graph(members=17),
-        made_up.paper_graph(),
+        synthetic.members_graph(members=17),
+        synthetic.paper_graph(),
     ],
 )
 def test_the_micro_folder_runs_and_holds_only_forms_that_arduino_has(graph, tmp_path):
-    check = float_file.export(made_up.export_job(graph), tmp_path / "model.tflite")
+    check = float_file.export(synthetic.export_job(graph), tmp_path / "model.tflite")
     assert check.details["tflite_micro"]["rows"] > 50
     (source,) = (tmp_path / "model_micro").glob("*_tflite.c")
     content = bytes.fromhex("".join(re.findall(r"0x(\w\w),", source.read_text())))
@@ -230,7 +230,7 @@ def test_the_micro_folder_runs_and_holds_only_forms_that_arduino_has(graph, tmp_
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 def test_a_child_that_is_forked_while_a_thread_predicts_in_tflite_answers():
-    graph = made_up.members_graph(hidden=(100, 100), members=20)
+    graph = synthetic.members_graph(hidden=(100, 100), members=20)
     backend, rows = TfliteBackend(to_tflite(graph)), ordinary_rows(graph.encoding, 256)
     expected, done = backend(rows).probability, threading.Event()
 

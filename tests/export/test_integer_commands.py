@@ -3,7 +3,7 @@ import io
 import pandas as pd
 from click.testing import CliRunner
 
-import made_up
+import synthetic
 from demur.cli import main
 
 FORMATS = ["tflite-int8", "tflite-int16", "c-int"]
@@ -15,7 +15,7 @@ def demur(*arguments):
     return result.stdout
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_trained_model_predicts_in_each_integer_format_as_in_float(run, table):
     demur("export", run, "--to", ",".join(FORMATS), "--name", "pump")
     assert (run / "model/c-int/pump_int.c").exists()

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-import made_up
+import synthetic
 from demur_export.onnx.writer import to_onnx
 from demur_export.reference_rows import ordinary_rows
 from demur_export.tflite.float_file import to_tflite
@@ -25,7 +25,7 @@ def one_column(center, spread, reach=8):
     """A model of one such column, beside an ordinary one."""
     low, high = [center - reach * spread, -8], [center + reach * spread, 8]
     constants = np.float32([low, high, [center, 0], [1 / spread, 1]])
-    return made_up.head_graph(Encoding(*constants, np.zeros(2, bool), np.zeros(2, int)))
+    return synthetic.head_graph(Encoding(*constants, np.zeros(2, bool), np.zeros(2, int)))
 
 
 def assert_close(actual, graph, rows, within):
@@ -37,7 +37,7 @@ def assert_close(actual, graph, rows, within):
 
 @pytest.mark.parametrize("run", [*FLOAT16, BFLOAT16])
 @pytest.mark.parametrize(
-    "graph", [made_up.head_graph(), made_up.members_graph(members=17), random_graph("table", 1)]
+    "graph", [synthetic.head_graph(), synthetic.members_graph(members=17), random_graph("table", 1)]
 )
 def test_ordinary_rows_are_answered_and_bad_rows_declined(run, graph):
     encoding = graph.encoding
@@ -58,7 +58,7 @@ def test_a_convolutional_model_runs_in_float16(graph):
 
 
 def test_trees_of_more_nodes_than_float16_can_count_reach_their_leaves():
-    graph = made_up.paper_graph(count=50, depth=7)
+    graph = synthetic.paper_graph(count=50, depth=7)
     assert len(graph.nodes_for("scores")[-1].left) > 4096
     rows = ordinary_rows(graph.encoding, 100)
     apart = np.abs(xnnpack_float16(graph, rows).uncertainty - graph.run(rows).uncertainty)

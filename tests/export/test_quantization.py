@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score
 
-import made_up
+import synthetic
 from demur_export import quantization
 from demur_export.job import UnsuitedError
 from demur_export.quantization import Recipe, equalizing, expanding, quantize, quantized, smallest
@@ -46,7 +46,7 @@ def assert_exact_in_micro(graph):
 
 
 def wide_guard(columns=4):
-    encoding = made_up.encoding((0,) * columns)
+    encoding = synthetic.encoding((0,) * columns)
     reach = 100 / encoding.gain
     return replace(encoding, low=encoding.center - reach, high=encoding.center + reach)
 
@@ -67,13 +67,13 @@ def test_a_random_graph_stays_close_and_is_exact_in_tflite_micro(kind, seed, bit
 @pytest.mark.parametrize("classes", [2, 11])
 def test_a_softmax_and_a_label_under_costs_are_exact_in_tflite_micro(bits, classes):
     costs = np.linspace(1, 3, classes)[::-1, None] * (1 - np.eye(classes))
-    graph = replace(made_up.paper_graph("mlp", classes=classes), costs=costs)
+    graph = replace(synthetic.paper_graph("mlp", classes=classes), costs=costs)
     assert_exact_in_micro(calibrated(graph, bits))
 
 
 @both_widths
 def test_the_label_is_the_cheapest_class_for_the_integer_probabilities(bits):
-    graph = replace(made_up.head_graph(classes=2), costs=np.array([[0, 0.3], [0.7, 0]]))
+    graph = replace(synthetic.head_graph(classes=2), costs=np.array([[0, 0.3], [0.7, 0]]))
     integer, rows = calibrated(graph, bits), ordinary_rows(graph.encoding, 2000)
     probability = integer.run(rows).probability
     assert np.mean((probability[:, 1] > 0.3) & (probability[:, 1] < 0.5)) > 0.1
@@ -92,8 +92,8 @@ def test_a_quantised_classifier_keeps_its_codes_under_a_float_head(bits):
     width, random = len(conv.bias) + graph.classes + 1, np.random.default_rng(0)
     head = (
         op.GlobalAveragePool("pooled", (conv.name,)),
-        op.Margins("gaps", ("logits",)),
-        made_up.dense(random, "offsets", ["pooled", "gaps"], width, 1, False),
+        op.Margins("logit_margins", ("logits",)),
+        synthetic.dense(random, "offsets", ["pooled", "logit_margins"], width, 1, False),
         *graph.nodes[-4:],
     )
     imported = Graph(classifier.encoding, (*earlier, last, *head))
@@ -107,14 +107,14 @@ def test_a_quantised_classifier_keeps_its_codes_under_a_float_head(bits):
 @pytest.mark.parametrize(
     ("graph", "r2"),
     [
-        (made_up.paper_graph("trees"), 0.99),
-        (made_up.members_graph(), 0.999),
+        (synthetic.paper_graph("trees"), 0.99),
+        (synthetic.members_graph(), 0.999),
         (random_graph("table", 0, members=3), 0.995),
     ],
     ids=["trees", "members", "members with branches"],
 )
 def test_trees_and_members_have_a_16_bit_form_that_can_be_saved(graph, r2, tmp_path):
-    Manifest(made_up.schema_for(graph), calibrated(graph, 16)).write(tmp_path)
+    Manifest(synthetic.schema_for(graph), calibrated(graph, 16)).write(tmp_path)
     integer, rows = Manifest.read(tmp_path).graph, ordinary_rows(graph.encoding, 300, seed=7)
     got, wanted = decide(integer, rows).outputs(integer), graph.run(rows)
     assert np.abs(got.probability - wanted.probability).mean() < 0.003
@@ -136,7 +136,7 @@ def test_equalising_and_centring_change_no_float_answer(kind, seed):
 @both_widths
 @pytest.mark.parametrize("classes", [2, 5])
 def test_across_the_guarded_range_a_row_is_answered_as_in_float_or_not_at_all(bits, classes):
-    graph = replace(made_up.head_graph(wide_guard(), classes=classes), threshold=NEVER)
+    graph = replace(synthetic.head_graph(wide_guard(), classes=classes), threshold=NEVER)
     integer, encoding = calibrated(graph, bits, rows=2000), graph.encoding
     shifted = shifted_rows(encoding, ordinary_rows(encoding, 4000))
     rows = np.concatenate([shifted, range_rows(encoding, 2000)])
@@ -149,7 +149,7 @@ def test_across_the_guarded_range_a_row_is_answered_as_in_float_or_not_at_all(bi
 
 def test_a_hidden_unit_that_saturates_makes_the_row_abstain_though_each_input_is_usual():
     # Calibration sees two columns that move together, and the first unit is their difference.
-    graph = made_up.head_graph(made_up.encoding((0, 0), (False, False)), hidden=(2,), classes=2)
+    graph = synthetic.head_graph(synthetic.encoding((0, 0), (False, False)), hidden=(2,), classes=2)
     first = op.Dense("hidden1", ("inputs",), np.array([[1.0, 1], [-1, 1]]), np.full(2, 0.1), True)
     graph = replace(graph, nodes=(first, *graph.nodes[1:]), threshold=NEVER)
     levels = np.linspace(-2, 2, 200)[:, None]
@@ -157,12 +157,12 @@ def test_a_hidden_unit_that_saturates_makes_the_row_abstain_though_each_input_is
     apart = np.float32(graph.encoding.center + np.array([[2, -2]]) / graph.encoding.gain)
     integer = quantize(graph, together, Recipe(8))
     assert not integer.run(together).abstain.any()
-    assert not integer.encoding.strays(apart).any()
+    assert not integer.encoding.columns_out_of_range(apart).any()
     assert integer.run(apart).abstain.all()
 
 
 def test_rare_huge_values_get_bands_and_leave_the_usual_rows_their_precision():
-    graph = made_up.head_graph(wide_guard())
+    graph = synthetic.head_graph(wide_guard())
     center, usual = graph.encoding.center, ordinary_rows(graph.encoding, 1000)
     calibration = np.concatenate([usual, center + 15 * (usual[:40] - center)])
     rows = ordinary_rows(graph.encoding, 1000, seed=11)
@@ -175,7 +175,7 @@ def test_rare_huge_values_get_bands_and_leave_the_usual_rows_their_precision():
 
 
 def test_integer_c_takes_the_model_of_a_tflite_file_and_8_bits_only_if_those_suffice(monkeypatch):
-    job = made_up.export_job(made_up.head_graph())
+    job = synthetic.export_job(synthetic.head_graph())
     assert smallest(job) is quantized(job, 16)
     for name in ("TOLERANCE", "INT8_TOLERANCE"):
         monkeypatch.setattr(quantization, name, quantization.Tolerance(0.2, 0.1, 0.1))
@@ -188,15 +188,15 @@ def test_a_model_that_changes_a_clear_label_on_unusual_rows_is_refused(monkeypat
         encoding = replace(integer.encoding, low=graph.encoding.low, high=graph.encoding.high)
         return replace(integer, encoding=encoding, nodes=integer.nodes_for(*outputs))
 
-    outputs = ("probability", "uncertainty", "doubt")
+    outputs = ("probability", "uncertainty", "abstention_score")
     monkeypatch.setattr(quantization, "quantize", unwatched)
     with pytest.raises(UnsuitedError, match="changes a clear label"):
-        quantized(made_up.export_job(made_up.head_graph(wide_guard())), 16)
+        quantized(synthetic.export_job(synthetic.head_graph(wide_guard())), 16)
 
 
 @needs_micro
 def test_second_weights_take_up_most_of_what_the_first_round_away():
-    graph = made_up.head_graph()
+    graph = synthetic.head_graph()
     rows = ordinary_rows(graph.encoding, 500, seed=7)
     plain, fine = (calibrated(graph, 16, fine_weights=each) for each in (False, True))
     errors = [np.std(x.run(rows).probability - graph.run(rows).probability) for x in (plain, fine)]
@@ -205,7 +205,7 @@ def test_second_weights_take_up_most_of_what_the_first_round_away():
 
 
 def test_pruning_removes_dead_and_copied_units_and_keeps_one_that_wakes_on_shifted_rows():
-    graph = made_up.head_graph(wide_guard(), hidden=(8,))
+    graph = synthetic.head_graph(wide_guard(), hidden=(8,))
     first = graph.nodes[0]
     weights, bias = first.weights.copy(), first.bias.copy()
     weights[:, :3], bias[:3] = 0, -1
@@ -223,8 +223,8 @@ def test_pruning_removes_dead_and_copied_units_and_keeps_one_that_wakes_on_shift
 
 
 def test_a_column_that_is_mostly_zero_is_centred_there_with_the_same_answers():
-    plain = made_up.encoding((0, 0, 0), (False,) * 3)
-    graph = made_up.head_graph(
+    plain = synthetic.encoding((0, 0, 0), (False,) * 3)
+    graph = synthetic.head_graph(
         replace(plain, center=1 / plain.gain, low=-9 / plain.gain, high=9 / plain.gain)
     )
     rows = ordinary_rows(graph.encoding, 100)
@@ -236,7 +236,12 @@ def test_a_column_that_is_mostly_zero_is_centred_there_with_the_same_answers():
 
 def test_int8_leaves_room_for_held_out_rows_that_have_drifted(monkeypatch):
     monkeypatch.setattr(quantization, "INT8_TOLERANCE", quantization.Tolerance(0.2, 0.1, 0.1))
-    job = made_up.export_job(made_up.head_graph(wide_guard()))
+    job = synthetic.export_job(synthetic.head_graph(wide_guard()))
     job = replace(job, held_out=job.held_out + np.float32([3, 0, 0, 0]) / job.graph.encoding.gain)
-    assert quantize(job.graph, job.training, Recipe(8)).encoding.strays(job.held_out).mean() > 0.1
+    assert (
+        quantize(job.graph, job.training, Recipe(8))
+        .encoding.columns_out_of_range(job.held_out)
+        .mean()
+        > 0.1
+    )
     assert quantized(job, 8).saturated_rate < 0.01

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur.formats import FORMATS
 from demur_export.reference_rows import edge_rows, ordinary_rows
@@ -18,14 +18,14 @@ def small_graph(seed):
     columns = random.integers(1, 6)
     categories = random.integers(2, 5, columns) * (random.random(columns) < 0.4)
     categories[0] = 0
-    coding = made_up.encoding(categories, random.random(columns) < 0.3, seed)
+    coding = synthetic.encoding(categories, random.random(columns) < 0.3, seed)
     hidden, head = (tuple(random.integers(3, 9, random.integers(1, 3))) for _ in range(2))
-    return made_up.head_graph(coding, hidden, int(random.integers(2, 5)), head, seed)
+    return synthetic.head_graph(coding, hidden, int(random.integers(2, 5)), head, seed)
 
 
 def assert_follows_the_float_graph(seed, name, folder):
     graph = small_graph(seed)
-    job = made_up.export_job(graph, settings=FpgaSettings())
+    job = synthetic.export_job(graph, settings=FpgaSettings())
     assert export_folder(job, [name], folder, silent)[name]["rows"] > 0
     if name in BACKENDS:
         backend = BACKENDS[name](folder, Manifest.read(folder))
@@ -36,18 +36,18 @@ def assert_follows_the_float_graph(seed, name, folder):
     assert np.mean(got.probability.argmax(axis=1) == exact.probability.argmax(axis=1)) > 0.97
     assert np.abs(got.uncertainty - exact.uncertainty).mean() < 0.01
     edges = edge_rows(graph.encoding)
-    assert backend(edges).abstain[graph.encoding.strays(edges).any(axis=1)].all()
+    assert backend(edges).abstain[graph.encoding.declines(edges)].all()
 
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
-    "name", ["tflite-int8", "tflite-int16", pytest.param("c-int", marks=made_up.needs("cc"))]
+    "name", ["tflite-int8", "tflite-int16", pytest.param("c-int", marks=synthetic.needs("cc"))]
 )
 def test_a_random_graph_agrees_in_each_integer_format(tmp_path, name, seed):
     assert_follows_the_float_graph(seed, name, tmp_path)
 
 
-@made_up.needs("c++", "iverilog")
+@synthetic.needs("c++", "iverilog")
 @pytest.mark.parametrize(("name", "seed"), [("hls4ml", 3), ("verilog", 4)])
 def test_a_random_graph_agrees_in_each_fpga_format(tmp_path, name, seed):
     assert_follows_the_float_graph(seed, name, tmp_path)

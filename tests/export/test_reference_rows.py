@@ -15,7 +15,7 @@ def test_ordinary_shifted_and_range_rows_pass_the_guard(kind, seed):
     shifted, ranging = shifted_rows(encoding, ordinary), range_rows(encoding, 400)
     for rows in (ordinary, shifted, ranging):
         assert (rows.dtype, rows.shape[1]) == (np.float32, encoding.size)
-        assert not encoding.strays(rows).any()
+        assert not encoding.columns_out_of_range(rows).any()
     assert np.abs(encoding.inputs(shifted) - encoding.inputs(ordinary)).max() > 3
     values = ranging.reshape(-1, encoding.columns)
     values = np.where(np.isin(values, encoding.marks), np.nan, values)
@@ -31,7 +31,7 @@ def test_edge_rows_hold_marks_and_fractions_of_codes():
 
 
 def test_the_random_models_hold_every_operation_of_a_network():
-    nodes = [node for case in CASES for node in random_graph(*case).nodes_for("doubt")]
+    nodes = [node for case in CASES for node in random_graph(*case).nodes_for("abstention_score")]
     wanted = {op.Add, op.Affine, op.AveragePool, op.Concatenate, op.Conv, op.Dense, op.MaxPool}
     wanted |= {op.GlobalAveragePool, op.GlobalMaxPool, op.Multiply, op.Pad, op.Reshape}
     assert wanted <= set(map(type, nodes))

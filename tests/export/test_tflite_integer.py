@@ -7,7 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from sklearn.metrics import r2_score
 
-import made_up
+import synthetic
 from demur.settings import ExportStep
 from demur_export.input_scaling import scaling_header
 from demur_export.quantization import Recipe, quantize
@@ -45,7 +45,7 @@ def exported(job, folder, bits):
 
 def new_rows(job):
     """Fresh rows of the table, with all their close calls."""
-    table = made_up.machines(5000, seed=11)
+    table = synthetic.machines(5000, seed=11)
     table["maker"] = table["maker"].map(job.schema.columns[2].categories.index)
     return table[list(job.schema.names)].to_numpy(np.float32)
 
@@ -75,18 +75,18 @@ def test_the_file_holds_no_float_and_names_its_kernels_versions(job, tmp_path, b
 
 @both_widths
 def test_the_threshold_is_set_on_the_quantised_model(job, tmp_path, bits):
-    job = replace(job, with_threshold=lambda graph: made_up.with_rate(graph, job.training))
+    job = replace(job, with_threshold=lambda graph: synthetic.with_rate(graph, job.training))
     assert exported(job, tmp_path, bits)(job.training).abstain.mean() == pytest.approx(
         0.2, abs=0.02
     )
 
 
 @both_widths
-def test_with_no_threshold_strays_abstain_and_training_rows_do_not(job, tmp_path, bits):
+def test_with_no_threshold_out_of_range_abstain_and_training_rows_do_not(job, tmp_path, bits):
     job = replace(job, with_threshold=lambda graph: replace(graph, threshold=NEVER))
     backend, encoding = exported(job, tmp_path, bits), job.graph.encoding
     edges = edge_rows(encoding)
-    assert backend(edges).abstain[encoding.strays(edges).any(axis=1)].all()
+    assert backend(edges).abstain[encoding.declines(edges)].all()
     assert not backend(job.training).abstain.any()
 
 
@@ -94,14 +94,14 @@ def test_with_no_threshold_strays_abstain_and_training_rows_do_not(job, tmp_path
 def test_the_abstention_score_may_mix_scores_margins_and_logits(job, tmp_path, bits):
     random = np.random.default_rng(1)
     chain = (
-        made_up.dense(random, "mix", ["scores", "gaps", "logits"], 10, 3, False),
+        synthetic.dense(random, "mix", ["scores", "logit_margins", "logits"], 10, 3, False),
         op.Largest("most", ("mix",)),
-        op.Largest("nearest", ("gaps",)),
-        op.Dense("doubt", ("most", "nearest"), np.ones((2, 1)), np.zeros(1), relu=False),
+        op.Largest("nearest", ("logit_margins",)),
+        op.Dense("abstention_score", ("most", "nearest"), np.ones((2, 1)), np.zeros(1), relu=False),
     )
 
     def with_rate(graph):
-        return made_up.with_rate(graph, job.training)
+        return synthetic.with_rate(graph, job.training)
 
     kept = job.graph.nodes_for("probability", "uncertainty")
     graph = with_rate(replace(job.graph, nodes=(*kept, *chain)))
@@ -110,7 +110,7 @@ def test_the_abstention_score_may_mix_scores_margins_and_logits(job, tmp_path, b
     assert np.mean(backend(rows).abstain == graph.run(rows).abstain) > 0.97
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_the_label_output_and_the_c_helper_follow_the_costs(job, tmp_path):
     graph = replace(job.graph, costs=np.array([1.0, 6, 2])[:, None] * (1 - np.eye(3)))
     rows = new_rows(job)
@@ -135,12 +135,12 @@ def with_imported_input(graph):
     return replace(graph, encoding=plain, nodes=(first, *graph.nodes))
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 @pytest.mark.parametrize(
     ("graph", "recipe"),
     [
         (random_graph("table", 1), Recipe(8)),
-        (made_up.head_graph(random_graph("table", 3).encoding), Recipe(8, split=16)),
+        (synthetic.head_graph(random_graph("table", 3).encoding), Recipe(8, split=16)),
         (random_graph("table", 3), Recipe(16)),
         (random_graph("window", 1), Recipe(16)),
         (with_imported_input(random_graph("image", 1)), None),
@@ -152,7 +152,7 @@ def test_the_c_scaling_is_that_of_python_even_with_fast_math(tmp_path, graph, re
     rows = [ordinary_rows(encoding, 300), range_rows(encoding, 300), edge_rows(encoding)]
     graph, rows = quantize(graph, rows[0], recipe) if recipe else graph, np.concatenate(rows)
     encoded, stray = InputScaling.from_json(InputScaling.of(graph).to_json()).inputs(rows)
-    (tmp_path / "m.h").write_text(scaling_header(graph, made_up.schema_for(graph), "m"))
+    (tmp_path / "m.h").write_text(scaling_header(graph, synthetic.schema_for(graph), "m"))
     (tmp_path / "main.c").write_text(
         f'#include <stdio.h>\n#include "m.h"\nint main(void) {{ {encoded.dtype}_t out[M_INPUTS+1];'
         "float row[M_FEATURES]; while (fread(row, sizeof row, 1, stdin)) {"
@@ -165,13 +165,13 @@ def test_the_c_scaling_is_that_of_python_even_with_fast_math(tmp_path, graph, re
 
 
 def test_a_model_that_rounding_spoils_is_refused_with_the_remedy(tmp_path):
-    graph = made_up.head_graph(made_up.encoding((0, 0)), hidden=(2,), classes=2)
+    graph = synthetic.head_graph(synthetic.encoding((0, 0)), hidden=(2,), classes=2)
     # The class rests on a small difference between two large units.
     first = op.Dense(
         "hidden1", ("inputs",), np.array([[1, 1], [0, 1e-3], [0, 0]]), np.full(2, 9.0), True
     )
     second = op.Dense("logits", ("hidden1",), np.array([[1e3, 0], [0, 1e3]]), np.zeros(2), False)
-    job = made_up.export_job(replace(graph, nodes=(first, second, *graph.nodes[2:])))
+    job = synthetic.export_job(replace(graph, nodes=(first, second, *graph.nodes[2:])))
     with pytest.raises(DemurError, match=r"must reach 99%.*export to tflite-int16 or c-int"):
         export_integer(job, tmp_path / "model.tflite", 8)
     assert not list(tmp_path.iterdir())
@@ -191,14 +191,14 @@ def test_a_file_that_differs_from_its_reference_is_refused(job, tmp_path, monkey
 @pytest.mark.parametrize(
     ("graph", "named"),
     [
-        (made_up.paper_graph("trees"), "xgboost or cart"),
-        (made_up.members_graph(), "sampled members"),
-        (replace(made_up.head_graph(), costs=np.arange(9.0).reshape(3, 3)), "costs"),
+        (synthetic.paper_graph("trees"), "xgboost or cart"),
+        (synthetic.members_graph(), "sampled members"),
+        (replace(synthetic.head_graph(), costs=np.arange(9.0).reshape(3, 3)), "costs"),
     ],
 )
 def test_what_the_format_cannot_hold_is_refused_by_name(tmp_path, graph, named):
     with pytest.raises(DemurError, match=named):
-        export_integer(made_up.export_job(graph), tmp_path / "model.tflite", 8)
+        export_integer(synthetic.export_job(graph), tmp_path / "model.tflite", 8)
 
 
 def test_an_arena_that_was_not_measured_is_not_given(job, tmp_path):
@@ -216,10 +216,10 @@ def test_novelty_is_the_last_output_and_reaches_the_answer(job, tmp_path, bits):
     mean_distance = (
         op.Dense("novelty_sides", ("inputs",), sides, np.zeros(2 * width), relu=True),
         op.Dense("novelty", ("novelty_sides",), np.full((2 * width, 1), 0.08), np.zeros(1), True),
-        op.Largest("doubt", ("scores",)),
+        op.Largest("abstention_score", ("scores",)),
     )
-    graph = made_up.with_rate(replace(job.graph, nodes=(*kept, *mean_distance)), job.training)
-    job = replace(job, graph=graph, with_threshold=lambda g: made_up.with_rate(g, job.training))
+    graph = synthetic.with_rate(replace(job.graph, nodes=(*kept, *mean_distance)), job.training)
+    job = replace(job, graph=graph, with_threshold=lambda g: synthetic.with_rate(g, job.training))
     rows = job.held_out
     got = exported(job, tmp_path, bits)(rows)
     assert Interpreter(str(tmp_path / "model.tflite")).get_output_details()[4]["name"] == "novelty"

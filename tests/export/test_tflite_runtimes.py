@@ -13,7 +13,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import demur_runtime
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur.settings import ExportStep
 from demur_export.reference_rows import edge_rows, ordinary_rows
@@ -28,9 +28,9 @@ from demur_train.progress import silent
 OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
 MODELS = {
     "head": (None, ["tflite", "tflite-int8", "tflite-int16"]),  # a trained one
-    "mlp": (made_up.paper_graph("mlp"), ["tflite-int16"]),
-    "trees": (made_up.paper_graph("trees"), ["tflite"]),
-    "members": (made_up.members_graph(hidden=(60, 40, 20), members=8), ["tflite"]),
+    "mlp": (synthetic.paper_graph("mlp"), ["tflite-int16"]),
+    "trees": (synthetic.paper_graph("trees"), ["tflite"]),
+    "members": (synthetic.members_graph(hidden=(60, 40, 20), members=8), ["tflite"]),
 }
 FILES = [(model, name) for model, (_, names) in MODELS.items() for name in names]
 
@@ -42,7 +42,7 @@ def exports(built, tmp_path_factory):
     root = tmp_path_factory.mktemp("tflite")
     found = {}
     for model, (graph, names) in MODELS.items():
-        job = made_up.export_job(graph) if graph else built.model.export_job(ExportStep())
+        job = synthetic.export_job(graph) if graph else built.model.export_job(ExportStep())
         found[model] = export_folder(job, names, root / model, silent)
     return root, found
 
@@ -99,7 +99,7 @@ def test_the_predictor_falls_back_to_tflite_runtime(exports, tmp_path, model, na
     assert differences.max() < 1e-5 if name == "tflite" else differences.mean() < 1e-3
 
 
-@made_up.needs("cc", "g++")
+@synthetic.needs("cc", "g++")
 @pytest.mark.parametrize(("model", "name"), [("members", "tflite"), ("head", "tflite-int8")])
 def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path, model, name):
     path = exports[0] / model / exports[1][model][name]["path"]
@@ -130,7 +130,7 @@ def test_auto_never_takes_an_integer_file(exports, no_compiler):
 
 
 def test_changed_scaling_constants_are_refused(tmp_path):
-    job = made_up.export_job(made_up.head_graph())
+    job = synthetic.export_job(synthetic.head_graph())
     export_folder(job, ["tflite-int16"], tmp_path / "model", silent)
     export_folder(job, ["onnx"], tmp_path / "model", silent)
     assert Predictor(tmp_path / "model", "tflite-int16").predict(job.held_out).abstain.any()
@@ -183,7 +183,7 @@ def with_first_scales_only(content):
 
 
 @needs_micro
-@made_up.needs("g++")
+@synthetic.needs("g++")
 @pytest.mark.parametrize(("model", "name"), [*FILES[:3], ("members", "tflite")])
 def test_the_self_test_passes_in_tflite_micro_and_fails_in_a_faulty_runtime(
     exports, tmp_path, model, name

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_export import c as c_project
 from demur_export.agreement import check_float
 from demur_export.onnx import writer as onnx_file
@@ -21,11 +21,11 @@ SHAPES = [
 
 
 @pytest.mark.parametrize(
-    "format_", [onnx_file, tflite_file, pytest.param(c_project, marks=made_up.needs("cc"))]
+    "format_", [onnx_file, tflite_file, pytest.param(c_project, marks=synthetic.needs("cc"))]
 )
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_the_papers_students_pass_the_check_of_each_format(tmp_path, format_, shape):
-    check = format_.export(made_up.export_job(made_up.paper_graph(**shape)), tmp_path / "out")
+    check = format_.export(synthetic.export_job(synthetic.paper_graph(**shape)), tmp_path / "out")
     assert check.rows > 300 and check.largest_error < 1e-6
 
 
@@ -35,13 +35,13 @@ def test_the_papers_students_pass_the_check_of_each_format(tmp_path, format_, sh
         lambda graph: graph.run,
         lambda graph: OnnxBackend(onnx_file.to_onnx(graph)),
         lambda graph: TfliteBackend(tflite_file.to_tflite(graph)),
-        pytest.param(NativeBackend, marks=made_up.needs("cc")),
+        pytest.param(NativeBackend, marks=synthetic.needs("cc")),
     ],
 )
 @pytest.mark.parametrize("threshold", np.float32([0.1, -1 / 3, 7, 1e-20]))
 def test_a_split_is_exact_at_its_threshold_and_the_floats_beside_it(load, threshold):
     plain = Encoding(*np.float32([[-9], [9], [0], [1]]), np.array([False]), np.array([0]))
-    graph = made_up.paper_graph(coding=plain, classes=2)
+    graph = synthetic.paper_graph(coding=plain, classes=2)
     stump = op.Trees(
         "scores",
         ("inputs", "probability"),
@@ -59,13 +59,13 @@ def test_a_split_is_exact_at_its_threshold_and_the_floats_beside_it(load, thresh
 
 
 def test_trees_that_loop_are_refused():
-    (trees,) = [node for node in made_up.paper_graph().nodes if node.name == "scores"]
+    (trees,) = [node for node in synthetic.paper_graph().nodes if node.name == "scores"]
     with pytest.raises(ValueError, match="malformed"):
         replace(trees, left=np.zeros_like(trees.left))
 
 
 def test_the_check_reports_a_row_that_rounding_sends_to_another_leaf():
-    job = made_up.export_job(made_up.paper_graph())
+    job = synthetic.export_job(synthetic.paper_graph())
     probability = job.graph.run(job.held_out).probability[0, 0]
     stump = op.Trees(
         "scores",

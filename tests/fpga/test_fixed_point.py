@@ -4,13 +4,13 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.rows import trial_rows
 from demur_export.quantization.tolerances import distance
 from demur_export.reference_rows import ordinary_rows
 from demur_fpga.number_format import NumberFormat, fractions_of, value_formats, value_ranges
-from demur_fpga.ports import grid_threshold, reference_decisions
+from demur_fpga.ports import fixed_threshold, reference_decisions
 from demur_fpga.search import search
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER, Outputs
@@ -23,7 +23,7 @@ def quantise(job):
 
 @pytest.fixture(scope="module")
 def job():
-    return made_up.export_job(made_up.head_graph())
+    return synthetic.export_job(synthetic.head_graph())
 
 
 @pytest.fixture(scope="module")
@@ -73,25 +73,25 @@ def test_the_float64_reference_equals_rational_arithmetic(job, fixed):
 
 @pytest.mark.parametrize("classes", [2, 10])
 def test_fresh_rows_keep_their_class_and_uncertainty(classes):
-    graph = made_up.head_graph(classes=classes, seed=3)
+    graph = synthetic.head_graph(classes=classes, seed=3)
     rows = ordinary_rows(graph.encoding, 5000, seed=77)
-    got, exact = quantise(made_up.export_job(graph)).run(rows), graph.run(rows)
+    got, exact = quantise(synthetic.export_job(graph)).run(rows), graph.run(rows)
     assert np.mean(got.probability.argmax(axis=1) == exact.probability.argmax(axis=1)) >= 0.99
     assert np.mean((got.uncertainty - exact.uncertainty) ** 2) < 0.01 * exact.uncertainty.var()
 
 
 def test_the_threshold_is_set_on_the_fixed_point_graph(job, fixed):
-    (doubt,) = fixed.values(job.held_out, "doubt")
-    assert fixed.threshold == pytest.approx(np.quantile(doubt, 0.8), abs=1e-6)
+    (score,) = fixed.values(job.held_out, "abstention_score")
+    assert fixed.threshold == pytest.approx(np.quantile(score, 0.8), abs=1e-6)
 
 
 @pytest.mark.parametrize("threshold", [NEVER, -NEVER, 0.0, 0.123, -0.123])
-def test_the_grid_threshold_splits_all_doubts_as_the_threshold_does(fixed, threshold):
-    number = value_formats(fixed)["doubt"]
-    doubts = number.low + number.step * np.arange(2**number.bits)
-    on_grid = grid_threshold(replace(fixed, threshold=threshold))
-    assert on_grid % number.step == 0
-    assert np.array_equal(doubts > on_grid, doubts > threshold)
+def test_the_fixed_threshold_splits_all_scores_as_the_threshold_does(fixed, threshold):
+    number = value_formats(fixed)["abstention_score"]
+    scores = number.low + number.step * np.arange(2**number.bits)
+    rounded = fixed_threshold(replace(fixed, threshold=threshold))
+    assert rounded % number.step == 0
+    assert np.array_equal(scores > rounded, scores > threshold)
 
 
 def test_distance_matches_a_case_worked_by_hand():
@@ -106,14 +106,14 @@ def test_distance_matches_a_case_worked_by_hand():
 @pytest.mark.parametrize(
     ("graph", "r2"),
     [
-        (made_up.paper_graph("mlp", classes=5), 0.99),
-        (made_up.paper_graph("trees", classes=2), 0.97),
-        (made_up.members_graph(members=3), 0.99),
-        (made_up.members_graph(classes=2), 0.99),
+        (synthetic.paper_graph("mlp", classes=5), 0.99),
+        (synthetic.paper_graph("trees", classes=2), 0.97),
+        (synthetic.members_graph(members=3), 0.99),
+        (synthetic.members_graph(classes=2), 0.99),
     ],
 )
 def test_the_papers_students_and_members_stay_close_with_no_softmax_on_the_chip(graph, r2):
-    fixed = quantise(made_up.export_job(graph))
+    fixed = quantise(synthetic.export_job(graph))
     rows = ordinary_rows(graph.encoding, 3000, seed=77)
     found = distance(fixed.run(rows), graph.run(rows))
     assert found.same_class >= 0.99
@@ -133,13 +133,13 @@ def test_one_job_is_searched_once_and_an_equal_job_gives_the_same_bits(job, fixe
 
 
 def test_scores_reach_uncertainties_that_training_never_showed():
-    graph = made_up.head_graph(classes=2)
+    graph = synthetic.head_graph(classes=2)
     rows = ordinary_rows(graph.encoding, 300)
     (offsets,) = graph.values(rows, "offsets")
     last = next(node for node in graph.nodes if node.name == "offsets")
     calm = with_nodes(graph, replace(last, bias=last.bias - np.float32(offsets.max() + 0.5)))
     assert calm.run(rows).uncertainty.max() < 0.25
-    formats = {node.name: node for node in quantise(made_up.export_job(calm)).nodes}
+    formats = {node.name: node for node in quantise(synthetic.export_job(calm)).nodes}
     assert op.half_sigmoid(np.array(min(formats["scores"].high, formats["offsets"].high))) > 0.495
 
 
@@ -148,7 +148,7 @@ def test_a_model_that_is_nearly_undecided_keeps_its_classes(job):
     graph = with_nodes(job.graph, replace(last, weights=last.weights / 300, bias=last.bias / 300))
     rows = ordinary_rows(graph.encoding, 3000, seed=77)
     assert (
-        distance(quantise(made_up.export_job(graph)).run(rows), graph.run(rows)).same_class > 0.99
+        distance(quantise(synthetic.export_job(graph)).run(rows), graph.run(rows)).same_class > 0.99
     )
 
 
@@ -163,25 +163,25 @@ def test_a_model_that_no_width_can_follow_is_refused(job):
 
 
 def test_the_rarest_training_rows_do_not_saturate():
-    coding = made_up.encoding((0, 0, 0), optional=[False] * 3)
+    coding = synthetic.encoding((0, 0, 0), optional=[False] * 3)
     reach = 100 / coding.gain
-    graph = made_up.head_graph(
+    graph = synthetic.head_graph(
         replace(coding, low=coding.center - reach, high=coding.center + reach)
     )
     training = ordinary_rows(graph.encoding, 300_000, seed=6)
     training[:3] = coding.center + np.diag(0.5 * reach)
-    fixed = quantise(replace(made_up.export_job(graph), training=training))
+    fixed = quantise(replace(synthetic.export_job(graph), training=training))
     (got,), (wanted,) = (each.values(training[:3], "logits") for each in (fixed, graph))
     assert np.abs(np.diff(got - wanted)).max() < 0.2 * np.abs(np.diff(wanted)).max()
 
 
 def test_a_table_of_counts_gets_exact_inputs_of_few_bits():
-    coding = made_up.encoding((0, 0, 0), optional=[False] * 3)
+    coding = synthetic.encoding((0, 0, 0), optional=[False] * 3)
     constants = {"low": -15, "high": 30, "center": 7.3, "gain": 0.23}
     coding = replace(coding, **{k: np.full(3, v, np.float32) for k, v in constants.items()})
-    graph = made_up.head_graph(coding)
+    graph = synthetic.head_graph(coding)
     rows = np.random.default_rng(0).integers(16, size=(900, 3)).astype(np.float32)
-    fixed = quantise(replace(made_up.export_job(graph), training=rows[:600], held_out=rows[600:]))
+    fixed = quantise(replace(synthetic.export_job(graph), training=rows[:600], held_out=rows[600:]))
     assert value_formats(fixed)["rounded_inputs"].bits == 6
     np.testing.assert_array_equal(fixed.values(rows, "rounded_inputs")[0], (rows - 7) / 4)
     assert distance(fixed.run(rows), graph.run(rows)).uncertainty_r2 > 0.99
@@ -190,7 +190,7 @@ def test_a_table_of_counts_gets_exact_inputs_of_few_bits():
 def test_the_label_follows_the_costs_of_mistakes(job):
     costs = np.array([[1.0], [6.0], [2.0]]) * (1 - np.eye(3))
     graph = replace(job.graph, costs=costs)
-    label = reference_decisions(quantise(made_up.export_job(graph)), job.held_out).label
+    label = reference_decisions(quantise(synthetic.export_job(graph)), job.held_out).label
     probability = graph.run(job.held_out).probability
     assert np.mean(label == (probability @ costs).argmin(axis=1)) >= 0.99
     assert np.mean(label == probability.argmax(axis=1)) < 0.9
@@ -199,14 +199,14 @@ def test_the_label_follows_the_costs_of_mistakes(job):
 @pytest.mark.parametrize(
     ("graph", "settings"),
     [
-        (made_up.head_graph(), {"max_error": 0.55}),
-        (made_up.head_graph(), {"abstain_cost": 0.5}),
-        (made_up.members_graph(members=2), {"abstain_cost": 0.55}),
+        (synthetic.head_graph(), {"max_error": 0.55}),
+        (synthetic.head_graph(), {"abstain_cost": 0.5}),
+        (synthetic.members_graph(members=2), {"abstain_cost": 0.55}),
     ],
 )
 def test_a_rule_abstains_on_the_same_rows_in_fixed_point(graph, settings):
-    graph, rule = made_up.with_rule(graph, **settings)
-    fixed = quantise(replace(made_up.export_job(graph), with_threshold=rule.with_threshold))
+    graph, rule = synthetic.with_rule(graph, **settings)
+    fixed = quantise(replace(synthetic.export_job(graph), with_threshold=rule.with_threshold))
     value_formats(fixed)  # refuses any operation that has no exact form
     rows = ordinary_rows(graph.encoding, 2000, seed=77)
     expected = graph.run(rows).abstain
@@ -215,6 +215,6 @@ def test_a_rule_abstains_on_the_same_rows_in_fixed_point(graph, settings):
 
 
 def test_a_rule_that_counts_the_votes_of_members_is_refused():
-    graph, _ = made_up.with_rule(made_up.members_graph(classes=2), max_dissent=0.2)
+    graph, _ = synthetic.with_rule(synthetic.members_graph(classes=2), max_dissent=0.2)
     with pytest.raises(DemurError, match="votes has no fixed-point form"):
-        quantise(made_up.export_job(graph))
+        quantise(synthetic.export_job(graph))

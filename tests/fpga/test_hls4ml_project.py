@@ -13,7 +13,7 @@ import hls4ml
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
@@ -28,7 +28,7 @@ from demur_runtime.schema import Column
 from demur_train.progress import silent
 from small_designs import small_job
 
-needs_compiler = made_up.needs("c++")
+needs_compiler = synthetic.needs("c++")
 
 AWKWARD = 'a */ #error /* "b" ??/\n| <i>größe</i> {{ 1 }} \\'
 
@@ -40,12 +40,12 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def job():
-    graph = made_up.head_graph()
-    schema = made_up.schema_for(graph)
+    graph = synthetic.head_graph()
+    schema = synthetic.schema_for(graph)
     columns = (Column(AWKWARD), Column("kind", ("a", AWKWARD, "c")), *schema.columns[2:])
     schema = replace(schema, columns=columns, classes=(AWKWARD, 2, True))
     # hls4ml has a firmware/parameters.h of its own.
-    return made_up.export_job(graph, schema, ExportSettings(name="parameters"))
+    return synthetic.export_job(graph, schema, ExportSettings(name="parameters"))
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_each_kind_of_model_and_each_backend_simulates_exactly(tmp_path, kind, s
     assert check.details["uncertainty_r2"] > 0.98
 
 
-@made_up.needs("clang++-19")
+@synthetic.needs("clang++-19")
 def test_the_project_compiles_with_the_standard_library_of_a_mac_and_fast_math(
     tmp_path, monkeypatch
 ):
@@ -97,8 +97,8 @@ def test_the_project_compiles_with_the_standard_library_of_a_mac_and_fast_math(
 
 @needs_compiler
 def test_no_packet_of_a_wide_stream_passes_the_limit_of_vitis(tmp_path):
-    graph = made_up.head_graph(made_up.encoding((0,) * 900, [False] * 900), (4,), 2, (2,))
-    job = made_up.export_job(graph, settings=FpgaSettings(io_type="stream"))
+    graph = synthetic.head_graph(synthetic.encoding((0,) * 900, [False] * 900), (4,), 2, (2,))
+    job = synthetic.export_job(graph, settings=FpgaSettings(io_type="stream"))
     assert hls4ml_project.export(job, tmp_path).largest_error == 0
     types = (tmp_path / "firmware/defines.h").read_text()
     packets = re.findall(r"nnet::array<ap_u?fixed<(\d+),[^>]*>, (\d+)\*1>", types)
@@ -218,12 +218,12 @@ def test_without_a_compiler_the_same_files_are_written_quietly(job, exported, tm
 @pytest.mark.usefixtures("no_compiler")
 def test_writing_a_project_imports_no_tensorflow(tmp_path):
     script = (
-        "import pathlib, sys, made_up; from demur_fpga.hls4ml.project import export;"
-        "export(made_up.export_job(made_up.head_graph()), pathlib.Path(sys.argv[1]));"
+        "import pathlib, sys, synthetic; from demur_fpga.hls4ml.project import export;"
+        "export(synthetic.export_job(synthetic.head_graph()), pathlib.Path(sys.argv[1]));"
         "print(sorted({'keras', 'tensorflow'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, tmp_path / "project"]
-    assert subprocess.check_output(command, cwd=Path(made_up.__file__).parent) == b"[]\n"
+    assert subprocess.check_output(command, cwd=Path(synthetic.__file__).parent) == b"[]\n"
 
 
 def test_a_failing_compiler_gives_its_cause_and_a_log(job, tmp_path, monkeypatch):

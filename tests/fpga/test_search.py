@@ -4,8 +4,8 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-import made_up
 import random_graphs
+import synthetic
 from demur_export.job import Outline, UnsuitedError
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.tolerances import distance
@@ -15,7 +15,7 @@ from demur_fpga.resources import design_cost, signed_digits
 from demur_fpga.search import require_fixed_point_form, search
 from demur_fpga.search.finishing import without_idle_units
 from demur_fpga.search.lowering import lowered
-from demur_fpga.search.trees import with_grid_leaves, with_grid_thresholds
+from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import operations as op
@@ -23,7 +23,7 @@ from small_designs import convolutional_graph
 
 
 def luts(graph):
-    return design_cost(graph, "logits", "scores", "doubt").luts
+    return design_cost(graph, "logits", "scores", "abstention_score").luts
 
 
 def test_signed_digits_are_the_fewest_powers_of_two():
@@ -49,13 +49,13 @@ def test_a_weight_gets_digits_until_it_is_within_its_tolerance():
 @pytest.mark.parametrize(
     ("graph", "share"),
     [
-        (made_up.head_graph(), 0.75),
-        (made_up.members_graph(members=2, classes=2), 0.9),
-        (made_up.paper_graph("trees", classes=2), 0.9),
+        (synthetic.head_graph(), 0.75),
+        (synthetic.members_graph(members=2, classes=2), 0.9),
+        (synthetic.paper_graph("trees", classes=2), 0.9),
     ],
 )
 def test_training_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share):
-    plain, tuned = (search(made_up.export_job(graph, tuned=each)).graph for each in (False, True))
+    plain, tuned = (search(synthetic.export_job(graph, tuned=each)).graph for each in (False, True))
     assert luts(tuned) < share * luts(plain)
     rows = ordinary_rows(graph.encoding, 4000, seed=77)
     found = distance(tuned.run(rows), graph.run(rows))
@@ -71,14 +71,14 @@ def brief(monkeypatch):
     monkeypatch.setattr(
         module, "_THOROUGH", module._THOROUGH._replace(epochs=30, most_steps=40_000)
     )
-    graph = made_up.head_graph(made_up.encoding((0, 0, 3)), (12, 7), 2, (6,))
-    return lambda budget: made_up.export_job(graph, None, FpgaSettings(max_luts=budget), True)
+    graph = synthetic.head_graph(synthetic.encoding((0, 0, 3)), (12, 7), 2, (6,))
+    return lambda budget: synthetic.export_job(graph, None, FpgaSettings(max_luts=budget), True)
 
 
 def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
     job = brief(700)
     found, rows = search(job), ordinary_rows(job.graph.encoding, 4000, seed=77)
-    assert luts(found.graph) <= 700 < luts(search(made_up.export_job(job.graph)).graph) / 4
+    assert luts(found.graph) <= 700 < luts(search(synthetic.export_job(job.graph)).graph) / 4
     reached = distance(found.graph.run(rows), job.graph.run(rows))
     assert reached.uncertainty_r2 >= 0.9 and reached.probability_rms_error < 0.03
     assert reached.abstain_rate == pytest.approx(reached.float_abstain_rate, abs=0.04)
@@ -104,7 +104,7 @@ def test_an_operation_that_logic_lacks_is_refused_by_name():
 
 
 def test_removing_idle_units_changes_no_bit():
-    fixed = search(made_up.export_job(made_up.head_graph())).graph
+    fixed = search(synthetic.export_job(synthetic.head_graph())).graph
     first = next(node for node in fixed.nodes if node.name == "hidden1_sum")
     fixed = with_nodes(fixed, replace(first, weights=first.weights * (np.arange(12) < 6)))
     rows, changed = ordinary_rows(fixed.encoding, 200), without_idle_units(fixed)
@@ -115,17 +115,19 @@ def test_removing_idle_units_changes_no_bit():
 @pytest.mark.parametrize("nudge", [0, 1e-4])
 def test_a_threshold_at_a_value_of_the_data_still_splits_it_as_before(nudge):
     levels = np.array([[-0.7], [-0.22], [0.3], [0.83]], np.float32)
-    trees = made_up.random_trees(np.random.default_rng(0), ["inputs"], 1, 1, count=8, depth=3)
+    trees = synthetic.random_trees(np.random.default_rng(0), ["inputs"], 1, 1, count=8, depth=3)
     trees = replace(trees, threshold=np.resize(levels + np.float32(nudge), len(trees.left)))
-    on_grid = with_grid_thresholds(trees, levels, np.array([0.125]))
-    assert (on_grid.threshold % 0.125 == 0).all()
-    np.testing.assert_array_equal(on_grid.leaves(op.round_to_grid(levels, 3)), trees.leaves(levels))
+    fixed = with_fixed_thresholds(trees, levels, np.array([0.125]))
+    assert (fixed.threshold % 0.125 == 0).all()
+    np.testing.assert_array_equal(
+        fixed.leaves(op.round_to_fraction(levels, 3)), trees.leaves(levels)
+    )
 
 
 def test_splits_between_equal_leaves_go_and_the_sums_stay():
     random = np.random.default_rng(0)
-    trees = made_up.random_trees(random, ["inputs"], 3, 2, count=8, depth=4)
-    rounded = replace(trees, values=op.round_to_grid(trees.values, 2), bias=np.full(2, 0.25))
-    merged, inputs = with_grid_leaves(trees, 2), random.uniform(-1, 1, (500, 3))
+    trees = synthetic.random_trees(random, ["inputs"], 3, 2, count=8, depth=4)
+    rounded = replace(trees, values=op.round_to_fraction(trees.values, 2), bias=np.full(2, 0.25))
+    merged, inputs = with_fixed_leaves(trees, 2), random.uniform(-1, 1, (500, 3))
     assert len(merged.left) < len(trees.left)
     np.testing.assert_array_equal(merged.apply(inputs), rounded.apply(inputs))

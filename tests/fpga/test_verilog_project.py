@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_export.job import Outline
 from demur_export.reference_rows import edge_rows
 from demur_fpga.search import search
@@ -20,7 +20,7 @@ from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import NEVER
 from small_designs import small_job
 
-pytestmark = made_up.needs("iverilog")
+pytestmark = synthetic.needs("iverilog")
 
 
 def run_readme(project):
@@ -43,7 +43,7 @@ def test_a_model_that_never_or_always_abstains_simulates_exactly(tmp_path, thres
     assert (check.largest_error, check.details["abstain_rate"]) == (0, threshold < 0)
 
 
-@pytest.mark.parametrize("hdl", ["verilog", pytest.param("vhdl", marks=made_up.needs("ghdl"))])
+@pytest.mark.parametrize("hdl", ["verilog", pytest.param("vhdl", marks=synthetic.needs("ghdl"))])
 def test_the_readme_runs_a_test_bench_that_can_fail(tmp_path, hdl):
     project = tmp_path / "a project"
     check = verilog_project.export(small_job("head", hdl=hdl, name="end__"), project)
@@ -69,7 +69,7 @@ def test_load_simulates_the_stored_graph_and_needs_none_of_the_code(tmp_path):
     assert simulate(rows[:0]).probability.shape == (0, 2)
 
 
-@made_up.needs("yosys")
+@synthetic.needs("yosys")
 def test_the_estimate_is_near_the_count_of_yosys(tmp_path):
     check = verilog_project.export(small_job("head", synthesize=True), tmp_path / "project")
     figures = check.details["fpga"]

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 from demur import DemurError
 from demur.importing import from_keras, load_network
-from demur_train.quiet_tensorflow import tf, tfp
+from demur_train.training.quiet_tensorflow import tf, tfp
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # those of Keras and TensorFlow Probability
 

@@ -9,12 +9,12 @@ from onnxruntime import quantization
 from scipy.special import expit, softmax
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.cli import main
 from demur.importing import from_onnx, load_network
 from demur_runtime import Predictor
-from demur_train.architecture import values_of
+from demur_train.networks.architecture import values_of
 
 RANDOM = np.random.default_rng(0)
 CENTER, SCALE = np.float32([100, -3, 0.5, 2e4]), np.float32([40, 1, 0.5, 1e4])
@@ -273,7 +273,7 @@ def test_a_quantised_file_keeps_its_scales(tmp_path):
     np.testing.assert_allclose(softmax(logits, axis=1), in_onnx_runtime(model), atol=0.02)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_float_network_keeps_its_answers_in_each_format_and_as_a_folder(tmp_path):
     model, rows = convolutional(("Relu",)), RANDOM.normal(size=(300, 3, 7, 6)).astype(np.float32)
     built = demur.distill(from_onnx(model), rows, student_rows=4000, student_epochs=5)

@@ -5,7 +5,7 @@ from scipy.special import expit
 from sklearn.metrics import r2_score
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.importing import from_sampler
 
@@ -50,7 +50,7 @@ def test_a_sampler_is_distilled_into_a_classifier_and_a_student():
 
 
 def test_a_sampler_gets_frames_with_the_categories_and_gaps_that_it_knows():
-    frame, seen = made_up.machines(200).drop(columns="state"), []
+    frame, seen = synthetic.machines(200).drop(columns="state"), []
     frame = frame.assign(on=frame.heat > 60, gear=pd.Categorical([1, 5] * 100))
 
     def sampler(rows, n, seed):

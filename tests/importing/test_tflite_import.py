@@ -8,14 +8,14 @@ from scipy.special import softmax
 from tflite_micro import runtime
 
 import demur
-import made_up
+import synthetic
 from demur import DemurError
 from demur.importing import limits
 from demur.importing.tflite_model import read_tflite
 from demur_export.c import integer as integer_c
 from demur_runtime.graph import LOGITS
-from demur_train.architecture import values_of
-from demur_train.quiet_tensorflow import tf
+from demur_train.networks.architecture import values_of
+from demur_train.training.quiet_tensorflow import tf
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # those of TensorFlow's converter
 
@@ -105,7 +105,7 @@ def test_what_cannot_be_imported_is_refused_with_the_cause(int8_file, monkeypatc
         demur.from_tflite(int8_file)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_file, tmp_path):
     (tmp_path / "m.tflite").write_bytes(int8_file)
     np.savez(tmp_path / "x.npz", x=IMAGES)

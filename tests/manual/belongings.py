@@ -1,4 +1,4 @@
-"""The files and Python names that each page takes its reader to have. All are made up."""
+"""The files and Python names that each page takes its reader to have. All are synthetic."""
 
 import runpy
 import shutil
@@ -9,12 +9,12 @@ import pandas as pd
 from onnx import TensorProto, helper, numpy_helper, save
 from sklearn.preprocessing import StandardScaler
 
-import made_up
+import synthetic
 
 
 def machines(rows=400, target="label"):
     """Two classes that lie far enough apart for a guarantee on the error."""
-    table = made_up.machines(rows).drop(columns="state")
+    table = synthetic.machines(rows).drop(columns="state")
     hot = table.heat > 62
     return table.assign(heat=table.heat + 8 * hot, **{target: np.where(hot, "yes", "no")})
 
@@ -43,7 +43,7 @@ def tables_of_each_kind(run):
 
 
 def machines_in_three_states(run):
-    made_up.machines(600).to_csv("machines.csv", index=False)
+    synthetic.machines(600).to_csv("machines.csv", index=False)
     return a_run(run)
 
 
@@ -151,7 +151,7 @@ def for_page(name, run):
         "microcontrollers.md": pump_readings,
         "fpga.md": detector_events,
         "tflite-to-firmware.md": a_keyword_spotter,
-        "own-networks.md": trained_networks,
+        "imported-networks.md": trained_networks,
         "regression.md": engine_runs,
         "signals.md": a_log,
         "sepsis.md": patient_records,

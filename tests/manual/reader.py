@@ -19,7 +19,7 @@ FIRMWARE = """
 %(includes)s
 float features[] = {61.5f, 2980.0f, 2, NAN};
 void report_sensor(const char *name) { (void)name; }
-void act_on(int label, float p, float doubt) { (void)label, (void)p, (void)doubt; }
+void act_on(int label, float p, float uncertainty) { (void)label, (void)p, (void)uncertainty; }
 int main(void) { %(body)s return answer.stray_column != -1; }
 """
 

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from sklearn.metrics import roc_auc_score
 
 import demur
-import made_up
+import synthetic
 from demur.cli import main
 from demur.data.tables.dataset import Dataset
 from demur.data.tables.rows import Rows, Split
@@ -28,7 +28,7 @@ from demur.run.files import RunFiles
 from demur.settings import Settings
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.schema import Column, Schema
-from made_up_teachers import untrained
+from synthetic_teachers import untrained
 
 ODD_NAMES = (
     '<img src="x" onerror="console.error(1)">',
@@ -48,7 +48,7 @@ OFFLINE = [
 
 def draft(columns, classes, evaluated=True):
     """A run that is nowhere on disk, with odd names and an imported ensemble as its teacher."""
-    coding = made_up.encoding([4, *[0] * (columns - 1)])
+    coding = synthetic.encoding([4, *[0] * (columns - 1)])
     names = [*ODD_NAMES, *(f"pixel{index}" for index in range(columns - 4))]
     labels = (*ODD_NAMES, *"ABCDEFGHIJKLMNOPQRSTUV")[:classes]
     found = (Column(names[0], ODD_NAMES), *map(Column, names[1:]))
@@ -62,8 +62,8 @@ def draft(columns, classes, evaluated=True):
     left_out = {ODD_NAMES[0] * 9: "constant"}
     run.metrics = {"data": Dataset(schema, run.split, left_out, 0, None).summary()}
     if evaluated:
-        graph, rule = made_up.with_rule(
-            made_up.head_graph(coding, classes=classes), parts[1], teacher=run.teacher.teacher_
+        graph, rule = synthetic.with_rule(
+            synthetic.head_graph(coding, classes=classes), parts[1], teacher=run.teacher.teacher_
         )
         run.model = demur.Model(schema, graph, rule)
         run.metrics["macs"] = graph.macs._asdict()
@@ -110,7 +110,7 @@ def opened(browser, path):
     return tab
 
 
-@made_up.needs("chromium", "cc", "c++")
+@synthetic.needs("chromium", "cc", "c++")
 def test_the_first_screen_answers_the_four_questions_with_the_runs_figures(browser, built):
     tab, metrics = opened(browser, built.path / "report.html"), built.metrics
     tab.set_viewport_size({"width": 1280, "height": 720})
@@ -125,7 +125,7 @@ def test_the_first_screen_answers_the_four_questions_with_the_runs_figures(brows
     assert f"Yes, all {len(metrics['exports'])}" in checked
 
 
-@made_up.needs("chromium")
+@synthetic.needs("chromium")
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("columns", "classes"), [(4, 2), (784, 26)])
 def test_any_shape_and_any_names_make_a_sound_page(browser, tmp_path, columns, classes):
@@ -235,7 +235,7 @@ def code_on(page):
     }
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_the_code_on_the_page_runs(page, run, table, monkeypatch):
     code = code_on(page)
     monkeypatch.chdir(run)

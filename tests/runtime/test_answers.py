@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime import DemurError, Predictor
@@ -15,13 +15,13 @@ from demur_runtime.graph import operations as op
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 
-GRAPH = made_up.head_graph()
+GRAPH = synthetic.head_graph()
 ROWS = ordinary_rows(GRAPH.encoding, 200)
-NEEDS_CC = made_up.needs("cc")
+NEEDS_CC = synthetic.needs("cc")
 
 
 def opened(graph, folder, backend):
-    Manifest(made_up.schema_for(graph), graph).write(folder)
+    Manifest(synthetic.schema_for(graph), graph).write(folder)
     return Predictor(folder, backend)
 
 
@@ -79,7 +79,7 @@ def test_ordinary_rows_are_uncertain_or_have_no_reason(predictor):
     ],
 )
 def test_any_numeric_array_gets_the_answer_of_its_values(tmp_path, predictor, convert):
-    graph = made_up.head_graph(made_up.encoding([0] * 6))
+    graph = synthetic.head_graph(synthetic.encoding([0] * 6))
     predictor = opened(graph, tmp_path, predictor.backend)
     rows = np.float32([[3, 1, 0, 7, 4, 2], [0, 2, 9, 1, 1, 5]])
     given, expected = convert(rows), graph.run(rows).probability
@@ -141,24 +141,24 @@ def test_c_answers_with_the_cheapest_class_and_the_first_stray_column(tmp_path):
     words = np.empty((len(rows), 9), np.int32)
     pointers = (each.ctypes.data for each in (backend.constants, rows, words))
     backend.library.demur_predict_rows(*pointers, len(rows), None)
-    strays = graph.encoding.strays(rows)
-    assert words[:, -1].tolist() == np.where(strays.any(1), strays.argmax(1), -1).tolist()
+    outside = graph.encoding.columns_out_of_range(rows)
+    assert words[:, -1].tolist() == np.where(outside.any(1), outside.argmax(1), -1).tolist()
 
 
 @pytest.fixture(scope="module")
 def members(tmp_path_factory):
-    """Members whose doubt passes through layers that they own, and one that they share."""
-    graph, random = made_up.members_graph(), np.random.default_rng(0)
+    """Members whose score passes through layers that they own, and one that they share."""
+    graph, random = synthetic.members_graph(), np.random.default_rng(0)
     rule = (
-        made_up.dense(random, "own", ["member_probability"], 3, 5, True, members=(4,)),
-        made_up.dense(random, "shared", ["own", "member_probability"], 8, 2, False),
+        synthetic.dense(random, "own", ["member_probability"], 3, 5, True, members=(4,)),
+        synthetic.dense(random, "shared", ["own", "member_probability"], 8, 2, False),
         op.Largest("worst", ("shared",)),
         op.Mean("usual", ("worst",)),
-        made_up.dense(random, "doubt", ["usual", "probability"], 4, 1, False),
+        synthetic.dense(random, "abstention_score", ["usual", "probability"], 4, 1, False),
     )
-    graph = made_up.with_rate(replace(graph, nodes=(*graph.nodes[:-1], *rule)))
+    graph = synthetic.with_rate(replace(graph, nodes=(*graph.nodes[:-1], *rule)))
     folder = tmp_path_factory.mktemp("members") / "model"
-    export_folder(made_up.export_job(graph), ["onnx", "tflite"], folder, silent)
+    export_folder(synthetic.export_job(graph), ["onnx", "tflite"], folder, silent)
     return folder, graph
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime.graph import NEVER, Graph
 from demur_runtime.graph import operations as op
@@ -24,7 +24,7 @@ ENCODING = Encoding(
 
 
 @pytest.mark.parametrize(
-    ("row", "inputs", "strays"),
+    ("row", "inputs", "out_of_range"),
     [
         ([6, 2, 1], [1, 2, 0, 0, 1, 0], []),
         ([8, NAN, 2], [2, 0, 1, 0, 0, 1], []),
@@ -36,34 +36,34 @@ ENCODING = Encoding(
         ([4, 1, NAN], [0, 0, 0, 0, 0, 0], [2]),
     ],
 )
-def test_encoding_gives_the_values_worked_by_hand(row, inputs, strays):
+def test_encoding_gives_the_values_worked_by_hand(row, inputs, out_of_range):
     features = np.float32([row])
     assert ENCODING.inputs(features)[0].tolist() == inputs
-    assert np.flatnonzero(ENCODING.strays(features)).tolist() == strays
+    assert np.flatnonzero(ENCODING.columns_out_of_range(features)).tolist() == out_of_range
 
 
-def test_gaps_are_floored_and_a_tie_leaves_the_runner_up_no_gap():
+def test_margins_are_floored_and_a_tie_leaves_the_runner_up_no_margin():
     logits = np.array([[1.0, 4.0, -20.0], [2.0, 2.0, 0.0]])
-    assert op.Margins("gaps", ("logits",)).apply(logits).tolist() == [
+    assert op.Margins("logit_margins", ("logits",)).apply(logits).tolist() == [
         [-3, 0, -16, -3],
         [0, 0, -2, 0],
     ]
 
 
 def test_the_top_class_is_anchored_to_the_runner_up():
-    anchor = op.Anchor("scores", ("offsets", "gaps"), 0.5)
+    anchor = op.Anchor("scores", ("offsets", "logit_margins"), 0.5)
     assert anchor.apply(np.array([[1.0]]), np.array([[-3, 0, -16, -3]])).tolist() == [
         [-0.5, -0.5, -7]
     ]
 
 
 def test_macs_count_each_weight_once():
-    graph = made_up.head_graph(ENCODING, hidden=(5,), classes=2, head=(4,))
+    graph = synthetic.head_graph(ENCODING, hidden=(5,), classes=2, head=(4,))
     assert graph.macs == (6 * 5 + 5 * 2, (6 + 5 + 3) * 4 + 4 * 1)
 
 
-def test_edge_rows_give_finite_answers_and_only_strays_abstain_without_a_threshold():
-    graph = replace(made_up.head_graph(ENCODING), threshold=NEVER)
+def test_edge_rows_give_finite_answers_and_only_out_of_range_abstain_without_a_threshold():
+    graph = replace(synthetic.head_graph(ENCODING), threshold=NEVER)
     rows = np.concatenate([edge_rows(ENCODING), ordinary_rows(ENCODING, 50)])
     probability, uncertainty, abstain, _ = graph.run(rows)
     np.testing.assert_allclose(probability.sum(axis=1), 1, atol=1e-6)
@@ -73,7 +73,7 @@ def test_edge_rows_give_finite_answers_and_only_strays_abstain_without_a_thresho
 
 
 def test_a_name_that_is_no_identifier_never_reaches_generated_code():
-    graph = made_up.head_graph()
+    graph = synthetic.head_graph()
     hostile = op.Largest("x; system(0)", ("logits",))
     with pytest.raises(ValueError, match="names"):
         Graph(graph.encoding, (*graph.nodes, hostile))

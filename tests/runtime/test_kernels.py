@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import made_up
 import random_graphs
+import synthetic
 from demur_export.reference_rows import edge_rows, ordinary_rows
 from demur_runtime.backends import native
 from demur_runtime.backends.native import NativeBackend, split_answers
@@ -49,7 +49,7 @@ def run_build(folder, compiler, emulator, graph, rows, same_bits=True):
     return np.frombuffer(output, np.float32).reshape(len(rows), -1)
 
 
-@made_up.needs("gcc")
+@synthetic.needs("gcc")
 @pytest.mark.parametrize("case", [("table", 1, 2), ("window", 1), ("image", 0)], ids=str)
 def test_every_operation_gives_the_reference_under_the_sanitizers(tmp_path, case):
     graph = random_graphs.random_graph(*case)
@@ -60,7 +60,7 @@ def test_every_operation_gives_the_reference_under_the_sanitizers(tmp_path, case
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_model_too_large_for_the_stack_gets_an_arena_for_each_call(monkeypatch):
     monkeypatch.setattr(native, "generate", lambda graph: generate(graph, stack_bytes=0))
     monkeypatch.setattr(compiler_module, "NATIVE_FLAGS", ("-O0",))
@@ -86,10 +86,10 @@ def test_buffers_that_are_alive_together_never_overlap_and_others_share():
 
 def wide_graph():
     """More inputs and outputs than one pass takes, from columns that are mostly 0."""
-    coding = made_up.encoding([0] * 70 + [3], np.arange(71) % 9 == 1)
+    coding = synthetic.encoding([0] * 70 + [3], np.arange(71) % 9 == 1)
     center = np.where(coding.categories, 0, 0.5 / coding.gain).astype(np.float32)
     coding = replace(coding, center=center, low=np.minimum(coding.low, 0), high=abs(coding.high))
-    graph = made_up.head_graph(coding, hidden=(101, 9), classes=2)
+    graph = synthetic.head_graph(coding, hidden=(101, 9), classes=2)
     rows = ordinary_rows(coding, 50)
     rows[np.random.default_rng(0).random(rows.shape) < 0.7] = 0
     return graph, np.concatenate([rows, edge_rows(coding, columns=3)])
@@ -98,7 +98,7 @@ def wide_graph():
 @pytest.mark.parametrize(
     ("compiler", "emulator"),
     [
-        pytest.param(compiler, emulator, marks=made_up.needs(compiler.split()[0], *emulator))
+        pytest.param(compiler, emulator, marks=synthetic.needs(compiler.split()[0], *emulator))
         for compiler, emulator in [
             (f"gcc -std=c99 -O0 {SANITIZED}", []),
             (f"g++ -x c++ -O1 -U__SSE2__ -U__ARM_NEON {SANITIZED}", []),
@@ -115,12 +115,12 @@ def test_each_build_gives_the_reference_with_the_same_bits_in_a_batch(tmp_path, 
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
 
 
-@made_up.needs("gcc", "clang")
+@synthetic.needs("gcc", "clang")
 @pytest.mark.parametrize("compiler", ["gcc -Ofast", "clang -O2 -ffast-math"])
 @pytest.mark.parametrize("marks", [(), (-999.0, 0.0, 1.0, 99.5)], ids=["plain", "marks"])
 def test_the_guard_sees_every_odd_value_under_fast_math(tmp_path, compiler, marks):
     optional = np.array([0, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0], bool) & bool(marks)
-    coding = made_up.encoding([0, 3, 0, 0, 0, 4, *[0] * 6], optional)
+    coding = synthetic.encoding([0, 3, 0, 0, 0, 4, *[0] * 6], optional)
     numeric = coding.categories == 0
     coding = replace(
         coding,
@@ -131,22 +131,22 @@ def test_the_guard_sees_every_odd_value_under_fast_math(tmp_path, compiler, mark
         code_columns=(3, 4),
         marks=marks,
     )
-    graph = made_up.head_graph(coding, hidden=(5,), head=(3,))
+    graph = synthetic.head_graph(coding, hidden=(5,), head=(3,))
     odd = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0, 1, 1e-45, -1e-45, 0.5, 99.5, -999, 200, 3e38]
     rows = np.full((12, len(odd), 12), 2, np.float32)
     rows[range(12), :, range(12)] = odd
     rows = rows.reshape(-1, 12)
     answers = run_build(tmp_path, f"{compiler} -march=native", [], graph, rows, same_bits=False)
-    strays = coding.strays(rows)
-    expected = np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
+    outside = coding.columns_out_of_range(rows)
+    expected = np.where(outside.any(axis=1), outside.argmax(axis=1), -1)
     np.testing.assert_array_equal(answers.view(np.int32)[:, -1], expected)
     np.testing.assert_allclose(split_answers(answers, 3)[0], graph.run(rows)[0], atol=1e-5, rtol=0)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_the_exponential_is_good_to_the_last_bits():
     loop = "void powers(float *x, int n) { while (n--) x[n] = exponential(x[n]); }"
-    library = cached_library(NativeBackend(made_up.head_graph(hidden=(1,))).source + loop)
+    library = cached_library(NativeBackend(synthetic.head_graph(hidden=(1,))).source + loop)
     exponents = np.linspace(-90, 90, 400_001, dtype=np.float32)
     powers = exponents.copy()
     library.powers(ctypes.c_void_p(powers.ctypes.data), len(powers))

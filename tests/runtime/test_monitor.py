@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-import made_up
 import random_graphs
+import synthetic
 from demur_export.c import write_float_folder
 from demur_export.c.integer import write_integer_folder
 from demur_export.quantization import Recipe, quantize
@@ -17,9 +17,9 @@ from demur_runtime.monitor import Monitor
 from demur_train.baseline import fit_baseline
 
 NORMAL, TWIN, HEAVY, SPARSE, KIND, PATCHY = range(6)
-GRAPH = made_up.head_graph(
+GRAPH = synthetic.head_graph(
     replace(
-        made_up.encoding((0, 0, 0, 0, 4, 0), optional=[False] * 5 + [True]),
+        synthetic.encoding((0, 0, 0, 0, 4, 0), optional=[False] * 5 + [True]),
         low=np.float32([-8, -8, -1e6, -1, 0, -8]),
         high=np.float32([8, 8, 1e6, 1e3, 3, 8]),
         center=np.zeros(6, np.float32),
@@ -44,7 +44,9 @@ def rows(count, seed, correlation=0.0):
 
 
 def predictor_for(folder, training, graph=GRAPH):
-    Manifest(made_up.schema_for(graph), graph, baseline=fit_baseline(graph, training)).write(folder)
+    Manifest(synthetic.schema_for(graph), graph, baseline=fit_baseline(graph, training)).write(
+        folder
+    )
     return Predictor(folder, "numpy")
 
 
@@ -102,7 +104,7 @@ def test_the_statistics_are_the_moving_averages_of_the_formulas():
             scores = [place, 2 * abs(place - 4), 8 * (not coding.low[i] <= value <= coding.high[i])]
             expected[i, :3] += (scores - baseline.means[answer, i] / 30 - expected[i, :3]) / 128
     expected[:, 3] = expected[:, 0] - baseline.slopes / 64 * expected[baseline.partners, 0]
-    monitor = Monitor(Manifest(made_up.schema_for(GRAPH), GRAPH, baseline=baseline), None)
+    monitor = Monitor(Manifest(synthetic.schema_for(GRAPH), GRAPH, baseline=baseline), None)
     found = monitor.advance(field, answers)[-1] * baseline.limits / (30 * 128)
     np.testing.assert_allclose(found, expected, atol=0.02)
 
@@ -146,7 +148,7 @@ int main(void)
 
 
 def written(kind, graph, training, folder):
-    baseline, schema = fit_baseline(graph, training), made_up.schema_for(graph)
+    baseline, schema = fit_baseline(graph, training), synthetic.schema_for(graph)
     if kind == "c":
         write_float_folder(graph, schema, "m", folder, baseline=baseline)
     else:
@@ -161,7 +163,7 @@ def shell(folder, command, given=b""):
     return done.stdout.decode()
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 @pytest.mark.parametrize(
     ("kind", "shape", "flags"),
     [
@@ -188,7 +190,7 @@ def test_c_raises_the_same_alarms_on_the_same_rows(tmp_path, kind, shape, flags)
     assert 0 < found[:, 0].mean() < 1
 
 
-@made_up.needs("arm-none-eabi-gcc")
+@synthetic.needs("arm-none-eabi-gcc")
 def test_integer_firmware_pays_for_the_monitor_only_if_it_calls_it_and_needs_no_floats(tmp_path):
     written("c-int", GRAPH, rows(900, seed=0), tmp_path)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import demur_runtime
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur_export.onnx.writer import to_onnx
 from demur_export.reference_rows import edge_rows, ordinary_rows
@@ -21,10 +21,10 @@ from random_graphs import CASES, random_graph
 OLD_PYTHON = os.environ.get("TFLITE_RUNTIME_PYTHON")
 PROJECT = Path(demur_runtime.__file__).parents[1]
 GRAPHS = {
-    "head": made_up.head_graph(),
-    "mlp": made_up.paper_graph("mlp"),
-    "trees": made_up.paper_graph("trees"),
-    "members": made_up.members_graph(),
+    "head": synthetic.head_graph(),
+    "mlp": synthetic.paper_graph("mlp"),
+    "trees": synthetic.paper_graph("trees"),
+    "members": synthetic.members_graph(),
 }
 ANSWERING = """
 import numpy as np
@@ -53,14 +53,14 @@ def test_the_old_environment_has_the_versions_that_the_runtime_claims(tmp_path):
     assert [each.rpartition(".")[0] for each in found] == claimed
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 @pytest.mark.parametrize("name", GRAPHS)
 def test_each_backend_gives_the_reference_answers(tmp_path, name):
     graph = GRAPHS[name]
-    export_folder(made_up.export_job(graph), ["onnx"], tmp_path / "model", silent)
+    export_folder(synthetic.export_job(graph), ["onnx"], tmp_path / "model", silent)
     rows = np.concatenate([ordinary_rows(graph.encoding, 300, seed=8), edge_rows(graph.encoding)])
-    (doubt,) = graph.values(rows, "doubt")
-    rows = rows[np.abs(doubt[:, 0] - graph.threshold) > 1e-5]  # rounding decides the others
+    (score,) = graph.values(rows, "abstention_score")
+    rows = rows[np.abs(score[:, 0] - graph.threshold) > 1e-5]  # rounding decides the others
     np.save(tmp_path / "rows.npy", rows)
     old_python(ANSWERING, tmp_path)
     for backend in ("onnx", "numpy", "c"):

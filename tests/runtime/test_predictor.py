@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import DemurError, Predictor
@@ -11,14 +11,14 @@ from demur_runtime.backends import native
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 
-GRAPH = made_up.head_graph()
+GRAPH = synthetic.head_graph()
 ROWS = ordinary_rows(GRAPH.encoding, 601)
-BACKENDS = ["numpy", "onnx", "tflite", pytest.param("c", marks=made_up.needs("cc"))]
+BACKENDS = ["numpy", "onnx", "tflite", pytest.param("c", marks=synthetic.needs("cc"))]
 
 
 @pytest.fixture
 def model(tmp_path):
-    export_folder(made_up.export_job(GRAPH), ["onnx", "tflite"], tmp_path / "model", silent)
+    export_folder(synthetic.export_job(GRAPH), ["onnx", "tflite"], tmp_path / "model", silent)
     return tmp_path / "model"
 
 
@@ -43,7 +43,7 @@ def test_one_row_gets_plain_values_that_outlive_the_next_call(model, backend):
     np.testing.assert_allclose([a.uncertainty for a in answers], together.uncertainty, atol=1e-6)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_auto_takes_the_compiled_backend(model):
     assert Predictor(model).backend == "c"
 
@@ -67,10 +67,10 @@ def test_auto_outlives_a_library_that_cannot_load(model, monkeypatch, failure):
 
 def test_saving_and_opening_changes_nothing(tmp_path):
     for seed in range(8):
-        graph = made_up.random_graph(seed)
-        Manifest(made_up.schema_for(graph), graph).write(tmp_path)
+        graph = synthetic.random_graph(seed)
+        Manifest(synthetic.schema_for(graph), graph).write(tmp_path)
         opened, rows = Manifest.read(tmp_path), ordinary_rows(graph.encoding, 20)
-        assert opened.schema == made_up.schema_for(graph)
+        assert opened.schema == synthetic.schema_for(graph)
         np.testing.assert_equal(opened.graph.run(rows), graph.run(rows))
 
 

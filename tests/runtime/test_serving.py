@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur.exporting import export_folder
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import Predictor
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
 
-GRAPH = made_up.head_graph()
+GRAPH = synthetic.head_graph()
 ROWS = ordinary_rows(GRAPH.encoding, 600)
 NAMED = {f"column{i + 1}": float(value) for i, value in enumerate(GRAPH.encoding.center)}
 NAMED |= {"column2": "kind2", "column5": "kind0"}
@@ -27,7 +27,7 @@ NAMED |= {"column2": "kind2", "column5": "kind0"}
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving") / "model"
-    export_folder(made_up.export_job(GRAPH), ["onnx", "tflite"], folder, silent)
+    export_folder(synthetic.export_job(GRAPH), ["onnx", "tflite"], folder, silent)
     return folder
 
 
@@ -43,7 +43,7 @@ def answers_of(process):
 
 
 @pytest.mark.parametrize(
-    "backend", ["onnx", "tflite", pytest.param("c", marks=made_up.needs("cc"))]
+    "backend", ["onnx", "tflite", pytest.param("c", marks=synthetic.needs("cc"))]
 )
 def test_threads_that_share_a_predictor_get_their_own_answers(model, backend):
     predictor, expected = Predictor(model, backend), GRAPH.run(ROWS).uncertainty
@@ -54,7 +54,7 @@ def test_threads_that_share_a_predictor_get_their_own_answers(model, backend):
         np.testing.assert_allclose(answer.uncertainty, expected[part], atol=1e-5)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_another_thread_runs_while_a_batch_is_in_c(model):
     backend = Predictor(model, "c")._run
     rows = np.resize(ROWS, (500_000, ROWS.shape[1]))
@@ -75,7 +75,7 @@ def test_another_thread_runs_while_a_batch_is_in_c(model):
     assert seen_halfway
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_predictor_and_its_answers_can_be_sent_to_another_process(model):
     predictor = Predictor(model)
     answer = pickle.loads(pickle.dumps(predictor)).predict(np.full(6, np.nan, np.float32))
@@ -83,7 +83,7 @@ def test_a_predictor_and_its_answers_can_be_sent_to_another_process(model):
 
 
 def test_each_json_line_is_answered_before_the_next_and_bad_lines_do_not_end_the_stream(model):
-    expected = GRAPH.run(made_up.schema_for(GRAPH).encode([NAMED]))
+    expected = GRAPH.run(synthetic.schema_for(GRAPH).encode([NAMED]))
     bad_lines = {
         b"{": "not JSON",
         b'"\xff\xfe"': "not JSON",
@@ -121,7 +121,7 @@ def test_serving_a_folder_that_is_no_model_fails_in_one_line(tmp_path):
     assert process.returncode == 1 and errors.count(b"\n") == 1 and b"not a model" in errors
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_processes_that_start_at_once_share_a_cache_that_repairs_itself(
     model, tmp_path, monkeypatch
 ):
@@ -135,15 +135,15 @@ def test_processes_that_start_at_once_share_a_cache_that_repairs_itself(
     assert answers_of(serve(model, "--backend", "c")) == first
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_model_retrained_into_the_same_folder_is_not_answered_from_the_cache(tmp_path):
-    for graph in (GRAPH, made_up.head_graph(seed=1)):
-        Manifest(made_up.schema_for(graph), graph).write(tmp_path)
+    for graph in (GRAPH, synthetic.head_graph(seed=1)):
+        Manifest(synthetic.schema_for(graph), graph).write(tmp_path)
         answer = Predictor(tmp_path, "c").predict(ROWS)
         np.testing.assert_allclose(answer.probability, graph.run(ROWS).probability, atol=1e-5)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_a_cache_that_cannot_be_written_is_done_without(model, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))

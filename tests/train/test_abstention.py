@@ -9,24 +9,24 @@ from demur_runtime.graph.encoding import Encoding
 from demur_train.abstention.rule import threshold_for_share
 
 
-def thresholded(doubts, rate):
-    """A graph whose doubt is its one feature, and which of those rows it abstains on."""
+def thresholded(scores, rate):
+    """A graph whose score is its one feature, and which of those rows it abstains on."""
     limits = (np.array([value], np.float32) for value in (-1e6, 1e6, 0, 1))
     nodes = (
         op.Dense(
             "logits", ("inputs",), np.ones((1, 2), np.float32), np.zeros(2, np.float32), False
         ),
-        op.Largest("doubt", ("logits",)),
+        op.Largest("abstention_score", ("logits",)),
         op.Softmax("probability", ("logits",)),
         op.HalfSigmoid("uncertainty", ("logits",)),
     )
     graph = Graph(Encoding(*limits, np.array([False]), np.array([0])), nodes, threshold=0.0)
-    features = np.array(doubts, np.float32)[:, None]
+    features = np.array(scores, np.float32)[:, None]
     graph = replace(graph, threshold=threshold_for_share(graph, features, rate))
     return graph.threshold, np.flatnonzero(graph.run(features).abstain).tolist()
 
 
-def test_the_most_doubtful_share_abstains_at_a_threshold_halfway():
+def test_the_most_uncertain_share_abstains_at_a_threshold_halfway():
     assert thresholded(range(100), 0.05) == (94.5, [95, 96, 97, 98, 99])
 
 
@@ -46,7 +46,7 @@ def test_neighbouring_floats_are_told_apart(lower):
 
 
 @pytest.mark.parametrize(
-    ("doubts", "rate"), [(range(100), 0), ([3] * 100, 0.05), ([1, 2, 3], 0.05), ([], 0.05)]
+    ("scores", "rate"), [(range(100), 0), ([3] * 100, 0.05), ([1, 2, 3], 0.05), ([], 0.05)]
 )
-def test_doubt_never_abstains_when_no_row_is_the_nearest_share(doubts, rate):
-    assert thresholded(doubts, rate) == (NEVER, [])
+def test_score_never_abstains_when_no_row_is_the_nearest_share(scores, rate):
+    assert thresholded(scores, rate) == (NEVER, [])

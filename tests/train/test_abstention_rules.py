@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-import made_up
+import synthetic
 from demur_export import c as c_project
 from demur_export.onnx import writer as onnx_file
 from demur_export.reference_rows import ordinary_rows
@@ -14,12 +14,12 @@ from demur_train.abstention.mistakes import mistake_costs
 from demur_train.abstention.rule import values_with
 from demur_train.settings import AbstentionSettings
 
-TWO = made_up.head_graph(classes=2)
+TWO = synthetic.head_graph(classes=2)
 ROWS = ordinary_rows(TWO.encoding, 2000, seed=9)
 KINDS = {
-    "head": made_up.head_graph,
-    "mlp": lambda **shape: made_up.paper_graph("mlp", **shape),
-    "members": made_up.members_graph,
+    "head": synthetic.head_graph,
+    "mlp": lambda **shape: synthetic.paper_graph("mlp", **shape),
+    "members": synthetic.members_graph,
 }
 
 
@@ -27,7 +27,7 @@ KINDS = {
 def test_a_fixed_threshold_is_on_the_largest_uncertainty(kind):
     graph = KINDS[kind]()
     limit = float(np.median(graph.run(ROWS).uncertainty.max(axis=1))) + 1e-5
-    _, uncertainty, abstain, _ = made_up.with_rule(graph, max_uncertainty=limit)[0].run(ROWS)
+    _, uncertainty, abstain, _ = synthetic.with_rule(graph, max_uncertainty=limit)[0].run(ROWS)
     assert abstain.tolist() == (uncertainty.max(axis=1) > limit).tolist()
 
 
@@ -42,7 +42,7 @@ def test_a_fixed_threshold_is_on_the_largest_uncertainty(kind):
 def test_costs_take_the_cheapest_action(kind, stated, costs):
     graph = KINDS[kind](classes=len(costs))
     abstaining = np.median((graph.run(ROWS).probability @ costs).min(axis=1)) + 1e-5
-    graph, _ = made_up.with_rule(graph, mistake_costs=stated, abstain_cost=abstaining)
+    graph, _ = synthetic.with_rule(graph, mistake_costs=stated, abstain_cost=abstaining)
     probability, _, abstain, _ = graph.run(ROWS)
     expected = np.column_stack([probability @ costs, np.full(len(ROWS), abstaining)]).argmin(axis=1)
     assert np.where(abstain, len(costs), graph.choose(probability)).tolist() == expected.tolist()
@@ -50,16 +50,16 @@ def test_costs_take_the_cheapest_action(kind, stated, costs):
 
 
 def test_a_rule_does_not_count_against_the_students_budget():
-    assert made_up.with_rule(TWO, abstain_cost=0.3)[0].macs == TWO.macs
+    assert synthetic.with_rule(TWO, abstain_cost=0.3)[0].macs == TWO.macs
 
 
 def test_abstaining_that_costs_more_than_any_mistake_never_happens():
-    assert not made_up.with_rule(TWO, abstain_cost=2)[0].run(ROWS).abstain.any()
+    assert not synthetic.with_rule(TWO, abstain_cost=2)[0].run(ROWS).abstain.any()
 
 
 @pytest.mark.parametrize("positive", [0, 1])
 def test_a_decision_threshold_moves_the_label(positive):
-    graph, _ = made_up.with_rule(TWO, positive=positive, decision_threshold=0.3)
+    graph, _ = synthetic.with_rule(TWO, positive=positive, decision_threshold=0.3)
     probability, (logits,) = graph.run(ROWS).probability, graph.values(ROWS, "logits")
     assert ((graph.choose(probability) == positive) == (probability[:, positive] > 0.3)).all()
     assert ((logits + graph.label_offsets()).argmax(axis=1) == graph.choose(probability)).all()
@@ -90,15 +90,15 @@ def test_costs_that_cannot_be_read_are_refused(settings, message):
 
 @pytest.mark.parametrize(("limit", "dissenters"), [(0, 0), (0.2, 2), (0.39, 3)])
 def test_members_abstain_when_more_than_the_limit_dissent(limit, dissenters):
-    members = made_up.members_graph(classes=2, members=10)
-    graph, _ = made_up.with_rule(members, decision_threshold=0.3, max_dissent=limit)
+    members = synthetic.members_graph(classes=2, members=10)
+    graph, _ = synthetic.with_rule(members, decision_threshold=0.3, max_dissent=limit)
     votes = (graph.values(ROWS, "member_probability")[0][..., 1] >= 0.3).sum(axis=0)
     assert graph.run(ROWS).abstain.tolist() == (np.minimum(votes, 10 - votes) > dissenters).tolist()
 
 
 @pytest.mark.parametrize("classes", [2, 3, 12])
 def test_low_confidence_is_nearly_the_log_odds_against_the_answer(classes):
-    graph = made_up.head_graph(classes=classes)
+    graph = synthetic.head_graph(classes=classes)
     nodes, sources, weights = low_confidence(graph)
     top = graph.values(ROWS, "probability")[0].max(axis=1)
     found = values_with(graph, nodes, ROWS, *sources) @ weights
@@ -109,21 +109,21 @@ def test_a_guarantee_needs_the_rows_of_the_rule_of_three():
     assert rows_needed(0.02, 0.1) == 114  # 0.98^113 = 0.102 and 0.98^114 = 0.09995
     assert rows_needed(0.001, 0.05) == pytest.approx(3000, abs=10)
     with pytest.raises(DemurError, match=r"at least 114 independent rows.*there are 100"):
-        made_up.with_rule(TWO, ROWS[:200], max_error=0.02)
+        synthetic.with_rule(TWO, ROWS[:200], max_error=0.02)
 
 
 def test_a_guarantee_that_the_model_cannot_meet_is_refused():
     labels = np.random.default_rng(0).integers(2, size=len(ROWS))
     with pytest.raises(DemurError, match=r"cannot be shown.*better model"):
-        made_up.with_rule(TWO, ROWS, labels, max_error=0.02)
+        synthetic.with_rule(TWO, ROWS, labels, max_error=0.02)
 
 
 @pytest.mark.parametrize(
     "error_at",
     [
-        lambda doubt: expit(8 * doubt - 8),
-        lambda doubt: np.full_like(doubt, 0.022),  # no threshold is good
-        lambda doubt: np.where(doubt < 0.05, 0.15, 0.3 * doubt**6),  # sure and wrong
+        lambda score: expit(8 * score - 8),
+        lambda score: np.full_like(score, 0.022),  # no threshold is good
+        lambda score: np.where(score < 0.05, 0.15, 0.3 * score**6),  # sure and wrong
     ],
 )
 def test_the_guarantee_fails_in_at_most_a_tenth_of_many_resamples(error_at):
@@ -132,9 +132,9 @@ def test_the_guarantee_fails_in_at_most_a_tenth_of_many_resamples(error_at):
     true_error = np.cumsum(error_at(grid)) / np.arange(1, len(grid) + 1)
     broken, answered = 0, []
     for _ in range(resamples):
-        doubt = random.random((2, 1500))
-        wrong = random.random(doubt.shape) < error_at(doubt)
-        threshold = certified_threshold(doubt[0], wrong[0], doubt[1], wrong[1], 0.02, 0.1)
+        score = random.random((2, 1500))
+        wrong = random.random(score.shape) < error_at(score)
+        threshold = certified_threshold(score[0], wrong[0], score[1], wrong[1], 0.02, 0.1)
         if threshold is not None:
             answered.append(min(threshold, 1))
             broken += true_error[np.searchsorted(grid, threshold) - 1] > 0.02
@@ -148,7 +148,7 @@ def test_the_guarantee_uses_uncertainty_where_it_finds_errors_that_confidence_mi
     probability, uncertainty, *_ = TWO.run(rows)
     ranks = uncertainty[:, 0].argsort().argsort() / len(rows)
     wrong = np.random.default_rng(0).random(len(rows)) < 0.5 * ranks**6
-    graph, _ = made_up.with_rule(
+    graph, _ = synthetic.with_rule(
         TWO, rows[:6000], (probability.argmax(1) ^ wrong)[:6000], max_error=0.03
     )
     answered = ~graph.run(rows[6000:]).abstain
@@ -158,18 +158,18 @@ def test_the_guarantee_uses_uncertainty_where_it_finds_errors_that_confidence_mi
 
 
 @pytest.mark.parametrize(
-    "format_", [onnx_file, tflite_file, pytest.param(c_project, marks=made_up.needs("cc"))]
+    "format_", [onnx_file, tflite_file, pytest.param(c_project, marks=synthetic.needs("cc"))]
 )
 @pytest.mark.parametrize(
     ("graph", "settings"),
     [
-        (made_up.head_graph(classes=4, seed=3), {"max_error": 0.48}),
-        (made_up.paper_graph(classes=2), {"abstain_cost": 0.6, "mistake_costs": {1: 3}}),
-        (made_up.members_graph(classes=2), {"max_dissent": 0, "decision_threshold": 0.3}),
+        (synthetic.head_graph(classes=4, seed=3), {"max_error": 0.48}),
+        (synthetic.paper_graph(classes=2), {"abstain_cost": 0.6, "mistake_costs": {1: 3}}),
+        (synthetic.members_graph(classes=2), {"max_dissent": 0, "decision_threshold": 0.3}),
     ],
 )
 def test_float_formats_abstain_alike_under_each_rule(tmp_path, format_, graph, settings):
-    graph, _ = made_up.with_rule(graph, **settings)
-    job = made_up.export_job(graph)
+    graph, _ = synthetic.with_rule(graph, **settings)
+    job = synthetic.export_job(graph)
     assert 0 < graph.run(job.held_out).abstain.mean() < 1
     assert format_.export(job, tmp_path / "out").rows > len(job.held_out)

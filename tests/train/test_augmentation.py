@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from demur_train.augmentation import synthetic_blocks, synthetic_rows
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.augmentation import synthetic_blocks, synthetic_rows
+from demur_train.inputs.scaling import fit_encoding
 
 
 def rows_from(real, chances, encoding, count):

@@ -7,12 +7,12 @@ from scipy.ndimage import map_coordinates
 from demur import BayesianClassifier, distill
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Conv
-from demur_train import distortion
-from demur_train.architecture import shapes_of
-from demur_train.convolutional import convolutional_network, is_aligned
-from demur_train.distortion import Distortion, sensor_triples
-from demur_train.guard import fit_most_pinned
-from demur_train.parameters import flatten, parameters_of
+from demur_train.inputs import distortion
+from demur_train.inputs.distortion import Distortion, sensor_triples
+from demur_train.inputs.guard import fit_most_pinned
+from demur_train.networks.architecture import shapes_of
+from demur_train.networks.convolutional import convolutional_network, is_aligned
+from demur_train.networks.parameters import flatten, parameters_of
 
 SHAPES = [(2, 1), (12, 40), (128, 6), (200, 1), (16_000, 1), (3, 3, 1), (49, 10, 1), (96, 96, 3)]
 

@@ -5,14 +5,14 @@ import inspect
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
-from demur_train.differentiable import traced
-from demur_train.optimisation import optimise
-from demur_train.parameters import parameters_of, with_parameters
-from demur_train.quiet_tensorflow import tf
+from demur_train.networks.parameters import parameters_of, with_parameters
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import optimise
+from demur_train.training.quiet_tensorflow import tf
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.normal(size=(3, 7, 6, 4)).astype(np.float32)
@@ -44,11 +44,11 @@ SMOOTH = (
     op.Multiply("product", ("means", "tops")),
     conv("voices", "inputs", 7, 5, 4, 2, members=(3,)),
     op.Reshape("flat", ("voices",), (4,)),
-    made_up.dense(RANDOM, "each", ["flat", "product"], 60, 3, False, (3,)),
+    synthetic.dense(RANDOM, "each", ["flat", "product"], 60, 3, False, (3,)),
     op.Softmax("votes", ("each",)),
     op.Mean("mean", ("votes",)),
     op.Spread("spread", ("votes",)),
-    made_up.dense(RANDOM, "logits", ["mean", "spread", "product"], 62, 3, False),
+    synthetic.dense(RANDOM, "logits", ["mean", "spread", "product"], 62, 3, False),
     op.Margins("margins", ("logits",)),
     op.Anchor("anchored", ("mean", "margins"), 0.75),
     op.HalfSigmoid("half", ("anchored",)),
@@ -63,7 +63,7 @@ STEPPED = (
     op.Saturation("saturated", ("coded",)),
     op.Logarithm("logarithm", ("mean",)),
     op.Lookup("looked_up", ("rounded",), 2, -1.0, np.arange(8.0) ** 2),
-    made_up.random_trees(RANDOM, ["mean", "logits"], 6, 3, count=4, depth=3, leaf_width=2),
+    synthetic.random_trees(RANDOM, ["mean", "logits"], 6, 3, count=4, depth=3, leaf_width=2),
 )
 
 

@@ -7,10 +7,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 
-import made_up
+import synthetic
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import NEVER
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
 from demur_train.settings import StudentSettings, TeacherSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.tasks.classification import Classification
@@ -84,7 +84,7 @@ def test_the_graph_has_the_layout_that_exporters_are_tested_on(built):
     def layout(graph):
         return [(type(node), node.name) for node in graph.nodes]
 
-    assert layout(built.graph) == layout(made_up.head_graph(hidden=(60, 40, 20)))
+    assert layout(built.graph) == layout(synthetic.head_graph(hidden=(60, 40, 20)))
     assert {str(node.weights.dtype) for node in built.graph.nodes if node.macs} == {"float32"}
     assert built.graph.threshold == NEVER
 

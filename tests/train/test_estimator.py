@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from demur import BayesianClassifier, BayesianRegressor
-from demur_train.quiet_tensorflow import tf
 from demur_train.settings import TeacherSettings
+from demur_train.training.quiet_tensorflow import tf
 
 
 def tiny(epochs=20, kind=BayesianClassifier):

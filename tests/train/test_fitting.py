@@ -7,7 +7,7 @@ import pytest
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import softmax
-from demur_train.parameters import flatten, parameters_of
+from demur_train.networks.parameters import flatten, parameters_of
 from demur_train.progress import silent
 from demur_train.settings import TeacherSettings
 from demur_train.tasks.classification import Classification
@@ -18,7 +18,9 @@ import hashlib, sys
 import numpy as np
 from demur_train.students import distilling
 from demur_train.teachers import fitting
-from demur_train import abstention, parameters, scaling, settings
+from demur_train import abstention, settings
+from demur_train.inputs import scaling
+from demur_train.networks import parameters
 from demur_train.tasks.classification import Classification
 
 print("tensorflow" in sys.modules)

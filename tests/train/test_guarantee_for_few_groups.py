@@ -2,12 +2,12 @@ import numpy as np
 
 from demur_train.abstention.guarantee import certified_threshold
 
-DOUBT = np.random.default_rng(0).random(2000)
+SCORES = np.random.default_rng(0).random(2000)
 GROUPS = np.arange(2000) % 4
 
 
 def certified(wrong):
-    return certified_threshold(DOUBT, wrong, DOUBT, wrong, 0.05, 0.1, groups=GROUPS)
+    return certified_threshold(SCORES, wrong, SCORES, wrong, 0.05, 0.1, groups=GROUPS)
 
 
 def test_errors_that_all_fall_in_one_group_count_as_little_evidence():

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from demur_runtime.schema import Column, Schema
-from demur_train.scaling import encoding_for, fit_encoding
+from demur_train.inputs.scaling import encoding_for, fit_encoding
 
 RANDOM = np.random.default_rng(0)
 
 
 def stops(training, *values):
     encoding = fit_encoding(np.asarray(training, np.float32)[:, None], [0])
-    return encoding.strays(np.array(values, np.float32)[:, None])[:, 0].tolist()
+    return encoding.columns_out_of_range(np.array(values, np.float32)[:, None])[:, 0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_under_half_a_percent_of_ordinary_rows_are_stopped(kind, shape, rows):
     draw = getattr(np.random.default_rng(1), kind)
     features = draw(*shape, size=(rows + 20_000, 5)).astype(np.float32)
     encoding = fit_encoding(features[:rows], [0] * 5)
-    assert encoding.strays(features[rows:]).any(axis=1).mean() < 0.005
+    assert encoding.declines(features[rows:]).mean() < 0.005
 
 
 def test_a_mark_in_an_array_is_a_missing_value():

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-import made_up
+import synthetic
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
 from demur_train.students.head import untrained_head
@@ -13,8 +13,8 @@ from demur_train.tasks.classification import Classification
 def graph_within(budget, columns=10, hidden=(60, 40, 20), classes=2, categories=()):
     random = np.random.default_rng(0)
     counts = (0,) * columns + categories
-    encoding = made_up.encoding(counts, optional=[False] * len(counts))
-    classifier = tuple(made_up.classifier(random, encoding.width, hidden, classes))
+    encoding = synthetic.encoding(counts, optional=[False] * len(counts))
+    classifier = tuple(synthetic.classifier(random, encoding.width, hidden, classes))
     head = untrained_head(
         classifier, Classification(classes).head_ends(False), encoding, budget, random
     )

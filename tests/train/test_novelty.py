@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import rankdata
 
 import demur
-import made_up
+import synthetic
 from demur.settings import DistillStep, Settings, validated
 from demur_export.quantization import quantized
 from demur_export.reference_rows import ordinary_rows
@@ -15,9 +15,9 @@ from demur_runtime import DemurError, Predictor
 from demur_runtime.graph import NOVELTY, Graph
 from demur_runtime.graph import operations as op
 from demur_train.abstention import rule_for
-from demur_train.curves import upper_quantiles
+from demur_train.inputs.scaling import fit_encoding
+from demur_train.networks.curves import upper_quantiles
 from demur_train.novelty import NOVELTY_SCORE, with_novelty
-from demur_train.scaling import fit_encoding
 
 # The first two clusters are one class.
 CENTERS = np.array([[-5, 0, 0, 0], [5, 0, 0, 0], [0, 7, 2, 0], [0, 9, 4, 0]])
@@ -104,11 +104,11 @@ def test_rules_on_errors_and_costs_decline_unfamiliar_rows_too(model, rule):
 
 
 def test_a_bound_on_sensitivity_declines_unfamiliar_rows_too():
-    graph = made_up.head_graph(classes=2)
+    graph = synthetic.head_graph(classes=2)
     rows = ordinary_rows(graph.encoding, 3000, seed=5)
     first = op.Dense(NOVELTY_SCORE, ("inputs",), *_first_input(graph.encoding.width), False)
     graph = replace(graph, nodes=(*graph.nodes, first, op.Largest(NOVELTY, (NOVELTY_SCORE,))))
-    _, _, abstain, novelty = made_up.with_rule(graph, rows, min_sensitivity=0.01)[0].run(rows)
+    _, _, abstain, novelty = synthetic.with_rule(graph, rows, min_sensitivity=0.01)[0].run(rows)
     assert abstain[novelty > np.quantile(novelty, 0.997)].all()
     assert abstain.mean() < 0.05
 
@@ -117,7 +117,7 @@ def _first_input(width):
     return np.eye(width, 1, dtype=np.float32), np.zeros(1, np.float32)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_every_backend_gives_the_novelty_and_declines_the_same_unknown_rows(model, tmp_path):
     formats = ["onnx", "tflite", "tflite-int8", "tflite-int16"]
     model.export(tmp_path / "model", formats)
@@ -153,7 +153,7 @@ def test_a_convolutional_network_declines_a_signal_of_another_frequency():
         op.Reshape("image", ("inputs",), (1, 32, 1)),
         op.Conv("filtered", ("image",), kernel, np.zeros(8, np.float32), True),
         op.GlobalAveragePool("pooled", ("filtered",)),
-        made_up.dense(random, "logits", ["pooled"], 8, 2, False),
+        synthetic.dense(random, "logits", ["pooled"], 8, 2, False),
     )
     graph = with_novelty(Graph(encoding, nodes), training, waves(300, periods=2), seed=0)
     usual, faster = (graph.values(waves(300, periods), NOVELTY)[0] for periods in (2, 8))

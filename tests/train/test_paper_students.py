@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score
 
-import made_up
+import synthetic
 from demur_export import c as c_project
 from demur_export.onnx import writer as onnx_file
 from demur_export.reference_rows import ordinary_rows
@@ -22,15 +22,15 @@ from demur_train.students.mlp import fit_mlp
 from demur_train.students.paper_students import fit_regressor, real_distillation_set
 from demur_train.students.tree_rules import has_rules, rules_text
 from demur_train.students.trees import fit_cart, fit_xgboost
-from made_up_teachers import dropout
+from synthetic_teachers import dropout
 
 REGRESSORS = {"cart": fit_cart, "xgboost": fit_xgboost, "mlp": fit_mlp}
 
 
 def taught(classes):
     random = np.random.default_rng(0)
-    encoding = made_up.encoding(categories=(0, 0, 3, 0), optional=[False, True, True, False])
-    network = tuple(made_up.classifier(random, encoding.width, (12,), classes))
+    encoding = synthetic.encoding(categories=(0, 0, 3, 0), optional=[False, True, True, False])
+    network = tuple(synthetic.classifier(random, encoding.width, (12,), classes))
     teacher = dropout(network, (0.2, 0.2))
     training, test = (ordinary_rows(encoding, rows, seed=rows) for rows in (3000, 400))
     training[::7, 1:3] = test[::7, 1:3] = np.nan
@@ -87,14 +87,14 @@ def test_uncertainty_stays_between_0_and_a_half_far_from_the_data(case, model):
 
 @pytest.mark.parametrize("format_", [onnx_file, tflite_file])
 def test_a_student_passes_the_check_of_each_file_format(model, format_, tmp_path):
-    job = made_up.export_job(made_up.with_rate(model.graph))
+    job = synthetic.export_job(synthetic.with_rate(model.graph))
     assert format_.export(job, tmp_path / "out").largest_error < 1e-5
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_boosted_trees_for_the_top_class_pass_the_check_of_c(case, tmp_path):
-    graph = made_up.with_rate(fitted(case, "xgboost", student_outputs="top"))
-    assert c_project.export(made_up.export_job(graph), tmp_path / "c").largest_error < 1e-5
+    graph = synthetic.with_rate(fitted(case, "xgboost", student_outputs="top"))
+    assert c_project.export(synthetic.export_job(graph), tmp_path / "c").largest_error < 1e-5
 
 
 @pytest.mark.parametrize(("outputs", "count"), [("all", 4), ("each", 12), ("top", 4)])
@@ -127,8 +127,8 @@ def test_two_classes_share_one_model_and_the_classifier_learns_the_mean(data):
 def holds(test, row):
     """A printed test, read as a person would."""
     if found := re.fullmatch(r"(.+) < (\S+)( or is missing)?", test):
-        name, limit, gaps_too = found.groups()
-        return row[name] < float(limit) or (bool(gaps_too) and np.isnan(row[name]))
+        name, limit, or_missing = found.groups()
+        return row[name] < float(limit) or (bool(or_missing) and np.isnan(row[name]))
     name, state = test.split(" is ")
     return np.isnan(row[name]) if state == "missing" else f"kind{row[name]:.0f}" == state
 
@@ -148,7 +148,7 @@ def follow(lines, row):
 
 def test_the_printed_rules_give_the_models_answers_in_the_users_units(case):
     graph = fitted(case, "cart", tree_depth=10, tree_leaf_rows=3)
-    schema = made_up.schema_for(graph)
+    schema = synthetic.schema_for(graph)
     text = rules_text(schema, graph)
     assert all(words in text for words in ("or is missing", "3 is kind", "3 is missing"))
     names = [*schema.names, *(f"probability of {label}" for label in schema.classes)]
@@ -163,7 +163,7 @@ def test_the_printed_rules_give_the_models_answers_in_the_users_units(case):
 
 def test_rules_have_a_heading_for_each_class_and_no_control_characters(case):
     graph = fitted(case, "cart", student_outputs="each")
-    schema = made_up.schema_for(graph)
+    schema = synthetic.schema_for(graph)
     odd = (Column("a\x1b[2J\nb"), *schema.columns[1:])
     text = rules_text(replace(schema, columns=odd), graph)
     headings = [line for line in text.splitlines() if line[:1].strip()]
@@ -173,6 +173,6 @@ def test_rules_have_a_heading_for_each_class_and_no_control_characters(case):
 
 def test_other_students_have_no_rules(case):
     graph = fitted(case, "xgboost", tree_rounds=2)
-    assert not has_rules(graph) and not has_rules(made_up.head_graph())
+    assert not has_rules(graph) and not has_rules(synthetic.head_graph())
     with pytest.raises(DemurError, match="--student cart"):
-        rules_text(made_up.schema_for(graph), graph)
+        rules_text(synthetic.schema_for(graph), graph)

@@ -5,8 +5,8 @@ import pytest
 
 from demur_runtime.graph import LOGITS
 from demur_runtime.graph.operations import Add
-from demur_train.architecture import random_network, values_of
-from demur_train.convolutional import convolutional_network
+from demur_train.networks.architecture import random_network, values_of
+from demur_train.networks.convolutional import convolutional_network
 from demur_train.students.pruning import hidden_layers, is_prunable, pruned
 
 

@@ -4,7 +4,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.preprocessing import StandardScaler
 
 from demur_runtime.errors import DemurError
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
 
 
 def column(*values):
@@ -20,13 +20,18 @@ def test_ordinary_columns_are_standardised_as_scikit_learn_does():
 @pytest.mark.parametrize("rows", [10, 5000])
 def test_three_range_widths_outside_trips_the_guard(rows):
     encoding = fit_encoding(column(*np.linspace(10, 20, rows)), [0])
-    assert encoding.strays(column(-20, 1, 29, 50))[:, 0].tolist() == [True, False, False, True]
+    assert encoding.columns_out_of_range(column(-20, 1, 29, 50))[:, 0].tolist() == [
+        True,
+        False,
+        False,
+        True,
+    ]
 
 
 def test_ordinary_rows_of_skewed_columns_rarely_trip_the_guard():
     features = np.random.default_rng(0).exponential(size=(5400, 10)).astype(np.float32)
     encoding = fit_encoding(features[:400], [0] * 10)
-    assert encoding.strays(features[400:]).any(axis=1).mean() < 0.005
+    assert encoding.declines(features[400:]).mean() < 0.005
 
 
 def test_a_categorical_column_keeps_its_indexes():
@@ -51,7 +56,7 @@ def test_a_nearly_constant_column_stays_small():
 
 def test_a_constant_column_accepts_its_value_alone():
     encoding = fit_encoding(column(7, 7, 7), [0])
-    assert encoding.strays(column(6, 7, 8))[:, 0].tolist() == [True, False, True]
+    assert encoding.columns_out_of_range(column(6, 7, 8))[:, 0].tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -78,9 +83,9 @@ def test_the_papers_scalings_divide_all_numbers_alike(scaling, divisor):
 def test_a_pixel_that_was_dark_in_training_may_be_as_bright_as_the_others():
     features = load_digits().data.astype(np.float32)
     encoding = fit_encoding(features[:300], [0] * 64)
-    assert not encoding.strays(np.full((1, 64), 16, np.float32))[0, [0, 32, 39]].any()
-    assert encoding.strays(features).any(axis=1).mean() < 0.005
-    assert encoding.strays(np.full((1, 64), 100, np.float32)).all()
+    assert not encoding.columns_out_of_range(np.full((1, 64), 16, np.float32))[0, [0, 32, 39]].any()
+    assert encoding.declines(features).mean() < 0.005
+    assert encoding.columns_out_of_range(np.full((1, 64), 100, np.float32)).all()
 
 
 def test_a_column_in_other_units_keeps_its_own_range_among_pixels():

@@ -3,20 +3,20 @@ import pandas as pd
 import pytest
 
 import demur
-import made_up
+import synthetic
+from demur.answering.predictions import predict_files
 from demur.data.tables.rows import Rows
 from demur.evidence import gather_evidence
 from demur.formats import FORMATS
-from demur.predictions import predict_files
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime import DemurError
 from demur_train.abstention.sensitivity import allowed_misses
 from demur_train.settings import AbstentionSettings
 
 KINDS = {
-    "head": made_up.head_graph(classes=2),
-    "mlp": made_up.paper_graph("mlp", classes=2),
-    "members": made_up.members_graph(classes=2),
+    "head": synthetic.head_graph(classes=2),
+    "mlp": synthetic.paper_graph("mlp", classes=2),
+    "members": synthetic.members_graph(classes=2),
 }
 
 
@@ -37,7 +37,7 @@ def test_22_positives_with_no_miss_are_the_fewest_that_show_90_percent():
     assert allowed_misses(100, 0.9, 0.1) == 5  # at most 5 of 100: 0.058; at most 6: 0.117
     rows, _ = population(KINDS["head"], 200)
     with pytest.raises(DemurError, match=r'22 independent rows of the class "1".* are 10; .* 79%'):
-        made_up.with_rule(KINDS["head"], rows, 1 * (np.arange(200) < 20), min_sensitivity=0.9)
+        synthetic.with_rule(KINDS["head"], rows, 1 * (np.arange(200) < 20), min_sensitivity=0.9)
 
 
 def test_the_guarantee_fails_in_at_most_a_tenth_of_many_resamples():
@@ -47,7 +47,7 @@ def test_the_guarantee_fails_in_at_most_a_tenth_of_many_resamples():
     found = []
     for _ in range(300):
         drawn = random.integers(len(rows), size=500)
-        ruled, _ = made_up.with_rule(graph, rows[drawn], labels[drawn], **settings)
+        ruled, _ = synthetic.with_rule(graph, rows[drawn], labels[drawn], **settings)
         found.append(caught(ruled, rows[labels == 1], 1))
     assert 0.02 < np.mean(np.array(found) < 0.9) <= 0.1
     assert np.mean(found) < 0.95
@@ -60,7 +60,7 @@ def test_it_declines_the_likeliest_negatives_and_few_alarms(kind, positive):
     chances = KINDS[kind].run(rows).probability[:, positive]
     threshold = float(np.quantile(chances, 0.7))
     settings = {"min_sensitivity": 0.95, "positive": positive, "decision_threshold": threshold}
-    graph, _ = made_up.with_rule(KINDS[kind], rows, labels, **settings)
+    graph, _ = synthetic.with_rule(KINDS[kind], rows, labels, **settings)
     abstain, alarm = graph.run(rows).abstain, chances > threshold
     assert 0.945 < caught(graph, rows[labels == positive], positive) < 0.97
     assert chances[abstain & ~alarm].min() >= chances[~abstain & ~alarm].max()
@@ -70,7 +70,9 @@ def test_it_declines_the_likeliest_negatives_and_few_alarms(kind, positive):
 def test_a_model_that_finds_enough_positives_declines_nothing():
     rows, labels = population(KINDS["head"], 2000)
     settings = {"min_sensitivity": 0.8, "decision_threshold": 0.001}
-    assert not made_up.with_rule(KINDS["head"], rows, labels, **settings)[0].run(rows).abstain.any()
+    assert (
+        not synthetic.with_rule(KINDS["head"], rows, labels, **settings)[0].run(rows).abstain.any()
+    )
 
 
 def test_each_group_with_a_positive_row_counts_once():
@@ -82,12 +84,12 @@ def test_each_group_with_a_positive_row_counts_once():
 
 def test_more_than_two_classes_are_refused():
     with pytest.raises(DemurError, match="--min-sensitivity needs two classes"):
-        made_up.with_rule(made_up.head_graph(classes=3), min_sensitivity=0.9)
+        synthetic.with_rule(synthetic.head_graph(classes=3), min_sensitivity=0.9)
 
 
-@made_up.needs("cc")
+@synthetic.needs("cc")
 def test_the_guarantee_holds_on_fresh_rows_in_float_and_integer_formats(tmp_path):
-    table, fresh = made_up.machines(8000), made_up.machines(12_000, seed=7)
+    table, fresh = synthetic.machines(8000), synthetic.machines(12_000, seed=7)
     X, y = table.drop(columns="state"), (table.state == "failing").astype(int)
     teacher = demur.BayesianClassifier(hidden=(8,), epochs=10).fit(X[:3000], y[:3000])
     settings = {"confidence": 0.99, "student_rows": 2000, "student_epochs": 3}

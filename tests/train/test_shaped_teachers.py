@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score
 
-import made_up
+import synthetic
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
-from demur_train.folding import fold
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.scaling import fit_encoding
+from demur_train.networks.folding import fold
 from demur_train.settings import StudentSettings, TeacherSettings
 from demur_train.students.distilling import distill_graph
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
 from demur_train.teachers.posterior import Dropout, Gaussian, StochasticGraph, with_dropout
-from made_up_teachers import teacher_of
+from synthetic_teachers import teacher_of
 
 SHAPE = (1, 12, 2)
 SAME = ((0, 0), (1, 1))
@@ -35,7 +35,7 @@ def residual(random):
         conv(random, "second", "first", 8, 8, relu=False, padding=SAME),
         op.Add("sum", ("first", "second"), relu=True),
         op.GlobalAveragePool("means", ("sum",)),
-        made_up.dense(random, "logits", ["means"], 8, 2, False),
+        synthetic.dense(random, "logits", ["means"], 8, 2, False),
     )
 
 
@@ -65,8 +65,8 @@ def test_folding_keeps_the_function_and_leaves_only_what_padding_or_a_branch_for
         op.Add("h", ("g", "on_a_branch")),
         op.GlobalMaxPool("i", ("h",)),
         affine("j", "i", 4),
-        made_up.dense(random, "k", ["j"], 4, 5, False),
-        made_up.dense(random, "logits", ["k"], 5, 3, False),
+        synthetic.dense(random, "k", ["j"], 4, 5, False),
+        synthetic.dense(random, "logits", ["k"], 5, 3, False),
     )
     folded = fold(nodes)
     assert " ".join(node.name for node in folded) == "e f before_padding g on_a_branch h i logits"
@@ -154,6 +154,6 @@ def test_a_convolutional_teacher_is_trained_and_distilled(kind):
     graph = distill_graph(teacher, encoding, features[300:], settings=settings, seed=0)
     probability, uncertainty, *_ = graph.run(features[:300])
     (head,) = (node for node in graph.nodes if node.name == "head1")
-    assert head.sources == ("inputs_means", "first_means", "means", "gaps")
+    assert head.sources == ("inputs_means", "first_means", "means", "logit_margins")
     assert np.mean(probability.argmax(axis=1) == labels[:300]) > 0.83
     assert r2_score(teacher.moments(inputs[:300], 500, seed=1)[1], uncertainty) > 0.9

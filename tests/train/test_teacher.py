@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-import made_up
+import synthetic
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.operations import Dense
 from demur_runtime.records import read_record, write_record
 from demur_train.teachers.teacher import members_graph
-from made_up_teachers import dropout, ensemble, variational
+from synthetic_teachers import dropout, ensemble, variational
 
-ENCODING = made_up.encoding()
+ENCODING = synthetic.encoding()
 FEATURES = ordinary_rows(ENCODING, 1500, seed=1)
 INPUTS = ENCODING.inputs(FEATURES)
 
@@ -24,7 +24,7 @@ def logit(weight):
 
 @pytest.fixture(scope="module")
 def teacher():
-    means = tuple(made_up.classifier(np.random.default_rng(0), ENCODING.width, (12, 7), 3))
+    means = tuple(synthetic.classifier(np.random.default_rng(0), ENCODING.width, (12, 7), 3))
     return variational(means, 0.1)
 
 

@@ -33,8 +33,8 @@ def identify(values: "pd.Series[Any]", remedy: str) -> tuple[Integers, list[str]
     """For a column of identifiers: each row's place among their sorted names, and those names."""
     names = sorted(spellings(count_cells(values, ())).values())
     places = Column(str(values.name), (*names, "")).encode(values, frozenset())
-    if (gaps := np.isnan(places)).any():
-        raise DemurError(f'column "{values.name}": row {values.index[gaps][0]} is empty; {remedy}')
+    if (empty := np.isnan(places)).any():
+        raise DemurError(f'column "{values.name}": row {values.index[empty][0]} is empty; {remedy}')
     if (unclear := places < 0).any():
         raise DemurError(
             f'column "{values.name}": row {values.index[unclear][0]} holds '

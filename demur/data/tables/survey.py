@@ -26,7 +26,7 @@ class Survey:
     plain_with: set[str] = field(default_factory=lambda: {".", ","})  # marks that read every cell
     shown: set[str] = field(default_factory=set)  # marks that some cell can only be read with
     ambiguous: str | None = None  # a cell whose number depends on the mark
-    gaps: set[str] = field(default_factory=lambda: {""})
+    missing_marks: set[str] = field(default_factory=lambda: {""})
 
     @property
     def decimal(self) -> str:
@@ -37,7 +37,7 @@ class Survey:
         plain_with = {mark for mark in self.plain_with if self._is_plain(text, mark)}
         if self.plain_with and not plain_with:
             words = text.filter(pc.invert(pc.match_substring_regex(text, r"^[-+.,\deE]+$")))
-            self.gaps.update(
+            self.missing_marks.update(
                 itertools.takewhile(cells.is_missing, words.drop_null().unique().tolist())
             )
             plain_with = {mark for mark in self.plain_with if self._is_plain(text, mark)}
@@ -60,7 +60,7 @@ class Survey:
             self.plain_with &= {mark}
 
     def typed(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Numbers, if the column leaves no doubt. The schema reads the others cell by cell."""
+        """Numbers, if the column clearly holds them. The schema reads the others cell by cell."""
         if not self.plain_with or (self.ambiguous and not self.shown):
             return text
         return self._numbers(text, max(self.plain_with))
@@ -72,7 +72,7 @@ class Survey:
             self.ambiguous = cell
 
     def _numbers(self, text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-        text = pc.if_else(pc.is_in(text, pa.array(self.gaps, pa.string())), _NO_TEXT, text)
+        text = pc.if_else(pc.is_in(text, pa.array(self.missing_marks, pa.string())), _NO_TEXT, text)
         return (text if mark == "." else pc.replace_substring(text, ",", ".")).cast(pa.float64())
 
     def _is_plain(self, text: pa.ChunkedArray, mark: str) -> bool:

@@ -45,7 +45,7 @@ class InputScaling:
             stray = np.zeros((len(features), 1), dtype)
         else:
             inputs = encoding.inputs(without_fractions(encoding, features))
-            stray = encoding.strays(features).any(axis=1, keepdims=True).astype(dtype)
+            stray = encoding.columns_out_of_range(features).any(axis=1, keepdims=True).astype(dtype)
         encoded = np.maximum(self.quantize.quantize(inputs), self.lowest)
         return [encoded.astype(dtype, order="C"), stray]
 

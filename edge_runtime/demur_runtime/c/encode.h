@@ -1,12 +1,13 @@
-/* Encode. A stray value is out of range, an unknown category or code, or missing where it may not
- * be. Kernels give the first column that holds one, which `stray` is so far. Limits and marks are
- * given as ranks, and `column` is NULL if the columns are the first `count` features. */
+/* Encode. An unknown category or code, or a value that is missing where it may not be, counts as
+ * out of range. Kernels update `stray`, the answer's `stray_column`: the first column that is out
+ * of range so far. Limits and marks are given as ranks, and `column` is NULL if the columns are the
+ * first `count` features. */
 
-#define NO_STRAY INT32_MAX
+#define ALL_IN_RANGE INT32_MAX
 
-KERNEL int32_t first_stray(int32_t stray, int32_t is_stray, int32_t column)
+KERNEL int32_t first_out_of_range(int32_t stray, int32_t is_out, int32_t column)
 {
-    const int32_t found = (column | (is_stray - 1)) & NO_STRAY; /* no branch, so it vectorises */
+    const int32_t found = (column | (is_out - 1)) & ALL_IN_RANGE; /* branchless, to vectorise */
     return found < stray ? found : stray;
 }
 
@@ -63,7 +64,7 @@ KERNEL int32_t encode_range(const float *features, int first, int end, const int
         float value;
         memcpy(&value, &bits, sizeof value);
         const int32_t outside = (filled < low[i]) | (filled > high[i]);
-        stray = first_stray(stray, outside | (missing & ~optional[i]), place);
+        stray = first_out_of_range(stray, outside | (missing & ~optional[i]), place);
         inputs[i] = (value - origin[i]) * gain[i];
     }
     return stray;
@@ -83,14 +84,14 @@ KERNEL int32_t encode_numbers(const float *features, int count, const int32_t *c
                         center, optional, marks, mark, stray, inputs);
 }
 
-/* In a numeric column that holds codes, a fraction is stray. */
+/* In a numeric column that holds codes, a fraction is out of range. */
 KERNEL int32_t check_codes(const float *features, int count, const int32_t *column, int marks,
                            const int32_t *mark, int32_t stray)
 {
     for (int i = 0; i < count; i++) {
         const float *value = features + column[i];
         const int32_t known = demur_is_whole(value) || is_missing(value, marks, mark);
-        stray = first_stray(stray, !known, column[i]);
+        stray = first_out_of_range(stray, !known, column[i]);
     }
     return stray;
 }
@@ -117,7 +118,7 @@ KERNEL int32_t encode_categories(const float *features, int count, const int32_t
             slots[i] = first_slot[i] + (int32_t)*value;
         } else {
             slots[i] = 0;
-            stray = first_stray(stray, !(demur_is_nan(value) & optional[i]), column[i]);
+            stray = first_out_of_range(stray, !(demur_is_nan(value) & optional[i]), column[i]);
         }
     }
     return stray;

@@ -28,7 +28,7 @@ def float_case(frame: FloatFrame, node: op.Operation) -> list[str]:
         case op.Add() | op.Multiply() | op.Activation() | op.Affine():
             return _elementwise(frame, node)
         case _ if isinstance(node, Selection):
-            return selection(frame, node, zero="0.0f")
+            return selection(frame, node, zero_point="0.0f")
     frame.declare(node.name, "float")
     source = node.sources[0]
     x, y, count = frame.value(source), frame.value(node.name), frame.size(source)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from demur_runtime.arrays import Floats
 from demur_runtime.c.frame import Frame
 from demur_runtime.c.statements import call, indented, loop, ranks, read_source
-from demur_runtime.graph import DOUBT, INPUTS, NOVELTY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, NOVELTY, Graph
 from demur_runtime.graph import operations as op
 
 PADDING = 8  # floats in the widest vector
@@ -21,7 +21,7 @@ class FloatFrame(Frame):
     alignment = 4 * PADDING
 
     def __init__(self, graph: Graph, rows: int) -> None:
-        outputs = [*graph.answer_values, DOUBT, *[NOVELTY] * graph.has_novelty]
+        outputs = [*graph.answer_values, ABSTENTION_SCORE, *[NOVELTY] * graph.has_novelty]
         super().__init__(graph, graph.nodes_for(*outputs), outputs, rows)
         encoding = graph.encoding
         # Dense layers look up one-hot inputs, which are stored only for other readers.
@@ -69,7 +69,7 @@ class FloatFrame(Frame):
             most = self.constant("most_pinned", np.array(encoding.most_pinned))
             readings = encoding.spatial_shape[0]
             pinned = f"demur_is_pinned(features + i, {readings}, {count}, {most}[i])"
-            lines += loop("i", count, [call(f"{stray} = first_stray", stray, pinned, "i")])
+            lines += loop("i", count, [call(f"{stray} = first_out_of_range", stray, pinned, "i")])
         if len(flagged := encoding.flagged):
             given = features, len(flagged), self.constant("flag_column", flagged)
             is_numeric = self.constant("flag_numeric", encoding.categories[flagged] == 0)
@@ -80,7 +80,7 @@ class FloatFrame(Frame):
             lines.append(call("clear", padding, f"{inputs} + {self.plain_inputs}"))
         if not self.plain_inputs:
             lines.append(f"(void){inputs};")
-        return self.each_row(f"{stray} = NO_STRAY;", *lines)
+        return self.each_row(f"{stray} = ALL_IN_RANGE;", *lines)
 
     def decide(self) -> list[str]:
         graph = self.graph
@@ -94,7 +94,7 @@ class FloatFrame(Frame):
         else:
             given += [graph.classes, self.constant("costs", graph.costs.astype(np.float32).ravel())]
         self.require(read_source("interval.h" if quantity else "label.h"))
-        rule = f"{self.value(DOUBT)}[0] > {threshold}[0]", f"stray[{self.row}]"
+        rule = f"{self.value(ABSTENTION_SCORE)}[0] > {threshold}[0]", f"stray[{self.row}]"
         lines = [call("decide", *given, *rule, f"&results[{self.row}]")]
         if graph.has_novelty:
             lines.append(f"results[{self.row}].novelty = {self.value(NOVELTY)}[0];")

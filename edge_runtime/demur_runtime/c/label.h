@@ -1,6 +1,6 @@
 /* `costs` is NULL, or [true class][answer]. */
 KERNEL void decide(const float *probability, const float *uncertainty, int classes,
-                   const float *costs, int doubtful, int32_t stray, answer *result)
+                   const float *costs, int above_threshold, int32_t stray, answer *result)
 {
     int32_t best = 0;
     float best_merit = 0.0f;
@@ -17,6 +17,6 @@ KERNEL void decide(const float *probability, const float *uncertainty, int class
         result->uncertainty[i] = uncertainty[i];
     }
     result->label = best;
-    result->abstain = doubtful || stray != NO_STRAY;
-    result->stray_column = stray == NO_STRAY ? -1 : stray;
+    result->abstain = above_threshold || stray != ALL_IN_RANGE;
+    result->stray_column = stray == ALL_IN_RANGE ? -1 : stray;
 }

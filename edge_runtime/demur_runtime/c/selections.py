@@ -12,7 +12,7 @@ from demur_runtime.graph.operations.sliding import NO_PADDING
 Selection = op.Reshape | op.Concatenate | op.Pad | op.MaxPool | op.GlobalMaxPool
 
 
-def selection(frame: Frame, node: Selection, zero: str) -> list[str]:
+def selection(frame: Frame, node: Selection, zero_point: str) -> list[str]:
     """An operation that only moves or picks numbers. `zero` is what it pads with."""
     source, shapes = node.sources[0], frame.graph.shapes
     c_type, shape = frame.types[source], shapes[node.name]
@@ -36,7 +36,9 @@ def selection(frame: Frame, node: Selection, zero: str) -> list[str]:
                 start += shapes[name][-1]
         case op.Pad():
             start = sum(s * ends[0] for s, ends in zip(_strides(shape), node.padding, strict=True))
-            lines = loop("i", frame.size(node.name), [f"{y}[i] = {zero};"]) + placed(source, start)
+            lines = loop("i", frame.size(node.name), [f"{y}[i] = {zero_point};"]) + placed(
+                source, start
+            )
         case op.MaxPool() | op.GlobalMaxPool():
             frame.require(read_source("window.h"))
             frame.require(Template(read_source("max_pool.h")).substitute(type=c_type))

@@ -35,12 +35,13 @@ UNCERTAINTY = "uncertainty"
 MEAN, NOISE = "mean", "noise"
 # Width 1, from 0 to 1: the share of ordinary held-out rows that are more familiar than this one.
 NOVELTY = "novelty"  # models of format 1 have none
-DOUBT = "doubt"  # width 1; a row abstains when this is above the threshold
+ABSTENTION_SCORE = "abstention_score"  # width 1; a row abstains if this is above the threshold
 LOGITS = "logits"  # what fixed-point formats give in place of probability
 SCORES = "scores"  # and in place of uncertainty, which rises with them
+MARGINS = "logit_margins"  # the value of a classifier's `Margins`
 SATURATED = "saturated"  # width 1, in integer graphs; a row abstains if it is 1, for any member
 
-NEVER = float(np.finfo(np.float32).max)  # the threshold that no doubt is above
+NEVER = float(np.finfo(np.float32).max)  # the threshold that no abstention score is above
 
 _VALUES_IN_A_BLOCK = 1 << 20
 _ON_FLAT_VALUES = (Anchor, Dense, Margins, Largest, Softmax, Trees)
@@ -75,7 +76,7 @@ def costs_need_probabilities(costs: Floats | None) -> bool:
 @stored("graph", "encoding", "nodes", "threshold", "costs", "unfamiliar", "quantity")
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An encoding, operations in the order that they run, and the threshold on doubt."""
+    """An encoding, operations in the order that they run, and the abstention threshold."""
 
     encoding: Encoding
     nodes: tuple[Operation, ...]
@@ -110,7 +111,7 @@ class Graph:
             if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
                 raise ValueError(f"{node.name}: its sources must be flat")
         outputs = dict.fromkeys(self.answer_values, (self.classes or 1,))
-        outputs |= {DOUBT: (1,), NOVELTY: (1,)}
+        outputs |= {ABSTENTION_SCORE: (1,), NOVELTY: (1,)}
         if (
             any(
                 shapes.get(name, shape) != shape or name in members
@@ -205,11 +206,11 @@ class Graph:
 
     def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × size."""
-        names = [*self.answer_values, DOUBT]
+        names = [*self.answer_values, ABSTENTION_SCORE]
         names += [name for name in (NOVELTY, SATURATED) if name in self.shapes]
         values = dict(zip(names, self.values(features, *names, **given), strict=True))
-        abstain = (values[DOUBT][:, 0] > self.threshold) | self.encoding.strays(features).any(
-            axis=1
+        abstain = (values[ABSTENTION_SCORE][:, 0] > self.threshold) | self.encoding.declines(
+            features
         )
         if SATURATED in values:
             abstain |= self._any_member(values[SATURATED])

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, UNCERTAINTY, Graph, Outputs
+from demur_runtime.graph import (
+    ABSTENTION_SCORE,
+    LOGITS,
+    NOVELTY,
+    SCORES,
+    UNCERTAINTY,
+    Graph,
+    Outputs,
+)
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import HalfClamp, Operation, Quantize
 
@@ -53,7 +61,7 @@ def without_fractions(encoding: Encoding, features: Floats) -> Floats:
         features[:, : encoding.columns][pinned] = -np.inf
     if not encoding.code_columns:
         return features
-    within = encoding.stray_values(features) & encoding.whole
+    within = encoding.values_out_of_range(features) & encoding.whole
     within &= features.reshape(within.shape) <= encoding.high
     within &= ~np.isin(features, np.array(encoding.marks, np.float32)).reshape(within.shape)
     return np.where(within.reshape(features.shape), np.float32(-np.inf), features)
@@ -88,6 +96,6 @@ def label_offset_codes(graph: Graph) -> Integers:
 
 def threshold_code(graph: Graph) -> int:
     """A row abstains if the code of its abstention score is above this."""
-    score = graph.quantizations[DOUBT]
+    score = graph.quantizations[ABSTENTION_SCORE]
     kept = score.values(np.arange(score.lowest, score.highest + 1)) <= graph.threshold
     return score.lowest - 1 + int(kept.sum())

@@ -37,7 +37,7 @@ class Encoding:
     high: Floats
     center: Floats  # stands in for a missing value
     gain: Floats  # input = (value - center) * gain, in float32
-    optional: Flags  # training saw gaps here, so a gap is no reason to abstain
+    optional: Flags  # training saw missing values here, so one is no reason to abstain
     categories: Integers  # how many; 0 for a numeric column
     code_columns: tuple[int, ...] = ()  # numeric columns of a few codes, where a fraction is wrong
     marks: tuple[float, ...] = ()  # numbers that mean "missing" in a numeric column, as NaN does
@@ -149,21 +149,25 @@ class Encoding:
         parts = [scaled[..., self.numeric], missing[..., self.flagged], one_hot]
         return np.concatenate(parts, axis=-1, dtype=np.float32)
 
-    def stray_values(self, features: Floats) -> Flags:
+    def values_out_of_range(self, features: Floats) -> Flags:
         """Rows × feature shape: values out of range, unexpectedly missing or no category."""
         features = self._shaped(features)
         known = (features >= self.low) & (features <= self.high)
         known &= ~self.whole | (np.floor(features) == features)
         return np.where(self.missing(features), ~self.optional, ~known)
 
-    def strays(self, features: Floats) -> Flags:
-        """Rows × columns: whether a column, or a channel at any position, holds a stray value.
+    def declines(self, features: Floats) -> Flags:
+        """For each row, whether the range guard makes it abstain."""
+        return np.asarray(self.columns_out_of_range(features).any(axis=1))
 
-        So does a channel that is frozen or saturated.
+    def columns_out_of_range(self, features: Floats) -> Flags:
+        """Rows × columns: whether a column, or a channel at any position, is out of range.
+
+        A channel that is frozen or saturated counts as out of range.
         """
         spatial_axes = tuple(range(1, 1 + len(self.spatial_shape)))
         return np.asarray(
-            self.stray_values(features).any(axis=spatial_axes) | self.pinned(features)
+            self.values_out_of_range(features).any(axis=spatial_axes) | self.pinned(features)
         )
 
     def pinned(self, features: Floats) -> Flags:

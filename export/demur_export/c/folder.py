@@ -155,5 +155,5 @@ def self_test_rows(encoding: Encoding) -> Floats:
 
 def stray_columns(encoding: Encoding, features: Floats) -> Integers:
     """For each row, the first column that the range guard refuses, or -1."""
-    strays = encoding.strays(features)
-    return np.where(strays.any(axis=1), strays.argmax(axis=1), -1)
+    outside = encoding.columns_out_of_range(features)
+    return np.where(outside.any(axis=1), outside.argmax(axis=1), -1)

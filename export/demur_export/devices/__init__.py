@@ -114,7 +114,7 @@ class OnDevice:
         if graph.quantizations:
             expected = reference_answers(graph, features)
             # The guard's findings are lost in codes that were made beforehand.
-            kept = ~(self.direct & graph.encoding.strays(features).any(axis=1))
+            kept = ~(self.direct & graph.encoding.declines(features))
             same = np.array_equal(found.answers[kept, : expected.shape[1]], expected[kept])
         else:
             steady = ~unsteady(graph, features)

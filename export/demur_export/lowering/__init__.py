@@ -8,7 +8,15 @@ from demur_export.job import UnsuitedError
 from demur_export.lowering.builder import ROWS, Builder, T
 from demur_export.lowering.compound import compound
 from demur_export.lowering.guard import encode, target_beyond_float16
-from demur_runtime.graph import DOUBT, INPUTS, NEVER, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import (
+    ABSTENTION_SCORE,
+    INPUTS,
+    NEVER,
+    NOVELTY,
+    PROBABILITY,
+    UNCERTAINTY,
+    Graph,
+)
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_count
 from demur_runtime.graph.quantity import Quantity
@@ -25,7 +33,7 @@ def lower(
     """
     needs_float32 = graph.quantity is not None and target_beyond_float16(graph.quantity)
     inputs, out_of_range = encode(b, graph.encoding, features, needs_float32)
-    names = [*graph.answer_values, *([DOUBT] if graph.threshold < NEVER else [])]
+    names = [*graph.answer_values, *([ABSTENTION_SCORE] if graph.threshold < NEVER else [])]
     names += [NOVELTY] if graph.has_novelty else []
     one_by_one = {} if stack and _can_stack(graph) else graph.members
     # One tensor for each value, or one for each of its members.
@@ -51,8 +59,10 @@ def lower(
         values[node.name] = [_operation(b, node, [each[0] for each in sources], shape)]
 
     abstain = out_of_range
-    if DOUBT in names:
-        abstain = b.test("or", abstain, b.test("greater", values[DOUBT][0], graph.threshold))
+    if ABSTENTION_SCORE in names:
+        abstain = b.test(
+            "or", abstain, b.test("greater", values[ABSTENTION_SCORE][0], graph.threshold)
+        )
     answer = [values[name][0] for name in graph.answer_values]
     if graph.quantity:
         outputs = _in_units(b, graph.quantity, *answer, abstain=abstain)

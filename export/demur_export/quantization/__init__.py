@@ -19,7 +19,7 @@ from demur_export.quantization.tolerances import (
     regression_distance,
 )
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, SCORES, Graph, costs_need_probabilities
+from demur_runtime.graph import ABSTENTION_SCORE, SCORES, Graph, costs_need_probabilities
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import novelty_if_any
 
@@ -73,7 +73,7 @@ def smallest(job: ExportJob) -> Quantized:
     Either way it is the model of the TFLite file of that width. As no integer format comes after
     this one, the closest 16-bit model is refused only if it is far off.
     """
-    needed = job.graph.nodes_for(SCORES, DOUBT, *novelty_if_any(job.graph))
+    needed = job.graph.nodes_for(SCORES, ABSTENTION_SCORE, *novelty_if_any(job.graph))
     if job.graph.quantizations and not job.graph.members:  # imported in int8, so only heads round
         with suppress(UnsuitedError):
             return quantized(job, 8)
@@ -156,7 +156,7 @@ def _trials(job: ExportJob) -> _Trials:
 
 
 def _saturated_rows(exact: Graph, rounded: Graph, features: Floats) -> int:
-    before, after = (each.encoding.strays(features).any(axis=1) for each in (exact, rounded))
+    before, after = (each.encoding.declines(features) for each in (exact, rounded))
     return int(((after | rounded.saturated(features)) & ~before).sum())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.ranges import HEADROOM, LEAST_REACH
 from demur_runtime.arrays import Flags, Floats
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, NOVELTY, SCORES, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 from demur_runtime.graph.encoding import Encoding
@@ -70,7 +70,7 @@ def with_bands(graph: Graph, values: Values, bands: int) -> Graph:
     for name in [node.name for node in graph.nodes if _is_float_relu(node)]:
         nodes = {node.name: node for node in graph.nodes}
         layer, readers = nodes[name], readers_of(graph, name)
-        is_port = name in (SCORES, DOUBT, NOVELTY)
+        is_port = name in (SCORES, ABSTENTION_SCORE, NOVELTY)
         if is_port or not all(isinstance(node, op.Dense) for node in (layer, *readers)):
             continue
         assert isinstance(layer, op.Dense)
@@ -97,7 +97,7 @@ def with_equal_units(graph: Graph, values: Values, bits: int) -> tuple[Graph, li
     layers = [
         node
         for node in graph.nodes
-        if node.name not in (SCORES, DOUBT, NOVELTY)
+        if node.name not in (SCORES, ABSTENTION_SCORE, NOVELTY)
         and isinstance(node, op.Layer)
         and _is_float_relu(node)
         and _readings(graph, node.name)

@@ -13,7 +13,7 @@ from demur_export.quantization.rows import spaced_rows
 from demur_export.quantization.tolerances import LEAST_SPREAD
 from demur_export.reference_rows import shifted_rows
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, INPUTS, MEAN, NOISE, PROBABILITY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, MEAN, NOISE, PROBABILITY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import novelty_if_any
 from demur_runtime.graph.forward import forward
@@ -70,7 +70,7 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
     exact = forward(graph.nodes, {INPUTS: inputs})
     allowed = {
         name: _LOST_R2 * max(exact[name][: len(rows)].var(), LEAST_SPREAD**2)
-        for name in (*graph.answer_values[1:], DOUBT, *novelty_if_any(graph))
+        for name in (*graph.answer_values[1:], ABSTENTION_SCORE, *novelty_if_any(graph))
     }
     if graph.quantity:
         allowed[MEAN] = (_MEAN_ERROR * float(np.median(exact[NOISE][: len(rows)]))) ** 2

@@ -16,7 +16,7 @@ from demur_export.quantization.rows import far_rows, spaced_rows
 from demur_export.quantization.trees import with_matched_thresholds
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import (
-    DOUBT,
+    ABSTENTION_SCORE,
     INPUTS,
     LOGITS,
     NEVER,
@@ -108,7 +108,7 @@ class _Quantizer:
                 self._quantize(replace(node, sources=sources))
         if self.graph.classes > 2 and _logits_may_shift(self.graph):
             self._watch_logits()
-        deciding = {node.name for node in self.graph.nodes_for(LOGITS, SCORES, DOUBT)}
+        deciding = {node.name for node in self.graph.nodes_for(LOGITS, SCORES, ABSTENTION_SCORE)}
         watched = [name for name in self.watched if name in deciding or name not in self.exact]
         if watched:
             flag = Quantization(1, 0, self.bits)
@@ -183,8 +183,10 @@ class _Quantizer:
         if node.name == NOVELTY:
             return ranges.spanning(0, 1, bits)
         # A regression's scores set its interval, so they must not saturate unnoticed.
-        if node.name == DOUBT or (node.name == SCORES and self.graph.classes):
-            is_compared = node.name == DOUBT or any(reader.name == DOUBT for reader in readers)
+        if node.name == ABSTENTION_SCORE or (node.name == SCORES and self.graph.classes):
+            is_compared = node.name == ABSTENTION_SCORE or any(
+                reader.name == ABSTENTION_SCORE for reader in readers
+            )
             is_compared &= abs(self.graph.threshold) < NEVER
             return ranges.for_scores(values, bits, self.graph.threshold if is_compared else None)
         signed = not getattr(node, "relu", False)

@@ -15,9 +15,9 @@ from demur_fpga.number_format import (
     value_formats,
     value_ranges,
 )
-from demur_fpga.ports import ROUNDED_INPUTS, grid_label_offsets, grid_threshold, guard_range
+from demur_fpga.ports import ROUNDED_INPUTS, fixed_label_offsets, fixed_threshold, guard_range
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES
 from demur_runtime.graph import operations as op
 
 Layer = dict[str, Any]
@@ -182,13 +182,13 @@ class Network:
 
     def _add_outputs(self) -> None:
         (logits,), (scores,) = self._graph.shapes[LOGITS], self._graph.shapes[SCORES]
-        threshold = {"threshold": np.array([grid_threshold(self._graph)])}
+        threshold = {"threshold": np.array([fixed_threshold(self._graph)])}
         # Logits and scores are copied, because HLS makes a port that is also read bidirectional.
         for port, function, sources, width, constants in (
-            ("label", "first_largest", [LOGITS], 1, {"offsets": grid_label_offsets(self._graph)}),
+            ("label", "first_largest", [LOGITS], 1, {"offsets": fixed_label_offsets(self._graph)}),
             ("logits", "copy", [LOGITS], logits, None),
             ("scores", "copy", [SCORES], scores, None),
-            ("abstain", "abstains", [DOUBT, _ALARM, "stray"], 1, threshold),
+            ("abstain", "abstains", [ABSTENTION_SCORE, _ALARM, "stray"], 1, threshold),
             *[("novelty", "copy", [NOVELTY], 1, None)] * self._graph.has_novelty,
         ):
             name = f"{port}_port"

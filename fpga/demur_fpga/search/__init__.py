@@ -1,6 +1,6 @@
 """The search for a fixed-point model in little logic, with and without a budget of LUTs.
 
-A fixed-point graph has its constants on binary grids and a `Round` wherever bits are dropped.
+A fixed-point graph has fixed-point constants, and a `Round` wherever bits are dropped.
 Its float64 reference makes no other error, so it defines each bit that a design must compute.
 """
 
@@ -36,7 +36,7 @@ from demur_fpga.search.roundings import Roundings
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, PROBABILITY, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
 
@@ -211,7 +211,10 @@ class _Search:
         if self._graph.quantity:  # its errors are unbounded, so far rows would drown the others
             usual = np.quantile(self._goal.exact[UNCERTAINTY], 0.999)
             near /= np.maximum(wanted[UNCERTAINTY][:, 0] / usual, 1) ** 2
-        return {name: (each, alike if name == DOUBT else near) for name, each in wanted.items()}
+        return {
+            name: (each, alike if name == ABSTENTION_SCORE else near)
+            for name, each in wanted.items()
+        }
 
 
 def _extreme_rows(features: Floats) -> Floats:

@@ -24,19 +24,19 @@ def with_rounded_weights(graph: Graph, bits: int) -> Graph:
         if isinstance(node, op.Layer):
             largest = np.abs(node.weights).max(axis=-1, keepdims=True)
             largest = np.maximum(largest, largest.max() * 2.0**-8)
-            weights = op.round_to_grid(node.weights, bits - np.frexp(largest)[1])
+            weights = op.round_to_fraction(node.weights, bits - np.frexp(largest)[1])
             layers.append(replace(node, weights=weights))
     return with_nodes(graph, *layers)
 
 
 def finished(graph: Graph) -> Graph:
-    """With biases on binary grids, sums for means, and tables for a softmax and for members."""
+    """With fixed-point biases, sums for means, and tables for a softmax and for members."""
     rounds = {node.name: node for node in graph.nodes if isinstance(node, op.Round)}
     after = {node.sources[0]: node for node in rounds.values()}
     nodes: list[op.Operation] = []
     for node in graph.nodes:
         if isinstance(node, op.Layer):
-            # Cutting a bias to the grid of the products changes no rounded sum.
+            # Cutting a bias to the precision of the products changes no rounded sum.
             read = np.concatenate(
                 [
                     np.resize(rounds[s].fraction if s in rounds else 4, graph.shapes[s][-1])
@@ -49,7 +49,7 @@ def finished(graph: Graph) -> Graph:
             node = replace(node, bias=np.ldexp(np.floor(np.ldexp(node.bias, fraction)), -fraction))
         elif isinstance(node, op.GlobalAveragePool):
             count = math.prod(graph.shapes[node.sources[0]][:-1])
-            factor = op.round_to_grid(np.array(1 / count), _MEAN_BITS + count.bit_length())
+            factor = op.round_to_fraction(np.array(1 / count), _MEAN_BITS + count.bit_length())
             node = op.GlobalSum(node.name, node.sources, float(factor))
         nodes.append(node)
     return with_tables(replace(graph, nodes=tuple(nodes)))

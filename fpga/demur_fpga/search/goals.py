@@ -17,7 +17,15 @@ from demur_fpga.resources import design_cost
 from demur_fpga.search.class_changes import ClassChanges
 from demur_fpga.search.lowering import outputs_of
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import DOUBT, MEAN, NOISE, NOVELTY, PROBABILITY, UNCERTAINTY, Graph
+from demur_runtime.graph import (
+    ABSTENTION_SCORE,
+    MEAN,
+    NOISE,
+    NOVELTY,
+    PROBABILITY,
+    UNCERTAINTY,
+    Graph,
+)
 
 LEAST_FIDELITY = 0.9
 # At the best trade, all of a design's logic is worth about this many allowed errors. One bit less
@@ -51,7 +59,7 @@ class Goal(ABC):
         self._unusual = synthetic[shifted][: count // 4], synthetic[~shifted][-count // 2 :]
         self._graph, self.outputs = graph, outputs_of(graph)
         self.exact = self.values(graph, self._rows)
-        scores = self.exact[DOUBT]
+        scores = self.exact[ABSTENTION_SCORE]
         rate = float(np.mean(scores > graph.threshold))
         self._rate = rate if 0 < rate < 1 else _USUAL_RATE
         self.threshold = float(np.quantile(scores, 1 - self._rate))
@@ -68,7 +76,9 @@ class Goal(ABC):
 
     def judged(self, graph: Graph) -> Trial:
         values = self.values(graph, self._rows)
-        missed = float(np.max(self._declined - self._unusual_rates(graph, values[DOUBT])))
+        missed = float(
+            np.max(self._declined - self._unusual_rates(graph, values[ABSTENTION_SCORE]))
+        )
         luts = design_cost(graph, *chip_values(graph)).luts
         return self._trial(graph, luts, values, (max(missed, 0) / self.missed_share) ** 2)
 
@@ -84,7 +94,9 @@ class Goal(ABC):
     def _unusual_rates(self, graph: Graph, scores: Floats) -> Floats:
         """The shares of shifted and of mixed rows that abstain, at the float model's usual rate."""
         threshold = np.quantile(scores, 1 - self._rate)
-        above = (np.sign(graph.values(rows, DOUBT)[0] - threshold) for rows in self._unusual)
+        above = (
+            np.sign(graph.values(rows, ABSTENTION_SCORE)[0] - threshold) for rows in self._unusual
+        )
         return np.array([(1 + each.mean()) / 2 for each in above])  # a tie counts as half
 
     def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
@@ -108,7 +120,7 @@ class CloseToFloat(Goal):
         variance = max(float(spread.var()), LEAST_SPREAD**2) * spread.shape[1]
         self.allowances = {
             UNCERTAINTY: self._CAUTION * TOLERANCE.lost_r2 * variance,
-            DOUBT: self._OTHER_DECISION / 4,
+            ABSTENTION_SCORE: self._OTHER_DECISION / 4,
             NOVELTY: self._NOVELTY_ERROR**2,
         }
         if graph.quantity:
@@ -127,9 +139,12 @@ class CloseToFloat(Goal):
         }
         if PROBABILITY in values:
             ratios[PROBABILITY] = self._classes.error_ratio(values[PROBABILITY])
-        threshold = np.quantile(values[DOUBT], 1 - self._rate)
-        decisions = np.mean((values[DOUBT] > threshold) != (self.exact[DOUBT] > self.threshold))
-        ratios[DOUBT] = max(missed, (decisions / self._OTHER_DECISION) ** 2)
+        threshold = np.quantile(values[ABSTENTION_SCORE], 1 - self._rate)
+        decisions = np.mean(
+            (values[ABSTENTION_SCORE] > threshold)
+            != (self.exact[ABSTENTION_SCORE] > self.threshold)
+        )
+        ratios[ABSTENTION_SCORE] = max(missed, (decisions / self._OTHER_DECISION) ** 2)
         return Trial(graph, luts, {key: float(ratios[key] / self.limits[key]) for key in ratios})
 
     def steer(self, trial: Trial, done: float) -> None:
@@ -155,7 +170,7 @@ class WithinBudget(Goal):
     _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
     _HEAVIEST = 6.0  # the weight of the uncertainty; beyond it, only accuracy is lost
     _EARLY_AIM = 1.45
-    _ALLOWANCES: ClassVar = {PROBABILITY: 0.03, DOUBT: 0.1, NOVELTY: 0.1}
+    _ALLOWANCES: ClassVar = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
     _ARRIVAL = 0.5  # the share of the run after which the design should fit
 
     def __init__(
@@ -179,7 +194,7 @@ class WithinBudget(Goal):
         ratios = {
             PROBABILITY: 2.0 * given_up.any(),
             UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY),
-            DOUBT: missed,
+            ABSTENTION_SCORE: missed,
         }
         right = graph.choose(values[PROBABILITY]) == self._labels
         return Trial(graph, luts, ratios, float(right[: len(self._real)].mean()), 1 - unexplained)
@@ -190,7 +205,7 @@ class WithinBudget(Goal):
         aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.9), (self._EARLY_AIM, 1))
         excess = trial.ratios[UNCERTAINTY] / aim
         self._lean(UNCERTAINTY, excess, 1, self._HEAVIEST)
-        self._lean(DOUBT, trial.ratios[DOUBT] / 0.5, 0.1, 10)
+        self._lean(ABSTENTION_SCORE, trial.ratios[ABSTENTION_SCORE] / 0.5, 0.1, 10)
         if trial.ratios[PROBABILITY]:
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
         # Logic falls geometrically to just under the budget, and stays there.

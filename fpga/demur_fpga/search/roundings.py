@@ -10,7 +10,7 @@ from demur_export.job import UnsuitedError
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.tolerances import LEAST_SPREAD
 from demur_fpga.ports import LARGEST_INPUT, ROUNDED_INPUTS
-from demur_fpga.search.trees import with_grid_leaves, with_grid_thresholds
+from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import INPUTS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
@@ -54,7 +54,7 @@ class Roundings:
         for node in self._graph.nodes:
             sources = tuple(read_as.get(each, each) for each in node.sources)
             if isinstance(node, op.Trees):
-                nodes.append(replace(self._on_grids(node, sources, nodes), sources=sources))
+                nodes.append(replace(self._rounded_trees(node, sources, nodes), sources=sources))
             elif isinstance(node, op.Softmax) and readers_of(self._graph, node.name):
                 read_as[node.name] = f"rounded_{node.name}"
                 nodes += [replace(node, sources=sources), self._probabilities(node)]
@@ -100,7 +100,7 @@ class Roundings:
         usual = np.minimum(peak / 4, 4 * math.sqrt(np.square(value).mean()))
         reach = peak * (1 if has_relu else _HEADROOM)
         if isinstance(node, op.Anchor):
-            slope = float(op.round_to_grid(np.array(node.slope), _SLOPE_FRACTION))
+            slope = float(op.round_to_fraction(np.array(node.slope), _SLOPE_FRACTION))
             node, reach = replace(node, slope=slope), np.array(_SCORE_REACH)
         elif any(isinstance(each, op.Anchor) for each in readers):
             reach = np.maximum(reach, _OFFSET_REACH)
@@ -114,7 +114,7 @@ class Roundings:
         fraction, integer = bits - _integer_bits(usual), _integer_bits(reach)
         yield _round(node.name, total.name, fraction, integer, np.array(not has_relu))
 
-    def _on_grids(
+    def _rounded_trees(
         self, trees: op.Trees, sources: tuple[str, ...], earlier: list[op.Operation]
     ) -> op.Trees:
         fractions = {node.name: node.fraction for node in earlier if isinstance(node, op.Round)}
@@ -123,9 +123,9 @@ class Roundings:
             np.resize(np.ldexp(1.0, -fractions[name]) if name in fractions else 0, each.shape[1])
             for name, each in zip(sources, seen, strict=True)
         ]
-        trees = with_grid_thresholds(trees, np.hstack(seen), np.concatenate(steps))
+        trees = with_fixed_thresholds(trees, np.hstack(seen), np.concatenate(steps))
         terms = len(trees.roots) * trees.values.shape[1] / len(trees.bias)
-        return with_grid_leaves(trees, -int(math.log2(_LEAF_STEP * self._spread / terms**0.5)))
+        return with_fixed_leaves(trees, -int(math.log2(_LEAF_STEP * self._spread / terms**0.5)))
 
 
 def _integer_bits(size: Floats) -> Integers:

@@ -92,7 +92,7 @@ class _Builder:
     def mean_and_spread(self, members: list[str], fraction: int) -> str:
         """Logits as the mean probability's logarithm, scores as the spread. Returns the mean."""
         count = len(members)
-        share = op.round_to_grid(self._same / count, 13 + count.bit_length())
+        share = op.round_to_fraction(self._same / count, 13 + count.bit_length())
         exact_mean = self._mix("mean_sum", {self._total("probabilities", members): share})
         unit = _address(0, 1, fraction + 1)
         self._table(LOGITS, exact_mean, unit, lambda x: np.log(x.clip(unit.step / 4)), fraction)
@@ -145,7 +145,7 @@ class _Builder:
     ) -> str:
         rounding = address.rounding(f"{name}_address", source)
         arguments = address.low + address.step * np.arange(2**address.bits)
-        table = op.round_to_grid(function(arguments), fraction)
+        table = op.round_to_fraction(function(arguments), fraction)
         lookup = op.Lookup(name, (rounding.name,), address.fraction, address.low, table)
         self.nodes += [rounding, lookup]
         return name

@@ -1,4 +1,4 @@
-"""Decision trees in fixed point: thresholds and leaves on grids, without idle splits."""
+"""Decision trees in fixed point: rounded thresholds and leaves, without idle splits."""
 
 from dataclasses import replace
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from demur_fpga.number_format import tree_nodes
 from demur_runtime.arrays import Floats
-from demur_runtime.graph.operations import Trees, round_to_grid
+from demur_runtime.graph.operations import Trees, round_to_fraction
 
 
-def with_grid_thresholds(trees: Trees, seen: Floats, steps: Floats) -> Trees:
+def with_fixed_thresholds(trees: Trees, seen: Floats, steps: Floats) -> Trees:
     """The trees for inputs that are rounded to `steps`, which is 0 for one that is not.
 
     All values that round as a threshold does go one way: that of most of them in `seen`.
@@ -28,10 +28,10 @@ def with_grid_thresholds(trees: Trees, seen: Floats, steps: Floats) -> Trees:
     return replace(trees, threshold=threshold)
 
 
-def with_grid_leaves(trees: Trees, fraction: int) -> Trees:
+def with_fixed_leaves(trees: Trees, fraction: int) -> Trees:
     """The trees with rounded values. A split whose leaves come out equal becomes a leaf."""
     left, places = trees.left.copy(), np.arange(len(trees.left))
-    values = np.where((left == places)[:, None], round_to_grid(trees.values, fraction), 0)
+    values = np.where((left == places)[:, None], round_to_fraction(trees.values, fraction), 0)
     for _ in range(trees.depth):
         splits = places[left != places]
         one, other = left[splits], left[splits] + 1
@@ -46,5 +46,5 @@ def with_grid_leaves(trees: Trees, fraction: int) -> Trees:
         threshold=trees.threshold[kept],
         left=np.searchsorted(kept, left[kept]),
         values=values[kept],
-        bias=round_to_grid(trees.bias, fraction),
+        bias=round_to_fraction(trees.bias, fraction),
     )

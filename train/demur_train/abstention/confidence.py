@@ -3,12 +3,11 @@
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import PROBABILITY, Graph
+from demur_runtime.graph import MARGINS, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import margins_if_absent
-from demur_train.curves import bends, layer
-from demur_train.tasks.classification import MARGINS
+from demur_train.networks.curves import bends, layer
 
 _BEHIND = np.array([-5, -2.8, -1.6, -0.7, 0])  # logits behind the runner-up
 _MASSES = np.array([1, 1.4, 2, 3, 5, 10])

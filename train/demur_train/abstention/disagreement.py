@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, MARGINS, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Dense, Largest, Mean, Operation
 from demur_train.abstention.rule import (
@@ -22,8 +22,7 @@ from demur_train.abstention.rule import (
     values_with,
 )
 from demur_train.abstention.uncertainty import has_log_scores
-from demur_train.curves import bends, layer
-from demur_train.tasks.classification import MARGINS
+from demur_train.networks.curves import bends, layer
 
 _DISTANCES = np.array([0.02, 0.1, 0.3, 0.7, 1.4, 2.5, 4, 6, 9])  # from the threshold, in log-odds
 _LEVELS = np.geomspace(1e-3, 0.5, 8)  # of uncertainty
@@ -42,7 +41,7 @@ class Disagreement(Rule):
                 "choose another rule"
             )
 
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
         return _counted(graph) if member_count(graph) else self._estimated(graph)
 
     def threshold(self, graph: Graph) -> float:
@@ -56,7 +55,7 @@ class Disagreement(Rule):
         if member_count(exact):
             return self.with_threshold(rounded)
         rows = self.evidence.held_out[:_FITTING_ROWS]
-        share = float(np.mean(exact.values(rows, DOUBT)[0] > exact.threshold))
+        share = float(np.mean(exact.values(rows, ABSTENTION_SCORE)[0] > exact.threshold))
         return replace(rounded, threshold=threshold_for_share(rounded, rows, share))
 
     def _allowed(self, members: int) -> int:
@@ -109,8 +108,11 @@ class Disagreement(Rule):
         if min(split.sum(), (~split).sum()) >= 100:
             values = values_with(graph, nodes, rows, *sources) @ parts
             mix = LogisticRegression(max_iter=1000).fit(values, split).coef_[0]
-        # Slopes of at most 1 keep float32's rounding as small in the doubt as in the logits.
-        return [*nodes, layer(DOUBT, sources, parts @ mix / np.abs(parts @ mix).max(), 0)]
+        # Slopes of at most 1 keep float32's rounding as small in the score as in the logits.
+        return [
+            *nodes,
+            layer(ABSTENTION_SCORE, sources, parts @ mix / np.abs(parts @ mix).max(), 0),
+        ]
 
 
 def _center(graph: Graph) -> float:
@@ -134,5 +136,5 @@ def _counted(graph: Graph) -> list[Operation]:
         Mean("rule_share", (vote.name,)),
         layer("rule_shares", ["rule_share"], [[1, -1]], [0, 1]),
         Largest("rule_majority", ("rule_shares",)),
-        layer(DOUBT, ["rule_majority"], [-1], 1),
+        layer(ABSTENTION_SCORE, ["rule_majority"], [-1], 1),
     ]

@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, PROBABILITY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, PROBABILITY, Graph
 from demur_runtime.graph.operations import Operation
 from demur_train.abstention.confidence import low_confidence
 from demur_train.abstention.rule import (
@@ -25,7 +25,7 @@ from demur_train.abstention.rule import (
     values_with,
 )
 from demur_train.abstention.unfamiliar import RuleOnFamiliarRows, highest_threshold
-from demur_train.curves import layer
+from demur_train.networks.curves import layer
 
 _THRESHOLDS = 200
 _EARLY_START_SHARE = 0.2  # of the allowed chance, for a start at half the likeliest coverage
@@ -57,26 +57,30 @@ class ErrorGuarantee(RuleOnFamiliarRows):
                 f"training has not seen, and there are {have:,}; {self._remedy(needed)}"
             )
 
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
         """Low confidence, plus uncertainty where the held-out rows show that it finds errors."""
         rows, score = self.evidence.held_out, top_score(graph, "rule_score")
         nodes, sources, weights = low_confidence(graph)
         values = values_with(graph, [*nodes, score], rows, *sources, score.name)
         wrong = graph.choose(graph.run(rows).probability) != self._labels
         share = _weight_of_second(values[:, :-1] @ weights, values[:, -1], wrong)
-        return [*nodes, score, layer(DOUBT, [*sources, score.name], [*weights, share], 0)]
+        return [
+            *nodes,
+            score,
+            layer(ABSTENTION_SCORE, [*sources, score.name], [*weights, share], 0),
+        ]
 
     def threshold(self, graph: Graph) -> float:
         held_out = _answerable(graph, self.evidence.held_out, self._labels)
-        doubt, wrong = _answerable(graph, self.evidence.unseen, self._unseen_labels)
+        scores, wrong = _answerable(graph, self.evidence.unseen, self._unseen_labels)
         scale = len(self.evidence.unseen) / len(self.evidence.held_out)
         if (groups := self.evidence.few_groups) is not None:
             groups = groups[_passing(graph, self.evidence.unseen)]
         found = certified_threshold(
-            *held_out, doubt, wrong, self.limit, self._chance, scale, groups
+            *held_out, scores, wrong, self.limit, self._chance, scale, groups
         )
         if found is None:
-            raise DemurError(self._refusal(doubt, wrong))
+            raise DemurError(self._refusal(scores, wrong))
         return found
 
     @property
@@ -95,8 +99,8 @@ class ErrorGuarantee(RuleOnFamiliarRows):
             return f"give {more} {self._units}, or allow an error of {least}% or more"
         return f"give {more} {self._units}, or allow more error"
 
-    def _refusal(self, doubt: Floats, wrong: Flags) -> str:
-        surest = wrong[np.argsort(doubt)][: max(1, len(wrong) // 2)]
+    def _refusal(self, scores: Floats, wrong: Flags) -> str:
+        surest = wrong[np.argsort(scores)][: max(1, len(wrong) // 2)]
         error = float(surest.mean()) if len(surest) else 1.0
         cause = (
             f"{self._promise} cannot be shown on {len(self.evidence.unseen):,} unseen "
@@ -117,9 +121,9 @@ def rows_needed(limit: float, chance: float, error: float = 0.0) -> int:
 
 
 def certified_threshold(
-    held_out_doubt: Floats,
+    held_out_scores: Floats,
     held_out_wrong: Flags,
-    doubt: Floats,
+    scores: Floats,
     wrong: Flags,
     limit: float,
     chance: float,
@@ -131,14 +135,14 @@ def certified_threshold(
     The held-out rows alone choose what is tested. Each stands for `scale` of the other rows.
     If those come from a few `groups`, they count for less the more the groups differ.
     """
-    if len(held_out_doubt) == 0:
+    if len(held_out_scores) == 0:
         return None
-    thresholds = thresholds_between(held_out_doubt)
+    thresholds = thresholds_between(held_out_scores)
     places = np.linspace(len(thresholds) - 1, 0, min(_THRESHOLDS, len(thresholds)))
     thresholds = thresholds[places.round().astype(int)[::-1]]
 
     # Few rows can prove nothing, so testing starts where success is likeliest.
-    rows, errors = _counts(held_out_doubt, _smoothed(held_out_doubt, held_out_wrong), thresholds)
+    rows, errors = _counts(held_out_scores, _smoothed(held_out_scores, held_out_wrong), thresholds)
     rows, errors = rows * scale, errors * scale
     best = int(np.argmax((limit * rows - errors - 0.5) / np.sqrt(np.maximum(rows, 1))))
     enough = 1.2 * rows_needed(limit, chance)
@@ -149,9 +153,9 @@ def certified_threshold(
     chances[best] = chance - early_chance
     chances[min(early, best)] += early_chance
 
-    rows, errors = _counts(doubt, wrong, thresholds)
+    rows, errors = _counts(scores, wrong, thresholds)
     if groups is not None:
-        effect = _design_effect(doubt, wrong, groups, thresholds)
+        effect = _design_effect(scores, wrong, groups, thresholds)
         rows, errors = np.floor(rows / effect), np.ceil(errors / effect)
     found, level = None, 0.0
     for threshold, p_value, added in zip(
@@ -165,19 +169,19 @@ def certified_threshold(
     return found
 
 
-def _counts(doubt: Floats, wrong: Flags | Floats, thresholds: Floats) -> tuple[Floats, Floats]:
+def _counts(scores: Floats, wrong: Flags | Floats, thresholds: Floats) -> tuple[Floats, Floats]:
     """Rows answered and errors among them, at each threshold."""
-    order = np.argsort(doubt)
-    answered = np.searchsorted(doubt[order], thresholds, side="right")
+    order = np.argsort(scores)
+    answered = np.searchsorted(scores[order], thresholds, side="right")
     return answered.astype(float), np.append(0.0, np.cumsum(wrong[order]))[answered]
 
 
-def _design_effect(doubt: Floats, wrong: Flags, groups: Integers, thresholds: Floats) -> Floats:
+def _design_effect(scores: Floats, wrong: Flags, groups: Integers, thresholds: Floats) -> Floats:
     """At each threshold, the error's variance between groups over its binomial one, at least 1.
 
     Counts divided by this are the effective ones of Korn and Graubard's interval for surveys.
     """
-    each = [_counts(doubt[groups == g], wrong[groups == g], thresholds) for g in np.unique(groups)]
+    each = [_counts(scores[groups == g], wrong[groups == g], thresholds) for g in np.unique(groups)]
     if len(each) < 2:
         return np.ones(len(thresholds))
     rows, errors = np.array(each).transpose(1, 0, 2)  # groups × thresholds
@@ -189,16 +193,16 @@ def _design_effect(doubt: Floats, wrong: Flags, groups: Integers, thresholds: Fl
 
 def _passing(graph: Graph, features: Floats) -> Flags:
     """The rows that some threshold answers: in range, familiar, and with nothing saturated."""
-    familiar = graph.values(features, DOUBT)[0][:, 0] <= highest_threshold(graph)
-    stopped = graph.encoding.strays(features).any(axis=1) | graph.saturated(features)
+    familiar = graph.values(features, ABSTENTION_SCORE)[0][:, 0] <= highest_threshold(graph)
+    stopped = graph.encoding.declines(features) | graph.saturated(features)
     return np.asarray(familiar & ~stopped)
 
 
 def _answerable(graph: Graph, features: Floats, labels: Integers) -> tuple[Floats, Flags]:
     """The abstention score and the error of each passing row."""
     passing = _passing(graph, features)
-    doubt, probability = graph.values(features[passing], DOUBT, PROBABILITY)
-    return doubt[:, 0], graph.choose(probability) != labels[passing]
+    scores, probability = graph.values(features[passing], ABSTENTION_SCORE, PROBABILITY)
+    return scores[:, 0], graph.choose(probability) != labels[passing]
 
 
 def _fit(values: Floats, wrong: Flags) -> tuple[Floats, Floats]:
@@ -210,11 +214,11 @@ def _fit(values: Floats, wrong: Flags) -> tuple[Floats, Floats]:
     return model.coef_[0] / spread, model.predict_proba(standard)[:, 1]
 
 
-def _smoothed(doubt: Floats, wrong: Flags) -> Floats:
+def _smoothed(scores: Floats, wrong: Flags) -> Floats:
     """Each row's chance of error: halfway between a smooth curve and what happened."""
     if wrong.all() or not wrong.any():
         return wrong.astype(float)
-    return (_fit(doubt[:, None], wrong)[1] + wrong) / 2
+    return (_fit(scores[:, None], wrong)[1] + wrong) / 2
 
 
 def _weight_of_second(first: Floats, second: Floats, wrong: Flags) -> float:

@@ -10,14 +10,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, PROBABILITY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Evidence, margins_if_absent, output_nodes
 from demur_train.abstention.unfamiliar import unfamiliar_above
-from demur_train.curves import layer
+from demur_train.networks.curves import layer
 from demur_train.novelty import NOVELTY_SCORE
-from demur_train.tasks.classification import MARGINS
 
 _CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
 _FEWEST_ROWS, _FITTING_ROWS = 750, 50_000
@@ -56,7 +55,7 @@ def sparing_rare_classes(
         sources, weights = [*sources, NOVELTY_SCORE], block_diag(weights, 1)
         bias = np.append(bias, threshold - limit)
     by_class = layer("rare_scores", sources, weights, bias)
-    return [*nodes, by_class, Largest(DOUBT, (by_class.name,))]
+    return [*nodes, by_class, Largest(ABSTENTION_SCORE, (by_class.name,))]
 
 
 def _relief(graph: Graph, evidence: Evidence, rate: float) -> tuple[Floats, float]:
@@ -68,7 +67,7 @@ def _relief(graph: Graph, evidence: Evidence, rate: float) -> tuple[Floats, floa
     """
     count = int(np.clip(_VALUES_TO_SPEND // graph.values_in_a_row, _FEWEST_ROWS, _FITTING_ROWS))
     rows = np.concatenate([evidence.held_out[:count], evidence.training[:count]])
-    probability, scores = graph.values(rows, PROBABILITY, DOUBT)
+    probability, scores = graph.values(rows, PROBABILITY, ABSTENTION_SCORE)
     answers, relief = probability.argmax(axis=1), np.zeros(graph.classes)
     counts = np.bincount(answers, minlength=graph.classes)
     threshold = np.quantile(scores, 1 - rate)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, NEVER, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NEVER, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.confidence import low_confidence
@@ -17,9 +17,8 @@ from demur_train.abstention.rule import (
     top_score,
     values_with,
 )
-from demur_train.curves import bends, layer, upper_quantiles
+from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.novelty import NOVELTY_SCORE
-from demur_train.tasks.classification import MARGINS
 
 # Of confidence, uncertainty and novelty. Set by trial on tables with a class left out: more weight
 # on novelty declines more of that class, and catches fewer ordinary errors.
@@ -30,16 +29,16 @@ _TAILS = np.array([0.8, 0.3, 0.08, 0.01])  # where each signal's curve is exact
 
 
 class AbstainRate(Rule):
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
         scoring: Sequence[Operation]
         match self._signal(graph):
             case "uncertainty":
-                scoring = [top_score(graph, DOUBT)]
+                scoring = [top_score(graph, ABSTENTION_SCORE)]
             case "confidence":
                 nodes, sources, weights = low_confidence(graph)
-                scoring = [*nodes, layer(DOUBT, sources, weights, 0)]
+                scoring = [*nodes, layer(ABSTENTION_SCORE, sources, weights, 0)]
             case "novelty":
-                scoring = [Largest(DOUBT, (NOVELTY_SCORE,))]
+                scoring = [Largest(ABSTENTION_SCORE, (NOVELTY_SCORE,))]
             case _:
                 scoring = self._combined(graph)
         return sparing_rare_classes(graph, scoring, self.evidence, self.limit)
@@ -84,4 +83,4 @@ class AbstainRate(Rule):
             starts += [*knots[:-1]]
             slopes += [*(weight * bends(knots, -np.log(tails)))]
         above = layer("rule_above", sources, np.transpose(hinges), -np.array(starts), relu=True)
-        return [*nodes, above, layer(DOUBT, [above.name], slopes, 0)]
+        return [*nodes, above, layer(ABSTENTION_SCORE, [above.name], slopes, 0)]

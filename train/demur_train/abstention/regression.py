@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, MEAN, NOISE, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MEAN, NOISE, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.conformal import conformal_factor, groups_needed, rows_needed
 from demur_train.abstention.rate import AbstainRate
 from demur_train.abstention.rule import Evidence
-from demur_train.curves import layer
+from demur_train.networks.curves import layer
 from demur_train.novelty import NOVELTY_SCORE
 from demur_train.settings.abstention import DECISIONS, RULES
 
@@ -52,14 +52,14 @@ class RegressionRule(AbstainRate):
                 f"and an exact bound takes {exact}"
             )
 
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
         sources = [SCORES] if SCORES in graph.shapes else [UNCERTAINTY, NOISE]
         signal = self._signal(graph)
         if signal == "novelty":
-            return [Largest(DOUBT, (NOVELTY_SCORE,))]
+            return [Largest(ABSTENTION_SCORE, (NOVELTY_SCORE,))]
         if signal == "all":
             return self._summed(graph, [], [*sources, NOVELTY_SCORE], np.eye(3)[[1, 0, 2]])
-        return [layer(DOUBT, sources, [1, 0] if signal == "uncertainty" else [0, 1], 0)]
+        return [layer(ABSTENTION_SCORE, sources, [1, 0] if signal == "uncertainty" else [0, 1], 0)]
 
     def threshold(self, graph: Graph) -> float:
         if self.evidence.settings.max_uncertainty is None:

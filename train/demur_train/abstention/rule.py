@@ -8,8 +8,9 @@ import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import (
-    DOUBT,
+    ABSTENTION_SCORE,
     LOGITS,
+    MARGINS,
     NEVER,
     NOVELTY,
     PROBABILITY,
@@ -22,7 +23,6 @@ from demur_runtime.schema import Label
 from demur_train.abstention.mistakes import mistake_costs
 from demur_train.settings import AbstentionSettings
 from demur_train.tasks import Targets
-from demur_train.tasks.classification import MARGINS
 from demur_train.teachers.teacher import Teacher
 
 
@@ -52,26 +52,26 @@ class Rule(ABC):
         self.costs = mistake_costs(evidence.settings, evidence.classes)
 
     def compile(self, graph: Graph) -> Graph:
-        """The graph with this rule's doubt, threshold and costs."""
+        """The graph with this rule's abstention score, threshold and costs."""
         graph = replace(graph, costs=self.costs)
         nodes = (*output_nodes(graph), *self.scoring(graph))
         return self.with_threshold(replace(graph, nodes=nodes, unfamiliar=self.unfamiliar(graph)))
 
     def with_threshold(self, graph: Graph) -> Graph:
-        """Set the threshold anew, on a graph that has this rule's doubt, such as a rounded one."""
+        """Set the threshold anew, on a graph that has this rule's score, such as a rounded one."""
         return replace(graph, threshold=float(np.float32(self.threshold(graph))))
 
     def for_rounded(self, exact: Graph, rounded: Graph) -> Graph:
         """The threshold for a rounded form of `exact`, whose inputs may be scaled otherwise."""
         return self.with_threshold(rounded)
 
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
-        """The operations that end in `doubt`. By default, that is the largest uncertainty."""
-        return [top_score(graph, DOUBT)]
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
+        """The operations that end in the abstention score, by default the largest uncertainty."""
+        return [top_score(graph, ABSTENTION_SCORE)]
 
     def scoring(self, graph: Graph) -> Sequence[Operation]:
-        """All operations of the abstention score: `doubt`, and what a kind of rule adds to it."""
-        return self.doubt(graph)
+        """`score_nodes`, and the operations that a kind of rule adds to them."""
+        return self.score_nodes(graph)
 
     def unfamiliar(self, graph: Graph) -> float:
         """The novelty above which a row abstains because it is unfamiliar."""
@@ -98,28 +98,28 @@ def margins_if_absent(graph: Graph) -> list[Operation]:
 
 def values_with(graph: Graph, nodes: Sequence[Operation], features: Floats, *names: str) -> Floats:
     """The named values side by side, in the graph with these further operations."""
-    wider = replace(graph, nodes=(*output_nodes(graph), *nodes, top_score(graph, DOUBT)))
+    wider = replace(graph, nodes=(*output_nodes(graph), *nodes, top_score(graph, ABSTENTION_SCORE)))
     return np.concatenate(wider.values(features, *names), axis=1)
 
 
-def thresholds_between(doubts: Floats) -> Floats:
-    """Rising float32 thresholds that part the doubts in every way but all abstaining.
+def thresholds_between(scores: Floats) -> Floats:
+    """Rising float32 thresholds that part the scores in every way but all abstaining.
 
     Halfway between neighbours, a format's rounding is least likely to change a decision.
     """
-    levels = np.unique(doubts.astype(np.float32)).astype(np.float64)
+    levels = np.unique(scores.astype(np.float32)).astype(np.float64)
     halfway = ((levels[:-1] + levels[1:]) / 2).astype(np.float32)
     halfway = np.where(halfway < levels[1:], halfway, levels[:-1])  # no float32 lies between
     return np.append(halfway, NEVER)
 
 
 def threshold_for_share(graph: Graph, features: Floats, share: float) -> float:
-    """The threshold above which lies the share of rows with the most doubt.
+    """The threshold above which lies the share of rows with the highest abstention scores.
 
-    Rows of equal doubt abstain together, so the share is the nearest that can be had, and the
-    smaller of two equally near. If that is no row, doubt never makes the model abstain.
+    Rows of equal score abstain together, so the share is the nearest that can be had, and the
+    smaller of two equally near. If that is no row, the score never makes the model abstain.
     """
-    doubts = np.sort(graph.values(features, DOUBT)[0][:, 0])
-    thresholds = thresholds_between(doubts)[::-1]
-    abstaining = len(doubts) - np.searchsorted(doubts, thresholds, side="right")
-    return float(thresholds[np.abs(abstaining - share * len(doubts)).argmin()])
+    scores = np.sort(graph.values(features, ABSTENTION_SCORE)[0][:, 0])
+    thresholds = thresholds_between(scores)[::-1]
+    abstaining = len(scores) - np.searchsorted(scores, thresholds, side="right")
+    return float(thresholds[np.abs(abstaining - share * len(scores)).argmin()])

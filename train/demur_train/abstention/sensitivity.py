@@ -12,15 +12,14 @@ from scipy.stats import binom
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, NEVER, PROBABILITY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NEVER, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Operation
 from demur_train.abstention.guarantee import rows_needed
 from demur_train.abstention.mistakes import positive_class
 from demur_train.abstention.rule import Evidence, margins_if_absent
 from demur_train.abstention.unfamiliar import RuleOnFamiliarRows
-from demur_train.curves import layer
-from demur_train.tasks.classification import MARGINS
+from demur_train.networks.curves import layer
 
 # Past the decision threshold the score falls this many times as fast as it rose, so few alarms are
 # declined. A jump would decline none, but rounding could then carry a missed row over it.
@@ -52,7 +51,7 @@ class SensitivityGuarantee(RuleOnFamiliarRows):
                 f"there are {have:,}; give more" + (f", or ask for {most}% at most" * (most > 0))
             )
 
-    def doubt(self, graph: Graph) -> Sequence[Operation]:
+    def score_nodes(self, graph: Graph) -> Sequence[Operation]:
         """With u the lead of the positive answer: `min(u, 0) - _FALL * clip(u, 0, 1)`."""
         sides = np.where(np.arange(2) == self._positive, 1.0, -1.0)
         offsets, nodes = graph.label_offsets(), []
@@ -63,13 +62,13 @@ class SensitivityGuarantee(RuleOnFamiliarRows):
             nodes = margins_if_absent(graph)
         weights, bias = np.outer(lead, [-1, 1, 1]), [-shift, shift, shift - 1]
         parts = layer("rule_lead", [source], weights, bias, relu=True)
-        return [*nodes, parts, layer(DOUBT, [parts.name], [-1, -_FALL, _FALL], 0)]
+        return [*nodes, parts, layer(ABSTENTION_SCORE, [parts.name], [-1, -_FALL, _FALL], 0)]
 
     def threshold(self, graph: Graph) -> float:
-        score, probability = graph.values(self._positives, DOUBT, PROBABILITY)
-        guarded = graph.encoding.strays(self._positives).any(axis=1)
+        score, probability = graph.values(self._positives, ABSTENTION_SCORE, PROBABILITY)
+        guarded = graph.encoding.declines(self._positives)
         missable = score[(graph.choose(probability) != self._positive) & ~guarded, 0]
-        others = graph.values(self.evidence.held_out, DOUBT)[0][:, 0]
+        others = graph.values(self.evidence.held_out, ABSTENTION_SCORE)[0][:, 0]
         return threshold_for_misses(missable, self._misses, others)
 
 

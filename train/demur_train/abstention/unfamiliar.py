@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import DOUBT, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, Graph
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Rule, values_with
-from demur_train.curves import layer
+from demur_train.networks.curves import layer
 from demur_train.novelty import NOVELTY_SCORE
 
 _DECLINED = 0.01  # of ordinary rows: a choice, and a fifth of what the default rule declines
@@ -29,7 +29,7 @@ class RuleOnFamiliarRows(Rule):
     """
 
     def scoring(self, graph: Graph) -> Sequence[Operation]:
-        nodes = self.doubt(graph)
+        nodes = self.score_nodes(graph)
         if not graph.has_novelty:
             return nodes
         own = [*nodes[:-1], replace(nodes[-1], name="rule_own")]
@@ -42,7 +42,7 @@ class RuleOnFamiliarRows(Rule):
             layer("rule_familiar", [NOVELTY_SCORE], [-_STEEPNESS], _STEEPNESS * limit + 1, True),
             layer("rule_unfamiliar", ["rule_familiar"], [-1], 1, relu=True),
             layer("rule_either", ["rule_own", "rule_unfamiliar"], rise, [0, lowest]),
-            Largest(DOUBT, ("rule_either",)),
+            Largest(ABSTENTION_SCORE, ("rule_either",)),
         ]
 
     def with_threshold(self, graph: Graph) -> Graph:

@@ -12,12 +12,12 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense, Operation
-from demur_train.architecture import random_network
-from demur_train.curves import bends, layer, upper_quantiles
+from demur_train.networks.architecture import random_network
+from demur_train.networks.curves import bends, layer, upper_quantiles
+from demur_train.networks.parameters import Nodes
 from demur_train.novelty.image_outliers import image_examples
 from demur_train.novelty.outliers import outliers
 from demur_train.novelty.signal_outliers import signal_examples
-from demur_train.parameters import Nodes
 from demur_train.progress import Progress, silent
 from demur_train.students.head import flat_activations
 

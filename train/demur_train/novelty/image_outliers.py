@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import Graph
-from demur_train.architecture import values_of
+from demur_train.networks.architecture import values_of
 
 Random = np.random.Generator
 # From a row of height × width × channels, and some other rows, to the changed row.

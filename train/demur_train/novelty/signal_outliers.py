@@ -11,8 +11,8 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
-from demur_train.architecture import values_of
-from demur_train.distortion import Distortion
+from demur_train.inputs.distortion import Distortion
+from demur_train.networks.architecture import values_of
 
 # From two draws of rows × readings × channels, in the user's units, to the changed first one.
 Change = Callable[[Floats, Floats, np.random.Generator], Floats]

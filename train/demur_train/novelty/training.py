@@ -7,10 +7,10 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_runtime.graph.operations import Dense
-from demur_train.differentiable import traced
-from demur_train.optimisation import optimise
-from demur_train.parameters import Key, parameters_of, with_parameters
-from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.networks.parameters import Key, parameters_of, with_parameters
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import optimise
+from demur_train.training.quiet_tensorflow import Tensor, tf
 
 # These were set by trial on tables with a class left out.
 _STEPS = 1500

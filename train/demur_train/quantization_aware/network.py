@@ -12,11 +12,11 @@ from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
-from demur_train.differentiable import traced
-from demur_train.optimisation import split
-from demur_train.parameters import Key, flatten, unflatten
+from demur_train.networks.parameters import Key, flatten, unflatten
 from demur_train.quantization_aware.quantizers import Format, Widths, few_digits, power_of_two
-from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import split
+from demur_train.training.quiet_tensorflow import Tensor, tf
 
 Arrays = Mapping[str, Tensor]
 

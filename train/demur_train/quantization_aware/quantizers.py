@@ -7,8 +7,8 @@ derivative by the step's base-2 logarithm is taken as `ln 2` times the error its
 import math
 from typing import NamedTuple
 
-from demur_train.differentiable import straight_through_round
-from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.training.differentiable import straight_through_round
+from demur_train.training.quiet_tensorflow import Tensor, tf
 
 _MOST_DIGITS = 5  # which hold a weight to about one part in 10,000
 _HALF_MANTISSA, _SIGN_AND_EXPONENT = 1 << 22, -(1 << 23)  # of a float32's bits

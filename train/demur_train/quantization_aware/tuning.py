@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from demur_runtime.arrays import Flags, Floats
-from demur_runtime.graph import DOUBT, PROBABILITY, Graph
-from demur_train.parameters import Key
+from demur_runtime.graph import ABSTENTION_SCORE, PROBABILITY, Graph
+from demur_train.networks.parameters import Key
 
 _SETTLING = (0.45, 0.8)  # the shares of the run between which the damping rises from 0 to 1
 _TINY = 1e-12
@@ -28,9 +28,9 @@ def tune(
     learning_rate: float,
 ) -> None:
     """Minimise `sum(weight * error of an output) / price + LUTs`. See `demur_export.job.Tuner`."""
-    from demur_train.optimisation import optimise  # these import TensorFlow
     from demur_train.quantization_aware.network import QuantizedNetwork
-    from demur_train.quiet_tensorflow import Tensor, quietly, tf
+    from demur_train.training.optimisation import optimise  # these import TensorFlow
+    from demur_train.training.quiet_tensorflow import Tensor, quietly, tf
 
     network = QuantizedNetwork(graph, inputs[: 2 * batch_size], learning_rate, learned)
     weights, first_price = review(None)
@@ -45,7 +45,7 @@ def tune(
         """For each row. Twice the Kullback-Leibler divergence is about a squared error."""
         if name == PROBABILITY:
             each = 2 * wanted * tf.math.log((wanted + _TINY) / (got + _TINY))
-        elif name == DOUBT:  # of soft decisions to abstain
+        elif name == ABSTENTION_SCORE:  # of soft decisions to abstain
             got, wanted = ((score - graph.threshold) / score_scale for score in (got, wanted))
             each = 2 * tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(wanted), got)
         else:

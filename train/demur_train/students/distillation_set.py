@@ -8,7 +8,7 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Conv
-from demur_train.augmentation import synthetic_blocks
+from demur_train.inputs.augmentation import synthetic_blocks
 from demur_train.progress import Progress
 from demur_train.teachers.teacher import Teacher
 

@@ -11,8 +11,8 @@ from demur_runtime.graph import INPUTS
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import needed_for
 from demur_runtime.graph.operations import Dense, GlobalAveragePool, Layer, Operation, Reshape
-from demur_train.architecture import Shape, macs_of, random_network, shapes_of
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import Shape, macs_of, random_network, shapes_of
+from demur_train.networks.parameters import Nodes
 from demur_train.tasks import HeadEnds
 
 # Multiples of 8 fill the C kernels' vectors. Within a tier, more sources beat more width.

@@ -4,7 +4,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions

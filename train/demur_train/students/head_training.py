@@ -7,14 +7,14 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
-from demur_train.architecture import shapes_of
-from demur_train.differentiable import traced
-from demur_train.optimisation import optimise
-from demur_train.parameters import Key, Nodes, Parameters, parameters_of, with_parameters
+from demur_train.networks.architecture import shapes_of
+from demur_train.networks.parameters import Key, Nodes, Parameters, parameters_of, with_parameters
 from demur_train.progress import Progress
-from demur_train.quiet_tensorflow import Tensor
 from demur_train.students.distillation_set import DistillationSet
 from demur_train.tasks import HeadEnds, Task
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import optimise
+from demur_train.training.quiet_tensorflow import Tensor
 
 _STAGE = "Distilling"
 # These were set by trial, for fidelity on the tables of the benchmarks.

@@ -10,8 +10,8 @@ from demur_runtime.graph import INPUTS
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import needed_for
 from demur_runtime.graph.operations import Dense, Reshape
-from demur_train.architecture import macs_of, random_network, shapes_of, values_of
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import macs_of, random_network, shapes_of, values_of
+from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions

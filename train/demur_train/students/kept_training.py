@@ -7,13 +7,13 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.operations import Dense
-from demur_train.architecture import values_of
-from demur_train.differentiable import traced
-from demur_train.parameters import Key, Nodes, parameters_of, with_parameters
+from demur_train.networks.architecture import values_of
+from demur_train.networks.parameters import Key, Nodes, parameters_of, with_parameters
 from demur_train.progress import Progress
-from demur_train.quiet_tensorflow import Tensor
 from demur_train.students.head_training import HEAD_RATE, learn
 from demur_train.tasks import HeadEnds, Task
+from demur_train.training.differentiable import traced
+from demur_train.training.quiet_tensorflow import Tensor
 
 
 def train_alone(

@@ -10,8 +10,8 @@ from scipy.linalg import block_diag
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, SCORES
 from demur_runtime.graph.operations import Dense
-from demur_train.architecture import random_network
-from demur_train.parameters import Key, parameters_of, with_parameters
+from demur_train.networks.architecture import random_network
+from demur_train.networks.parameters import Key, parameters_of, with_parameters
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.paper_students import distill_regressor
@@ -67,9 +67,9 @@ def _epochs(
     random: np.random.Generator,
 ) -> Iterator[tuple[Dense, ...]]:
     """The network after each epoch. It learns standardised targets, and answers in their units."""
-    from demur_train.differentiable import traced  # imports TensorFlow
-    from demur_train.optimisation import optimise
-    from demur_train.quiet_tensorflow import Tensor, tf
+    from demur_train.training.differentiable import traced  # imports TensorFlow
+    from demur_train.training.optimisation import optimise
+    from demur_train.training.quiet_tensorflow import Tensor, tf
 
     center, scale = targets.mean(axis=0), np.float32(max(float(targets.std()), _LEAST_SCALE))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, INPUTS, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import (
@@ -22,7 +22,7 @@ from demur_runtime.graph.operations import (
     Trees,
     softmax,
 )
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
 from demur_train.students.distillation_set import DistillationSet, draw_distillation_set
@@ -104,7 +104,7 @@ def fit_regressor(
         Softmax(PROBABILITY, (LOGITS,)),
         *earlier,
         *((last,) if targets.shape[1] == classes else _for_each_class(last, classes)),
-        Largest(DOUBT, (SCORES,)),
+        Largest(ABSTENTION_SCORE, (SCORES,)),
         HalfClamp(UNCERTAINTY, (SCORES,)),
     )
 

@@ -10,7 +10,7 @@ from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Conv, Dense, GlobalAveragePool, Operation, Reshape
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 
 _RIDGE = 1e-3  # of the mean variance; it keeps a fit on few rows or idle units bounded
 

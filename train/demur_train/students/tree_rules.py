@@ -80,9 +80,9 @@ def split_in_words(
     scale, center = 1 / float(encoding.gain[column]), float(encoding.center[column])
     # A column that varies little around a large value needs more digits.
     digits = 6 + int(np.log10(max(abs(center) / scale, 1)))
-    gap_goes_left = encoding.optional[column] and threshold > 0  # a gap is encoded as 0
+    missing_goes_left = encoding.optional[column] and threshold > 0  # missing is encoded as 0
     limit = float(threshold) * scale + center
-    return f"{name} < {limit:.{digits}g}{' or is missing' if gap_goes_left else ''}", True
+    return f"{name} < {limit:.{digits}g}{' or is missing' if missing_goes_left else ''}", True
 
 
 def _answer(schema: Schema, uncertainty: Floats) -> str:

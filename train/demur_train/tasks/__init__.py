@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph.quantity import Quantity
 from demur_runtime.stored import stored
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.settings import TeacherSettings
 
 Targets = NDArray[Any]  # one for each row

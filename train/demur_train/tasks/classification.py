@@ -7,15 +7,13 @@ import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, PROBABILITY, SCORES, UNCERTAINTY
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, MARGINS, PROBABILITY, SCORES, UNCERTAINTY
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY
 from demur_runtime.stored import stored
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import HeadEnds, Likelihood, Targets, Task, Tensor
-
-MARGINS = "gaps"  # the name under which saved graphs hold the value of `Margins`
 
 _OFFSETS = "offsets"
 # These four were set by trial, for fidelity on the tables of the benchmarks.
@@ -59,7 +57,7 @@ class Classification(Task):
             op.Softmax(MEMBER_PROBABILITY, (LOGITS,)),
             op.Mean(PROBABILITY, (MEMBER_PROBABILITY,)),
             op.Spread(UNCERTAINTY, (MEMBER_PROBABILITY,)),
-            op.Largest(DOUBT, (UNCERTAINTY,)),
+            op.Largest(ABSTENTION_SCORE, (UNCERTAINTY,)),
         )
 
     def head_ends(self, has_dropout: bool) -> HeadEnds:
@@ -72,7 +70,7 @@ class Classification(Task):
         slope = 0.75 if self.outputs == 2 else 0.5 if has_dropout else 1.0
         outputs = (
             op.Anchor(SCORES, (_OFFSETS, MARGINS), slope),
-            op.Largest(DOUBT, (SCORES,)),
+            op.Largest(ABSTENTION_SCORE, (SCORES,)),
             op.Softmax(PROBABILITY, (LOGITS,)),
             op.HalfSigmoid(UNCERTAINTY, (SCORES,)),
         )
@@ -81,7 +79,7 @@ class Classification(Task):
 
     def mean_loss(self, values: Mapping[str, Tensor], mean: Tensor) -> Tensor:
         """The cross-entropy, weighted against `spread_loss`."""
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         likelihood = tf.reduce_sum(mean * tf.nn.log_softmax(values[LOGITS]), axis=1)
         return -_MEAN_WEIGHT * tf.reduce_mean(likelihood)
@@ -93,7 +91,7 @@ class Classification(Task):
         is too low where only a rare member dissents, since most labels then miss that member.
         The second term orders the small uncertainties.
         """
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         estimate = values[UNCERTAINTY]
         deviance = tf.reduce_mean(estimate**2 / 2 - spread**2 * tf.math.log(estimate + 1e-6))
@@ -130,7 +128,7 @@ class _Categorical(Likelihood):
         return None
 
     def traced_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         truth = tf.one_hot(targets, len(self._weights)) * self._weights
         return -tf.reduce_sum(truth * tf.nn.log_softmax(logits + self._shift), axis=-1)

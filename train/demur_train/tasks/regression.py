@@ -9,13 +9,13 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, MEAN, NOISE, SCORES, UNCERTAINTY
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, MEAN, NOISE, SCORES, UNCERTAINTY
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.quantity import Quantity
 from demur_runtime.stored import stored
-from demur_train.curves import layer
-from demur_train.folding import fold
-from demur_train.parameters import Nodes
+from demur_train.networks.curves import layer
+from demur_train.networks.folding import fold
+from demur_train.networks.parameters import Nodes
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import HeadEnds, Likelihood, Targets, Task, Tensor
 
@@ -97,7 +97,7 @@ class Regression(Task):
             op.Spread(UNCERTAINTY, ("member_value",)),
             op.Mean("mean_power", ("member_power",)),
             layer(NOISE, ["mean_power"], [self.noise_gain], self.noise_floor),
-            op.Largest(DOUBT, (UNCERTAINTY,)),
+            op.Largest(ABSTENTION_SCORE, (UNCERTAINTY,)),
         )
 
     def student_network(self, network: Nodes) -> Nodes:
@@ -111,13 +111,13 @@ class Regression(Task):
             op.Largest(MEAN, (LOGITS,)),
             op.Exponential(UNCERTAINTY, (SCORES,), 0),
             op.Exponential(NOISE, (SCORES,), 1),
-            op.Largest(DOUBT, (SCORES,)),
+            op.Largest(ABSTENTION_SCORE, (SCORES,)),
         )
         return HeadEnds((op.Largest("estimate", (LOGITS,)),), 1.0, SCORES, 2, outputs, 2)
 
     def mean_loss(self, values: Mapping[str, Tensor], mean: Tensor) -> Tensor:
         """The mean's error as a share of the noise."""
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         unit = (mean[:, 1] + tf.exp(tf.reduce_mean(tf.math.log(mean[:, 1])))) / 2
         errors = tf.sqrt(((values[LOGITS][:, 0] - mean[:, 0]) / unit) ** 2 + _SMALL_ERROR**2)
@@ -132,7 +132,7 @@ class Regression(Task):
 
         It weighs relative errors, so rows far from the data do not drown the ordinary ones.
         """
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         log_ratio = tf.math.log(spread + 1e-6) - values[SCORES]
         near = tf.minimum(log_ratio, 2.0)  # and straight beyond, which bounds the gradient
@@ -144,7 +144,7 @@ class _Normal(Likelihood):
         self._task, self.cases, self.rows = task, rows, np.arange(rows)
 
     def traced_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        from demur_train.quiet_tensorflow import tf
+        from demur_train.training.quiet_tensorflow import tf
 
         power = tf.exp(tf.minimum(logits[..., 1], op.LARGEST_EXPONENT))
         noise = self._task.noise_floor + self._task.noise_gain * power

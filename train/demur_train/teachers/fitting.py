@@ -12,8 +12,8 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.architecture import Shape, dense_network
-from demur_train.parameters import Nodes, flatten, parameters_of
+from demur_train.networks.architecture import Shape, dense_network
+from demur_train.networks.parameters import Nodes, flatten, parameters_of
 from demur_train.progress import Progress, silent
 from demur_train.settings import TeacherSettings
 from demur_train.settings.kinds import TEACHERS
@@ -22,8 +22,8 @@ from demur_train.teachers.laplace import with_laplace
 from demur_train.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
-    from demur_train.optimisation import Augment
     from demur_train.teachers.plan import TrainingPlan
+    from demur_train.training.optimisation import Augment
 
 History = dict[str, list[float]]  # curves by epoch
 Labelled = tuple[Floats, Targets]

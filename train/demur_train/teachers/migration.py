@@ -5,7 +5,7 @@ from operator import methodcaller
 from typing import Any
 
 from demur_runtime.migration import Migration
-from demur_train.parameters import flatten, parameters_of
+from demur_train.networks.parameters import flatten, parameters_of
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import Gaussian, StochasticGraph, with_dropout
 from demur_train.teachers.sequential import Sequential, with_decoding

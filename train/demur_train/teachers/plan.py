@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_train.optimisation import Augment, optimise
-from demur_train.parameters import Nodes, flatten, parameters_of, unflatten, with_parameters
-from demur_train.quiet_tensorflow import Tensor, quietly, tf, tfp
+from demur_train.networks.parameters import (
+    Nodes,
+    flatten,
+    parameters_of,
+    unflatten,
+    with_parameters,
+)
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import Likelihood, Targets, Task
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Teacher
+from demur_train.training.optimisation import Augment, optimise
+from demur_train.training.quiet_tensorflow import Tensor, quietly, tf, tfp
 
 # From named parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
 Forward = Callable[[dict[str, Tensor], Tensor, Tensor], tuple[Tensor, Tensor]]

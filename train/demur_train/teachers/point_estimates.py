@@ -7,14 +7,14 @@ from statistics import NormalDist
 
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.operations import Dense, Layer
-from demur_train.architecture import shapes_of
-from demur_train.differentiable import traced
-from demur_train.optimisation import split
-from demur_train.parameters import flatten, parameters_of, unflatten, with_parameters
-from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.networks.architecture import shapes_of
+from demur_train.networks.parameters import flatten, parameters_of, unflatten, with_parameters
 from demur_train.teachers.plan import TrainingPlan
 from demur_train.teachers.posterior import StochasticGraph, with_dropout
 from demur_train.teachers.teacher import Teacher
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import split
+from demur_train.training.quiet_tensorflow import Tensor, tf
 
 
 def dropout_epochs(plan: TrainingPlan) -> Iterator[tuple[Teacher, float]]:

@@ -10,9 +10,9 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.operations import Affine, Layer, Operation
 from demur_runtime.stored import stored
-from demur_train.architecture import Shape, shapes_of, without_quantization
-from demur_train.folding import fold
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import Shape, shapes_of, without_quantization
+from demur_train.networks.folding import fold
+from demur_train.networks.parameters import Nodes
 
 
 @stored("gaussian", "node", "scales")

@@ -9,8 +9,8 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
-from demur_train.convolutional import convolutional_network, is_aligned, width_for
-from demur_train.distortion import Distortion, sensor_triples
+from demur_train.inputs.distortion import Distortion, sensor_triples
+from demur_train.networks.convolutional import convolutional_network, is_aligned, width_for
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import Targets, Task
 

@@ -9,8 +9,8 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.operations import Affine, Conv, Dense, Layer, Operation, Reshape
-from demur_train.architecture import Shape, dense_chain, shapes_of
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import Shape, dense_chain, shapes_of
+from demur_train.networks.parameters import Nodes
 
 
 def stacked(members: Sequence[Nodes], input_shape: Shape) -> Nodes:

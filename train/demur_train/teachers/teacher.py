@@ -20,7 +20,7 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.forward import forward
 from demur_runtime.graph.operations import Conv
 from demur_runtime.stored import stored
-from demur_train.architecture import (
+from demur_train.networks.architecture import (
     Shape,
     downstream_of,
     macs_of,
@@ -28,8 +28,8 @@ from demur_train.architecture import (
     values_of,
     without_quantization,
 )
-from demur_train.folding import fold
-from demur_train.parameters import Nodes
+from demur_train.networks.folding import fold
+from demur_train.networks.parameters import Nodes
 from demur_train.tasks import Task
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.stacking import common_widths, padded, stacked

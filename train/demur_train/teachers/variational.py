@@ -6,13 +6,13 @@ import numpy as np
 
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.operations import Layer
-from demur_train.differentiable import traced
-from demur_train.optimisation import split
-from demur_train.parameters import flatten, parameters_of, unflatten, with_parameters
-from demur_train.quiet_tensorflow import Tensor, tf, tfp
+from demur_train.networks.parameters import flatten, parameters_of, unflatten, with_parameters
 from demur_train.teachers.plan import TrainingPlan
 from demur_train.teachers.posterior import Gaussian, StochasticGraph
 from demur_train.teachers.teacher import Teacher
+from demur_train.training.differentiable import traced
+from demur_train.training.optimisation import split
+from demur_train.training.quiet_tensorflow import Tensor, tf, tfp
 
 _LEAST_SCALE = 1e-5  # keeps the divergence finite
 _NARROWEST_PRIOR = 0.1  # share of the prior's scale, below which an input could never come back

@@ -22,7 +22,7 @@ from demur_runtime.graph.operations.decision import (
     softmax,
 )
 from demur_runtime.graph.operations.elementwise import ACTIVATIONS, Activation, Add, Multiply
-from demur_runtime.graph.operations.fixed_point import GlobalSum, Lookup, Round, round_to_grid
+from demur_runtime.graph.operations.fixed_point import GlobalSum, Lookup, Round, round_to_fraction
 from demur_runtime.graph.operations.layers import Affine, Conv, Dense
 from demur_runtime.graph.operations.layout import Concatenate, Pad, Reshape
 from demur_runtime.graph.operations.pooling import (
@@ -77,7 +77,7 @@ __all__ = [
     "Spread",
     "Trees",
     "half_sigmoid",
-    "round_to_grid",
+    "round_to_fraction",
     "same_padding",
     "softmax",
 ]

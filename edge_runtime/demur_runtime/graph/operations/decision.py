@@ -20,13 +20,13 @@ LARGEST_EXPONENT = 20.0  # in size; float32 holds the square of such a power
 @stored("margins")
 @dataclass(frozen=True, eq=False)
 class Margins(Operation):
-    """Each logit minus the top one, then the runner-up's gap: classes + 1 values, floored."""
+    """Each logit minus the top one, then the runner-up's margin: classes + 1 values, floored."""
 
     def apply(self, *values: Floats) -> Floats:
         (logits,) = values
-        gaps = np.maximum(logits - logits.max(axis=-1, keepdims=True), MARGIN_FLOOR)
-        runner_up = np.sort(gaps, axis=-1)[..., [-2]]
-        return np.concatenate([gaps, runner_up], axis=-1)
+        margins = np.maximum(logits - logits.max(axis=-1, keepdims=True), MARGIN_FLOOR)
+        runner_up = np.sort(margins, axis=-1)[..., [-2]]
+        return np.concatenate([margins, runner_up], axis=-1)
 
     @property
     def floor_code(self) -> int:
@@ -43,19 +43,19 @@ class Margins(Operation):
 @stored("anchor", "slope")
 @dataclass(frozen=True, eq=False)
 class Anchor(Operation):
-    """`offset + slope * min(gap, runner-up's gap)` for each class, from offsets and `Margins`.
+    """`offset + slope * min(margin, runner-up's margin)` for each class.
 
-    A probability's spread falls off exponentially with that gap, so a head has to learn only
+    A probability's spread falls off exponentially with that margin, so a head has to learn only
     the offset. One offset may serve all classes.
     """
 
     slope: float
 
     def apply(self, *values: Floats) -> Floats:
-        offset, gaps = values
-        if offset.shape[-1] not in (1, gaps.shape[-1] - 1) or gaps.shape[-1] < 3:
+        offset, margins = values
+        if offset.shape[-1] not in (1, margins.shape[-1] - 1) or margins.shape[-1] < 3:
             raise ValueError(f"{self.name}: needs one offset, or one for each class")
-        anchored: Floats = offset + self.slope * np.minimum(gaps[..., :-1], gaps[..., -1:])
+        anchored: Floats = offset + self.slope * np.minimum(margins[..., :-1], margins[..., -1:])
         return anchored
 
     def addition(self, sources: Sequence[Operand]) -> Addition:

@@ -23,7 +23,7 @@ class Round(Operation):
 
     def apply(self, *values: Floats) -> Floats:
         (value,) = values
-        rounded: Floats = np.clip(round_to_grid(value, self.fraction), self.low, self.high)
+        rounded: Floats = np.clip(round_to_fraction(value, self.fraction), self.low, self.high)
         return rounded
 
 
@@ -53,6 +53,6 @@ class GlobalSum(Operation):
         return np.asarray(value.sum(axis=tuple(range(1, value.ndim - 1))) * self.factor)
 
 
-def round_to_grid(values: Floats, fraction: int | Integers) -> Floats:
+def round_to_fraction(values: Floats, fraction: int | Integers) -> Floats:
     steps = np.floor(np.ldexp(values.astype(np.float64), fraction) + 0.5)
     return np.asarray(np.ldexp(steps, -fraction))

@@ -44,7 +44,7 @@ def _case(frame: IntegerFrame, node: op.Operation) -> list[str]:
         case op.Trees():
             return _trees(frame, node)
         case _ if isinstance(node, Selection):
-            return selection(frame, node, zero=str(node.result.zero_point))
+            return selection(frame, node, zero_point=str(node.result.zero_point))
     return _decision(frame, node)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur_export.c.integer.weights import Matrix
 from demur_runtime.arrays import Flags, Integers
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
 
 _BY_CHANNEL = op.Pool, op.GlobalAveragePool, op.GlobalMaxPool, op.Activation, op.Quantize
@@ -38,7 +38,7 @@ def _narrowed(graph: Graph, name: str) -> Graph:
                 readers.append(node)
             else:
                 return graph
-    if chain.keys() & {LOGITS, SCORES, DOUBT, NOVELTY} or chain.keys() & graph.members:
+    if chain.keys() & {LOGITS, SCORES, ABSTENTION_SCORE, NOVELTY} or chain.keys() & graph.members:
         return graph
 
     codes, constant = _constants(graph, chain)

@@ -9,7 +9,7 @@ from demur_export.c.integer.folding import without_constant_channels
 from demur_export.c.integer.frame import IntegerFrame
 from demur_runtime.c.frame import Constants
 from demur_runtime.c.statements import call
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph.decisions import INPUT_CODES, label_offset_codes, threshold_code
 from demur_runtime.graph.quantization import Quantization
 
@@ -65,6 +65,7 @@ def _decide(frame: IntegerFrame) -> list[str]:
         lines.append(call(choice, frame.value(LOGITS), graph.classes, table))
     return [
         *lines,
-        f"const int32_t score = {frame.value(DOUBT)}[0], threshold = {threshold_code(graph)};",
+        f"const int32_t score = {frame.value(ABSTENTION_SCORE)}[0];",
+        f"const int32_t threshold = {threshold_code(graph)};",
         "result->abstain = score > threshold || saturated || result->stray_column >= 0;",
     ]

@@ -1,4 +1,4 @@
-/* Answers one made-up row each second, on a 32-bit board. Copy the folder that holds {{ name }}.h
+/* Answers one synthetic row each second, on a 32-bit board. Copy the folder that holds {{ name }}.h
  * into your Arduino libraries, and put your own readings in `features`. */
 
 #include <{{ header }}>

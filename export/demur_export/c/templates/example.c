@@ -1,4 +1,4 @@
-/* Answers one made-up row. Build and run it with: make example && ./example */
+/* Answers one synthetic row. Build and run it with: make example && ./example */
 
 #include <math.h>
 #include <stdio.h>

@@ -20,7 +20,7 @@ void {{ name }}_predict(const int32_t *codes, {{ name }}_answer *result{{ arena.
 }
 
 {% if guards_codes %}
-static int32_t first_stray(const {{ code }} *inputs)
+static int32_t first_out_of_range(const {{ code }} *inputs)
 {
 #if DEMUR_DSP
     uint32_t outside = 0; /* a saturated difference keeps its sign */
@@ -57,6 +57,6 @@ static int32_t first_stray(const {{ code }} *inputs)
 {% endif %}
 void {{ name }}_predict_{{ code[:-2] }}(const {{ code }} *inputs, {{ name }}_answer *result{{ arena.parameter }})
 {
-    result->stray_column = {{ "first_stray(inputs);" if guards_codes else "-1; /* every code is within the limits */" }}
+    result->stray_column = {{ "first_out_of_range(inputs);" if guards_codes else "-1; /* every code is within the limits */" }}
     {{ name }}_run(inputs, result{{ arena.argument }});
 }

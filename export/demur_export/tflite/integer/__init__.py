@@ -15,7 +15,7 @@ from demur_export.tflite.micro.trial import Trial, self_test_rows
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import DOUBT, LOGITS, NOVELTY, SCORES, Graph, Outputs
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import decide, label_offset_codes, scores_are_uncertainty
 
 # What LiteRT may be off by where rounding loses nothing, for each of `Outputs`.
@@ -103,7 +103,7 @@ def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
     drift = trial._replace(allowed=[each // 2 for each in allowed])
     steady = drift.passed(backend.codes(features))
     leads = np.diff(np.sort(logits + label_offset_codes(graph))[:, -2:])  # none in a regression
-    (score,) = graph.values(features, DOUBT)
+    (score,) = graph.values(features, ABSTENTION_SCORE)
     near = np.abs(score[:, 0] - graph.threshold) <= 2 * _BOARD_DRIFT * np.ptp(score)
     clear = steady & (leads > 2 * allowed[0]).all(axis=1) & ~near
     chosen = next(rows for rows in (clear, steady, ~steady) if rows.any())
@@ -116,9 +116,9 @@ def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> boo
     That moves them about as far as rounding moved the reference from the float model.
     """
     expected, exact = graph.run(rows), job.graph.run(rows)
-    strays = graph.encoding.strays(rows).any(axis=1)
+    declined = graph.encoding.declines(rows)
     slacks = _SLACK_IF_IMPORTED if job.graph.quantizations else _SLACK
-    usual = ~(strays | graph.saturated(rows))
+    usual = ~(declined | graph.saturated(rows))
     for got, wanted, unrounded, slack in zip(actual, expected, exact, slacks, strict=True):
         if got is None or wanted is None or unrounded is None:
             continue
@@ -128,4 +128,4 @@ def _follows(job: ExportJob, graph: Graph, rows: Floats, actual: Outputs) -> boo
         )
         if drift > 2 * loss + slack:
             return False
-    return bool(actual.abstain[strays].all())
+    return bool(actual.abstain[declined].all())

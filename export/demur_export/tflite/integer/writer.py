@@ -16,7 +16,7 @@ from demur_export.tflite.integer.builder import (
     quantization_of,
     size_of,
 )
-from demur_runtime.graph import DOUBT, LOGITS, SATURATED, SCORES, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, SATURATED, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import (
     INPUT_CODES,
@@ -52,7 +52,9 @@ class _Writer(CodeBuilder):
     def finish(self, model_id: str) -> bytes:
         graph = self.graph
         watched = [name for n in graph.nodes if n.name == SATURATED for name in n.sources]
-        for node in graph.nodes_for(LOGITS, SCORES, DOUBT, *novelty_if_any(graph), *watched):
+        for node in graph.nodes_for(
+            LOGITS, SCORES, ABSTENTION_SCORE, *novelty_if_any(graph), *watched
+        ):
             if node.name != INPUT_CODES:
                 self.values[node.name] = self._operation(node)
             if node.name in watched and len(graph.shapes[node.name]) > 1:
@@ -194,7 +196,7 @@ class _Writer(CodeBuilder):
         self.reasons.append(excess)
 
     def _abstain(self) -> Tensor:
-        self._abstain_above(self.values[DOUBT], threshold_code(self.graph))
+        self._abstain_above(self.values[ABSTENTION_SCORE], threshold_code(self.graph))
         worst = self.largest(self.file.concatenate(self.reasons, axis=2))
         one = self.constant(1, quantization_of(worst))
         return self.view(self.elementwise("MINIMUM", worst, one), (1,))

@@ -13,8 +13,8 @@ import numpy as np
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import INPUTS
 from demur_runtime.graph.operations import Conv, GlobalAveragePool, Operation, Reshape, same_padding
-from demur_train.architecture import Shape, random_network
-from demur_train.parameters import Nodes
+from demur_train.networks.architecture import Shape, random_network
+from demur_train.networks.parameters import Nodes
 
 _FILTERS = (16, 32, 32, 32, 32, 32)
 _POOLED_FILTERS = 48  # of a last layer whose positions are averaged, so that its width is cheap

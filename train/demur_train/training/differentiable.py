@@ -11,8 +11,8 @@ import numpy as np
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import members_of
 from demur_runtime.graph.integer_softmax import PROBABILITIES
-from demur_train.parameters import Key
-from demur_train.quiet_tensorflow import Tensor, tf
+from demur_train.networks.parameters import Key
+from demur_train.training.quiet_tensorflow import Tensor, tf
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "relu": lambda x, _: tf.nn.relu(x),
@@ -151,7 +151,7 @@ def _apply(node: op.Operation, sources: list[Tensor], arrays: Mapping[str, Tenso
 def _convolved(node: op.Conv, image: Tensor, weights: Tensor) -> Tensor:
     """As a product of patches. Inside a loop, XLA's own convolution trains 30 times slower."""
     image, (down, across) = _padded(image, node.padding), node.stride
-    tops, lefts = (range(0, n * gap, gap) for n, gap in zip(node.size, node.dilation, strict=True))
+    tops, lefts = (range(0, n * d, d) for n, d in zip(node.size, node.dilation, strict=True))
     height, width = image.shape[1] - tops[-1], image.shape[2] - lefts[-1]
     taps = [image[:, y : y + height : down, x : x + width : across] for y in tops for x in lefts]
     sides, (inputs, outputs) = taps[0].shape[1:3], weights.shape[-2:]

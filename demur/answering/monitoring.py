@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.predictions import located_blocks, model_of
+from demur.answering.predictions import located_blocks, model_of
 from demur.storage.layout import is_run
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import open_backend

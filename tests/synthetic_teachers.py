@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-import made_up
+import synthetic
 from demur import BayesianClassifier
 from demur_runtime.schema import Column, Schema
-from demur_train.parameters import flatten, parameters_of
+from demur_train.networks.parameters import flatten, parameters_of
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import Gaussian, StochasticGraph, with_dropout
 from demur_train.teachers.teacher import Teacher
@@ -42,8 +42,10 @@ def ensemble(networks):
 
 def untrained(kind="vi", coding=None, hidden=(9, 6), classes=3, schema=None, seed=0):
     random = np.random.default_rng(seed)
-    coding = coding or made_up.encoding()
-    networks = [tuple(made_up.classifier(random, coding.width, hidden, classes)) for _ in range(3)]
+    coding = coding or synthetic.encoding()
+    networks = [
+        tuple(synthetic.classifier(random, coding.width, hidden, classes)) for _ in range(3)
+    ]
     scales = tuple(
         replace(layer, weights=np.abs(layer.weights) / 4, bias=np.abs(layer.bias) / 4)
         for layer in networks[1]

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from demur.data.tables.rows import Rows
-from demur.estimator import PREDICTING_MEMBERS, BayesianEstimator
+from demur.estimators.base import PREDICTING_MEMBERS, BayesianEstimator
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Label, Schema

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.operations import NO_PADDING, Activation, Affine, Conv, Dense, Operation
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 
 
 def fold(nodes: Nodes, keep: Collection[str] = ()) -> Nodes:

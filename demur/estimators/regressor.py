@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from demur.data.tables.rows import Rows
-from demur.estimator import PREDICTING_MEMBERS, BayesianEstimator, Fit
+from demur.estimators.base import PREDICTING_MEMBERS, BayesianEstimator, Fit
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Schema

@@ -30,9 +30,9 @@ from demur_runtime.graph.encoding import Encoding
 from demur_runtime.manifest import describes
 from demur_runtime.records import as_damage, read_record, write_record
 from demur_runtime.schema import Label, Schema
-from demur_train.architecture import dense_network
+from demur_train.inputs.scaling import encoding_for
+from demur_train.networks.architecture import dense_network
 from demur_train.progress import Progress, silent
-from demur_train.scaling import encoding_for
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import Task
 from demur_train.teachers.fitting import History, fit_teacher
@@ -41,7 +41,10 @@ from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
-_CLASSIFIER, _REGRESSOR = "demur.classifier:BayesianClassifier", "demur.regressor:BayesianRegressor"
+_CLASSIFIER, _REGRESSOR = (
+    "demur.estimators.classifier:BayesianClassifier",
+    "demur.estimators.regressor:BayesianRegressor",
+)
 _ARRAYS = "teacher.npz"
 PREDICTING_MEMBERS = 200
 

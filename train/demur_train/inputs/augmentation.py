@@ -8,8 +8,8 @@ import numpy as np
 
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
-from demur_train.distortion import Distortion
-from demur_train.scaling import fit_encoding
+from demur_train.inputs.distortion import Distortion
+from demur_train.inputs.scaling import fit_encoding
 
 
 class SyntheticRows(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from demur.answering.predictions import model_of
 from demur.data.loading import load_new_rows
 from demur.data.tables.rows import Rows, with_classes
 from demur.evaluation.intervals import (
@@ -21,7 +22,6 @@ from demur.evaluation.intervals import (
 )
 from demur.evaluation.new_rows import used_in_training
 from demur.evaluation.scores import WeightedCurve, losses_by_row
-from demur.predictions import model_of
 from demur.run.run import Place, open_run
 from demur.storage.layout import is_run
 from demur_runtime.arrays import Flags, Floats, Integers

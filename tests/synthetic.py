@@ -16,7 +16,7 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Column, Schema
 from demur_train.abstention import Evidence, rule_for
-from demur_train.augmentation import synthetic_rows
+from demur_train.inputs.augmentation import synthetic_rows
 from demur_train.quantization_aware.tuning import tune
 from demur_train.settings import AbstentionSettings
 
@@ -61,8 +61,8 @@ def classifier(random, width, hidden, classes, members=()):
 
 def with_rate(graph, rows=None, rate=0.2):
     rows = ordinary_rows(graph.encoding, 300, seed=5) if rows is None else rows
-    (doubt,) = graph.values(rows, "doubt")
-    return replace(graph, threshold=float(np.float32(np.quantile(doubt, 1 - rate))))
+    (score,) = graph.values(rows, "abstention_score")
+    return replace(graph, threshold=float(np.float32(np.quantile(score, 1 - rate))))
 
 
 def with_rule(graph, rows=None, labels=None, teacher=None, **settings):
@@ -89,16 +89,16 @@ def head_graph(coding=None, hidden=(12, 7), classes=3, head=(6, 5), seed=0):
     random = np.random.default_rng(seed)
     coding = coding or encoding(seed=seed)
     nodes = classifier(random, coding.width, hidden, classes)
-    sources = ["inputs", *(node.name for node in nodes[:-1]), "gaps"]
+    sources = ["inputs", *(node.name for node in nodes[:-1]), "logit_margins"]
     width = coding.width + sum(hidden) + classes + 1
-    nodes.append(op.Margins("gaps", ("logits",)))
+    nodes.append(op.Margins("logit_margins", ("logits",)))
     for index, size in enumerate(head):
         nodes.append(dense(random, f"head{index + 1}", sources, width, size, True))
         sources, width = [nodes[-1].name], size
     nodes += [
         dense(random, "offsets", sources, width, 1 if classes == 2 else classes, False),
-        op.Anchor("scores", ("offsets", "gaps"), 0.75),
-        op.Largest("doubt", ("scores",)),
+        op.Anchor("scores", ("offsets", "logit_margins"), 0.75),
+        op.Largest("abstention_score", ("scores",)),
         op.Softmax("probability", ("logits",)),
         op.HalfSigmoid("uncertainty", ("scores",)),
     ]
@@ -113,7 +113,7 @@ def members_graph(coding=None, hidden=(12, 7), classes=3, members=4, seed=0):
         op.Softmax("member_probability", ("logits",)),
         op.Mean("probability", ("member_probability",)),
         op.Spread("uncertainty", ("member_probability",)),
-        op.Largest("doubt", ("uncertainty",)),
+        op.Largest("abstention_score", ("uncertainty",)),
     ]
     return with_rate(Graph(coding, tuple(nodes)))
 
@@ -159,7 +159,7 @@ def paper_graph(student="trees", coding=None, hidden=(12, 7), classes=3, seed=0,
         nodes.append(dense(random, "student1", sources, width, 9, True))
         last = dense(random, "scores", ["student1"], 9, classes, False)
         nodes.append(replace(last, weights=last.weights / 8, bias=last.bias / 8 + 0.2))
-    nodes += [op.Largest("doubt", ("scores",)), op.HalfClamp("uncertainty", ("scores",))]
+    nodes += [op.Largest("abstention_score", ("scores",)), op.HalfClamp("uncertainty", ("scores",))]
     return with_rate(Graph(coding, tuple(nodes)))
 
 

@@ -13,7 +13,7 @@ from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
-from demur_train.guard import Limits, fit_limits, fit_most_pinned
+from demur_train.inputs.guard import Limits, fit_limits, fit_most_pinned
 from demur_train.settings.teacher import Scaling
 
 _NARROWEST_RANGE = 1e-30  # below this, a gain would leave float32

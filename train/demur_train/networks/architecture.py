@@ -12,7 +12,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.forward import forward, needed_for
 from demur_runtime.graph.operations import Dense, Operation, Quantize, Reshape
-from demur_train.parameters import Nodes
+from demur_train.networks.parameters import Nodes
 
 Shape = tuple[int, ...]  # of one row, channels last
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_train.parameters import flatten, unflatten
-from demur_train.quiet_tensorflow import Tensor, quietly, tf, tf_keras
+from demur_train.networks.parameters import flatten, unflatten
 from demur_train.settings.teacher import Optimizer, Schedule
+from demur_train.training.quiet_tensorflow import Tensor, quietly, tf, tf_keras
 
 Name = TypeVar("Name")
 Augment = Callable[[Floats, NDArray[Any], np.random.Generator], Floats]  # of inputs and targets

@@ -1,0 +1,1 @@
+"""Teachers as scikit-learn estimators."""

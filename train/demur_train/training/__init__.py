@@ -1,0 +1,1 @@
+"""Gradients and optimisers, through which every network is trained."""
