@@ -50,6 +50,7 @@ def monitor(run: Place, data: Place | Sequence[Place], sheet: str | None = None)
         "drift_from_row": history.onset,
         "last_alarm_row": history.last_alarm,
         "alarm_at_end": bool(watcher.moved),
+        "counted": "windows" if schema.sampling else "rows",
         "rows": history.rows,
         "rows_in_alarm": history.rows_in_alarm,
         "columns": [{"name": schema.names[i], "change": how} for i, how in changes.items()],

@@ -41,17 +41,18 @@ def _verdict(found: dict[str, Any]) -> dict[str, str]:
     from demur_runtime.baseline import MEMORY
 
     rows = found["rows"]
+    counted = f"{rows:,} {found['counted']}"
     if found["alarm"]:
         file = f" of {found['first_alarm_file']}" if found["first_alarm_file"] else ""
         end = "still on" if found["alarm_at_end"] else f"off after row {found['last_alarm_row']:,}"
         lines = {
             "Alarm": f"at row {found['first_alarm_row']:,}{file}; the rows differ from the "
             f"training data from about row {found['drift_from_row']:,}",
-            "Extent": f"on for {found['rows_in_alarm']:,} of {rows:,} rows, and {end}",
+            "Extent": f"on for {found['rows_in_alarm']:,} of {counted}, and {end}",
         }
     else:
         few = ", which are too few to show any but a gross change" if rows < MEMORY else ""
-        lines = {"No alarm": f"in {rows:,} rows{few}"}
+        lines = {"No alarm": f"in {counted}{few}"}
     if names := found["unwatched_columns"]:
         lines["Unwatched"] = (
             f"{some_of(names)}: these wandered so widely in training that a shift within their "

@@ -172,6 +172,6 @@ def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
 def _show_exports(metrics: dict[str, Any], run: Path) -> None:
     from demur.cli import summaries
 
-    summaries.show_exports(metrics["exports"], run)
+    summaries.show_exports(metrics, run)
     if "fpga" in metrics:
         summaries.show_fpga(metrics["fpga"], metrics["data"].get("task") == "regression")

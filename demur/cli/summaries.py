@@ -36,11 +36,13 @@ def show_data(data: Figures) -> None:
         f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
     )
     kind = f"{len(data['classes'])} classes" if data["classes"] else "a number to predict"
-    lines = {"Table": f'{len(data["columns"])} columns, {kind} in "{data["target"]}"', "Rows": rows}
+    count, shape = len(data["columns"]), data.get("spatial_shape")
+    inputs = f"{count:,} {'channel' if shape else 'column'}{'' if count == 1 else 's'}"
+    lines = {"Data": f'{inputs}, {kind} in "{data["target"]}"', "Rows": rows}
     if looks_like_a_quantity(data["classes"]):
-        lines["Table"] += "; if these are amounts, pass --task regression"
-    if shape := data.get("spatial_shape"):
-        size = " × ".join(map(str, [*shape, len(data["columns"])]))
+        lines["Data"] += "; if these are amounts, pass --task regression"
+    if shape:
+        size = " × ".join(map(str, [*shape, count]))
         hop = f", one every {data['hop']} readings" if data["hop"] else ""
         lines["Shape"] = f"each row is {'an image' if shape[1:] else 'a window'} of {size}{hop}"
     if data.get("split_reason"):
@@ -83,7 +85,7 @@ def _left_out(columns: Mapping[str, str]) -> dict[str, str]:
 def show_cost(metrics: Figures) -> None:
     macs = metrics["macs"]
     share = macs["student"] / macs["classifier"]
-    student = f"{share:.0%} more in the student" if share else "and trees in the student"
+    student = f"{share:.1%} more in the student" if share else "and trees in the student"
     show_lines({"Cost": f"{macs['classifier']:,} multiply-adds in the classifier, {student}"})
     if "budget" in metrics:
         show_lines(budget_in_words(metrics["budget"]))
@@ -152,9 +154,10 @@ def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
     _show_table(tables.comparison_table(figures, classes))
     plain_console().print()
     teacher, distance = figures["teacher"], figures["rank_distance"]
+    ranks = "by uncertainty, rows lie on average {:.1%} of the list from the teacher's order"
     show_lines(
         {
-            "Ranks": NOT_GIVEN if distance is None else f"{distance:.3f} from the teacher's",
+            "Ranks": NOT_GIVEN if distance is None else ranks.format(distance),
             "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
             f"{teacher['epistemic_entropy']:.3f} epistemic nats, in the teacher",
         }
@@ -243,21 +246,26 @@ def show_fpga(figures: Figures, is_regression: bool = False) -> None:
     show_lines(lines)
 
 
-def show_exports(exports: Figures, run: Path) -> None:
+def show_exports(metrics: Figures, run: Path) -> None:
+    exports = metrics["exports"]
     table = plain_table("Export", "Size")
     table.add_column("Check")
     for export in exports.values():
         table.add_row(str(run / export["path"]), export_size(export), _check(export))
     plain_console().print("", table)
+    plain_console().print("A check runs the export, and compares its outputs with demur's own.")
+    if "c-int" in exports and not metrics.keys() & {"budget", "devices"}:
+        hint = f"For flash and RAM on a chip: demur bench {run} --device cortex-m4"
+        plain_console().print(printable(hint))
 
 
 def _check(export: Figures) -> str:
     if export["not_run"]:
         return f"NOT CHECKED: {export['not_run']}"
     error = export["largest_error"]
-    agreement = f"within {error:.0e}" if error else "exact"
+    agreement = f"within {error:.1g}" if error else "exact"
     if "same_class" in export["details"]:
-        agreement += f"; float's class on {export['details']['same_class']:.1%}"
+        agreement += f"; rounding keeps {export['details']['same_class']:.1%} of labels"
     if "added_error" in export["details"]:
         agreement += f"; its own interval, {export['details']['width_ratio']:.2f} times as wide"
     micro = export["details"].get("tflite_micro", {})

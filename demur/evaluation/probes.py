@@ -48,11 +48,14 @@ def faulty(features: Floats, training: Floats, encoding: Encoding, seed: int = 0
 def out_of_range(features: Floats, training: Floats, encoding: Encoding, seed: int = 0) -> Floats:
     """One number of each row set three range-widths outside its training range.
 
-    No rows come back if no numeric column has a range.
+    In a window or an image, that is its channel's range. No rows come back if no numeric column
+    has a range.
     """
-    finite = np.isfinite(training)
-    low = np.min(training, axis=0, where=finite, initial=np.inf).astype(np.float64)
-    high = np.max(training, axis=0, where=finite, initial=-np.inf).astype(np.float64)
+    readings = training.reshape(-1, encoding.columns)
+    finite = np.isfinite(readings)
+    low = np.min(readings, axis=0, where=finite, initial=np.inf).astype(np.float64)
+    high = np.max(readings, axis=0, where=finite, initial=-np.inf).astype(np.float64)
+    low, high = np.resize(low, encoding.size), np.resize(high, encoding.size)
     usable = np.flatnonzero(np.resize(encoding.categories == 0, encoding.size) & (high > low))
     if len(usable) == 0:
         return features[:0]

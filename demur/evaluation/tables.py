@@ -10,7 +10,7 @@ from demur_runtime.schema import Label
 
 JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
 VERDICTS = {
-    "yes": "the rule declines most odd rows, and most of the errors that confidence alone does",
+    "yes": "the rule declines most odd rows, and not clearly fewer errors than confidence alone",
     "partly": "the rule helps, but misses many odd rows, or errors that confidence alone catches",
     "no": "a plain threshold on confidence would serve as well as the rule",
     "unclear": "there are no odd rows to try the rule on; name a class in --unknown",
@@ -18,6 +18,7 @@ VERDICTS = {
 
 _MOST_CLASSES = 30
 _MOST_CLASSES_UNDER_A_FIGURE = 5
+_MOST_CLASSES_IN_A_SENTENCE = 3
 _SHARES_SHOWN = (0.8, 0.5)
 _SCORES = {
     "accuracy": "Accuracy",
@@ -117,11 +118,13 @@ def most_wrong_classes(judge: Figures, classes: Sequence[Label]) -> list[int]:
 
 def class_errors_in_words(judge: Figures, classes: Sequence[Label]) -> str:
     """What must stand beside an error among the answered rows."""
-    figures, shown, parts = by_class(judge, classes), most_wrong_classes(judge, classes), []
-    for each in (figures[k] for k in shown if figures[k]["rows"]):
+    figures, parts = [each for each in by_class(judge, classes) if each["rows"]], []
+    if many := len(figures) > _MOST_CLASSES_IN_A_SENTENCE:
+        figures = [max(figures, key=lambda each: each["answered_error"] or 0)]
+    for each in figures:
         share = "no answer" if each["answered_error"] is None else f"{each['answered_error']:.1%}"
         parts.append(f'{share} in class "{each["class"]}"')
-    return ", ".join(parts) + ("" if len(shown) == len(classes) else ", and no more in the others")
+    return ", ".join(parts) + (", which is the most" if many else "")
 
 
 def intervals_in_words(evaluation: Figures) -> str | None:
@@ -137,7 +140,11 @@ def intervals_in_words(evaluation: Figures) -> str | None:
         )
     if evaluation["model"]["intervals"]["accuracy"] is None:
         return "none, since the rows come from too few groups"  # in format 1
-    return f"from {count:,} {kind}" if count < evaluation["rows"] else None
+    return (
+        f"95%, from {count:,} {kind}, whose rows are not independent"
+        if count < evaluation["rows"]
+        else None
+    )
 
 
 def _figure_rows(

@@ -83,14 +83,14 @@ class ImportedTeacher(ABC):
         if are_numbers:
             return tuple(range(outputs))
         raise DemurError(
-            f"the teacher answers with {outputs} classes, and the labels hold {len(seen)} "
+            f"the network answers with {outputs} classes, and the labels hold {len(seen)} "
             f"({listed(seen)}); name all of its classes in order, with --classes or classes="
         )
 
     def _require_named_outputs(self, outputs: int) -> None:
         if self.classes is not None and len(self.classes) != outputs:
             raise DemurError(
-                f"the teacher answers with {outputs} classes, and {len(self.classes)} are named; "
+                f"the network answers with {outputs} classes, and {len(self.classes)} are named; "
                 "name each, in the order of its outputs"
             )
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from scipy.special import bdtrc
+
 from demur.evaluation.classification import by_class
+from demur.evaluation.intervals import FEWEST_GROUPS, TAILS
 from demur.evaluation.tables import class_errors_in_words
 from demur.evaluation.verdict import is_missed
 from demur.report.leakage import Leak
@@ -79,6 +82,14 @@ def _beats_majority(evaluation: Metrics, has_costs: bool) -> bool:
     return bool((model["intervals"][score] or [model[score]])[0] > baseline)
 
 
+def _only_lacks_groups(evaluation: Metrics) -> bool:
+    """Whether the model clearly wins on these very rows, which come from too few groups."""
+    rows, groups = evaluation["rows"], evaluation.get("groups") or FEWEST_GROUPS
+    right = round(evaluation["model"]["accuracy"] * rows)
+    by_chance = bdtrc(right - 1, rows, evaluation["majority_share"])  # as many right, or more
+    return bool(groups < FEWEST_GROUPS and by_chance < TAILS[0])
+
+
 def _leaks(schema: Schema, leaks: Sequence[Leak]) -> Iterator[Finding]:
     advice = "Check that it is known when a prediction is due; if not, build again with --drop."
     for each in leaks[:_LEAKS_NAMED]:
@@ -96,7 +107,16 @@ def _leaks(schema: Schema, leaks: Sequence[Leak]) -> Iterator[Finding]:
 
 def _quality(evaluation: Metrics, has_costs: bool) -> Iterator[Finding]:
     model, teacher, rows = evaluation["model"], evaluation["teacher"], evaluation["rows"]
-    if not _beats_majority(evaluation, has_costs):
+    unproven = not _beats_majority(evaluation, has_costs)
+    if unproven and _only_lacks_groups(evaluation):
+        yield Finding(
+            "quality",
+            "The test rows come from too few groups",
+            f"The model is right on {model['accuracy']:.1%} of them, but {evaluation['groups']} "
+            "groups say little of how it will do on another. Evaluate it on more people, devices "
+            "or days.",
+        )
+    elif unproven:
         yield Finding(
             "quality",
             "The model is no better than the majority class",

@@ -31,6 +31,13 @@ def test_a_guarantee_is_stated_with_its_conditions():
     assert imported.endswith("if the network was not trained on this table")
 
 
+def test_one_channel_is_not_called_columns(capsys):
+    data = {f"{part}_rows": 10 for part in ("training", "validation", "test")}
+    data |= {"classes": ["a", "b"], "target": "y", "unlabelled_rows": 0, "left_out": {}}
+    summaries.show_data(data | {"columns": ["level"], "spatial_shape": [49, 10], "hop": None})
+    assert '1 channel, 2 classes in "y"' in capsys.readouterr().out
+
+
 def test_each_rule_has_words_of_its_own():
     assert len({wording.rule_in_words({name: 0.1}, Settings()) for name in RULES}) == len(RULES)
 

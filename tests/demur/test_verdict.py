@@ -75,3 +75,10 @@ def test_faulty_rows_pass_the_guard_and_differ_in_one_of_four_numbers():
     assert not changed[:, encoding.categorical].any()
     assert changed.sum(axis=1).max() == 1
     assert changed.any(axis=1).mean() > 0.95
+
+
+def test_a_windows_wild_reading_leaves_the_range_of_its_whole_channel():
+    encoding = replace(synthetic.encoding((0, 0), optional=[False] * 2), spatial_shape=(3,))
+    rows = np.float32([[0, 0, 50, 5, 99, 9], [1, 1, 51, 6, 100, 10]]).repeat(50, axis=0)
+    moved = probes.out_of_range(rows, rows, encoding)
+    assert set(moved[moved != rows]) == {-300, 400, -30, 40}

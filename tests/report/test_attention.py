@@ -75,6 +75,20 @@ def test_each_weakness_is_named(place, value, title):
     assert titles(place, value) == [title]
 
 
+@pytest.mark.parametrize(
+    ("majority", "title"),
+    [
+        (0.2, "The test rows come from too few groups"),
+        (0.89, "The model is no better than the majority class"),
+    ],
+)
+def test_a_clear_gain_on_two_people_is_not_called_no_better(majority, title):
+    metrics = copy.deepcopy(SOUND)
+    metrics["evaluation"] |= {"groups": 2, "majority_share": majority}
+    metrics["evaluation"]["model"]["intervals"]["accuracy"] = [0.06, 1.0]
+    assert [finding.title for finding in findings(metrics, SCHEMA, [], False)] == [title]
+
+
 def test_under_costs_the_ranking_is_judged_and_not_the_accuracy():
     assert titles("evaluation.majority_share", 0.95, has_costs=True) == []
     assert titles("evaluation.model.intervals.auroc", [0.48, 0.6], has_costs=True)
