@@ -223,3 +223,11 @@ def random_graph(seed):
 def needs(*programs):
     absent = [program for program in programs if shutil.which(program) is None]
     return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
+
+
+def damaged(content, seed):
+    """With one to three bytes changed, or for one seed in eight cut short."""
+    random, changed = np.random.default_rng(seed), bytearray(content)
+    for place in random.integers(len(content), size=1 + seed % 3):
+        changed[place] = random.choice([0, 255, changed[place] ^ 1 << random.integers(8)])
+    return bytes(changed if seed % 8 else content[:place])

@@ -1,5 +1,7 @@
 """The limits on an imported network, and the wording of its refusal."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from demur_runtime.errors import DemurError
@@ -23,9 +25,26 @@ def refusal(network: str, layer: str, cause: object) -> DemurError:
     )
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """Enough of a library's message to quote in ours."""
-    return str(error).strip().partition("\n")[0][:200]
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+@contextmanager
+def as_damage(problem: str, remedy: str) -> Iterator[None]:
+    """Another library reads or runs a user's file here, and on a damaged one it raises anything."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, DemurError | MemoryError):
+            raise
+        cause: BaseException = error
+        # Keras wraps an error once for each level of a model.
+        while "deserializ" in first_line(cause) and cause.__context__:
+            cause = cause.__context__
+        if isinstance(cause, DemurError):
+            raise cause from None
+        raise DemurError(f"{problem} ({first_line(cause)}); {remedy}") from error
 
 
 def require_within(network: str, count: int, most: int, what: str) -> None:

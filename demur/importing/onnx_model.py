@@ -1,16 +1,17 @@
 """Reads an ONNX graph, as PyTorch's two exporters, quantisers and skl2onnx write them."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from demur.importing import limits
-from demur.importing.limits import UnsupportedError, first_line
+from demur.importing.limits import UnsupportedError
 from demur.importing.onnx_nodes import ARITHMETIC, add_node, dequantized
 from demur.importing.onnx_running import free_batch_size, modernised, run, with_dropout
 from demur.importing.original import Original
@@ -28,10 +29,15 @@ _RANDOM = ("Bernoulli", "RandomUniform", "RandomUniformLike", "RandomNormal", "R
 
 def read_onnx(given: Any) -> Original:
     name = str(given) if isinstance(given, str | os.PathLike) else "the ONNX model"
-    try:
+    with limits.as_damage(f"{name} is not valid ONNX", "export it again"):
         if isinstance(given, str | os.PathLike):
             limits.require_file(Path(given))
-            model = onnx.load(Path(given), format="protobuf")
+            model = onnx.load(Path(given), format="protobuf", load_external_data=False)
+            # Weights in a file beside it are counted before they are read.
+            apart = filter(uses_external_data, model.graph.initializer)
+            weights = sum(math.prod(each.dims) for each in apart)
+            limits.require_within(name, weights, limits.MOST_WEIGHTS, "weights")
+            onnx.load_external_data_for_model(model, str(Path(given).parent))
         elif isinstance(given, bytes | onnx.ModelProto):  # a copy, since nodes get changed
             model = onnx.load_from_string(
                 given if isinstance(given, bytes) else given.SerializeToString()
@@ -43,11 +49,21 @@ def read_onnx(given: Any) -> Original:
             )
         limits.require_within(name, model.ByteSize(), limits.MOST_FILE_BYTES, "bytes")
         model = modernised(model)
-    except (DecodeError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
+        _require_few_activations(name, model)
+        return _OnnxOriginal(name, model)
+
+
+def _require_few_activations(name: str, model: onnx.ModelProto) -> None:
+    """Reading the model starts with a run that keeps all its values, for a whole batch."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    shapes = (each.type.tensor_type.shape.dim for each in (*graph.input, *graph.value_info))
+    count = sum(math.prod(max(size.dim_value, 1) for size in shape) for shape in shapes)
+    # ONNX has values that the import lacks, such as those before and after each rounding.
+    if count > 4 * limits.MOST_VALUES:
         raise DemurError(
-            f"{name} is not valid ONNX ({first_line(error)}); export it again"
-        ) from error
-    return _OnnxOriginal(name, model)
+            f"{name} has {count:,} activations, and the limit is {limits.MOST_VALUES:,} for a "
+            "row; export it for a batch of one row, or import a smaller network"
+        )
 
 
 class _OnnxOriginal(Original):
@@ -79,7 +95,7 @@ class _OnnxOriginal(Original):
         self.finish(self._known.get(self._output, self.builder.input))
 
     def steady_outputs(self, rows: Floats) -> Floats:
-        size = self._batch or len(rows)
+        size = self._batch or 1
         batches = np.resize(rows, (-(-len(rows) // size), size, *self.row_shape))
         outputs = self._run(with_dropout(self._model, False), [self._output], batches)
         return np.reshape(outputs, (len(batches) * size, -1))[: len(rows)]
@@ -166,9 +182,5 @@ class _OnnxOriginal(Original):
         return dequantized(self._sample[name], *(self._sample[n] for n in node.input if n))
 
     def _run(self, model: onnx.ModelProto, names: list[str], batches: Any) -> list[Any]:
-        try:
+        with limits.as_damage(f"ONNX Runtime cannot run {self.name}", "export it again"):
             return run(model, names, batches)
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            raise DemurError(
-                f"ONNX Runtime cannot run {self.name} ({first_line(error)}); export it again"
-            ) from error

@@ -3,20 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from demur.importing.builder import Builder
-from demur.importing.limits import UnsupportedError, first_line, refusal
+from demur.importing.limits import UnsupportedError, as_damage, first_line, refusal
 from demur.importing.values import Value
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import INPUTS, LOGITS
-from demur_runtime.graph.forward import forward
+from demur_runtime.graph import LOGITS
 from demur_runtime.graph.operations import Affine, Layer, softmax
-from demur_train.networks.architecture import Shape, shapes_of
+from demur_train.networks.architecture import Shape, shapes_of, values_of
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Teacher
@@ -59,7 +58,7 @@ class Original(ABC):
             raise
         except UnsupportedError as error:
             raise refusal(self.name, layer, error) from None
-        except (LookupError, ValueError) as error:
+        except (ArithmeticError, LookupError, ValueError) as error:
             raise refusal(self.name, layer, f"is malformed ({first_line(error)})") from error
 
     def finish(self, output: Value) -> None:
@@ -80,17 +79,20 @@ class Original(ABC):
             teacher = Teacher((graph,), self.input_shape, Classification(self.outputs))
             probes = probes[:: -math.ceil(len(probes) * _DRAWS * teacher.macs / _MACS_FOR_DRAWS)]
             ours = teacher.sample_proba(probes.reshape(-1, *self.input_shape), _DRAWS, 0)
-            theirs = self.noisy_outputs(probes.reshape(-1, *self.row_shape), _DRAWS, all_dropout)
+            with self._running():
+                rows = probes.reshape(-1, *self.row_shape)
+                theirs = self.noisy_outputs(rows, _DRAWS, all_dropout)
             both = np.sort([self._probabilities(theirs, ours.size).reshape(ours.shape), ours], 1)
             apart = both[:, :-_RANKS_APART] - both[::-1, _RANKS_APART:]
             self._require_near(apart.max(), _TOLERANCE, "samples")
         return graph
 
     def require_same_answers(self, features: Floats) -> None:
-        theirs = self.steady_outputs(features.reshape(-1, *self.row_shape))
+        with self._running():
+            theirs = self.steady_outputs(features.reshape(-1, *self.row_shape))
         if theirs is not None:
-            inputs = features.reshape(-1, *self.input_shape).astype(np.float64)
-            ours = softmax(logits := forward(self._graph.nodes, {INPUTS: inputs})[LOGITS])
+            inputs = features.reshape(-1, *self.input_shape)
+            ours = softmax(logits := values_of(self._graph.nodes, inputs, LOGITS)[0])
             if self.gives_a_number and not self.rounds:  # which a softmax would flatten
                 size = max(float(np.abs(theirs).max()), 1)
                 self._require_near(
@@ -102,7 +104,12 @@ class Original(ABC):
             else:
                 self._require_near(apart.max(), _TOLERANCE, "answers")
 
+    def _running(self) -> AbstractContextManager[None]:
+        return as_damage(f"{self.name} fails in its own runtime", "save or convert it again")
+
     def _probabilities(self, outputs: Floats, size: int) -> Floats:
+        if outputs.size not in (size, size // 2 if self.outputs == 2 else size):  # one for two
+            self._require_near(1, _TOLERANCE, "answers")
         outputs = outputs.reshape(size // self.outputs, -1).astype(np.float64)
         if outputs.shape[1] == 1:
             first = 1 - outputs if self.ending else 0 * outputs

@@ -1,8 +1,8 @@
 """Reads a `.tflite` file: float, int8, or float with smaller weights."""
 
 import copy
+import math
 import os
-import struct
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 
+from demur.importing import limits
 from demur.importing.builder import Padding
-from demur.importing.limits import UnsupportedError, first_line, require_file
+from demur.importing.limits import UnsupportedError
 from demur.importing.original import Original
+from demur.importing.trial import require_survivable
 from demur.importing.values import Constant, Ending, Value
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
@@ -43,25 +45,18 @@ _REDUCTIONS: dict[str, type[op.Operation]] = {
     "REDUCE_MAX": op.GlobalMaxPool,
 }
 _ENDINGS: dict[str, Ending] = {"SOFTMAX": "softmax", "LOG_SOFTMAX": "log_softmax"}
-_UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
 
 
 def read_tflite(given: Any) -> Original:
     name = "the TFLite model"
     if isinstance(given, str | os.PathLike):
-        require_file(Path(given))
+        limits.require_file(Path(given))
         name, given = str(given), Path(given).read_bytes()
     if not isinstance(given, bytes):
         raise DemurError(f"{type(given).__name__} is not a TFLite model; pass its path or bytes")
-    try:
+    with limits.as_damage(f"{name} is not a whole TFLite model", "convert it again"):
         _interpreter(given)  # LiteRT verifies the file's structure
         return _TfliteOriginal(name, given)
-    except DemurError:
-        raise
-    except _UNREADABLE as error:
-        raise DemurError(
-            f"{name} is not a whole TFLite model ({first_line(error)}); convert it again"
-        ) from error
 
 
 class _TfliteOriginal(Original):
@@ -76,7 +71,11 @@ class _TfliteOriginal(Original):
                 f"{len(graph.outputs)} outputs; convert it with one input, which is a batch of "
                 "one row, and one output"
             )
+        made = (self._tensors[each.outputs[0]].shape for each in graph.operators)
+        size = sum(math.prod(map(int, each)) for each in made if each is not None)
+        limits.require_within(name, size, limits.MOST_VALUES, "activations for a row")
         super().__init__(name, shape[1:])
+        require_survivable("LiteRT", content)
         with self.reading("the input"):
             values = {graph.inputs[0]: self._as_stored(self.builder.input, graph.inputs[0])}
         self._known: dict[int, Value | Constant | None] = dict(values)
@@ -87,7 +86,8 @@ class _TfliteOriginal(Original):
             with self.reading(f"operator {number} ({kind})"):
                 self._known[operator.outputs[0]] = self._read(kind, operator)
         output = self._known[graph.outputs[0]]
-        assert isinstance(output, Value)
+        if not isinstance(output, Value):
+            raise ValueError("its output does not depend on its input")
         self.finish(output)
 
     def steady_outputs(self, rows: Floats) -> Floats:

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from contextlib import suppress
 
 import h5py
 import keras
@@ -8,6 +9,7 @@ import pytest
 import tf_keras
 from scipy.special import expit, softmax
 
+import synthetic
 from demur import DemurError
 from demur.importing import from_keras, load_network
 from demur_train.training.quiet_tensorflow import tf, tfp
@@ -351,3 +353,30 @@ def test_files_that_hold_no_whole_model_are_refused(tmp_path):
     }.items():
         with pytest.raises(DemurError, match=message):
             load_network(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ('["first", 0, 0', '["first", 1, 0', 'no layer gives "second" its input'),
+        ('["first", 0, 0', '["second", 0, 0', 'no layer gives "second" its input'),
+        ('"units": 5', '"units": 500000000', "limit of 10,000,000 weights"),
+    ],
+)
+def test_a_configuration_on_which_keras_would_not_end_is_refused(tmp_path, right, wrong, message):
+    start, dense = tf_keras.Input((4,)), tf_keras.layers.Dense
+    model = tf_keras.Model(start, dense(3, name="second")(dense(5, name="first")(start)))
+    model.save(path := str(tmp_path / "m.h5"))
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace(right, wrong)
+    with pytest.raises(DemurError, match=message):
+        load_network(path)
+
+
+def test_a_damaged_h5_file_imports_or_gives_a_message(tmp_path):
+    plain(tf_keras, 5).save(str(path := tmp_path / "m.h5"))
+    content = path.read_bytes()
+    for seed in range(6):
+        path.write_bytes(synthetic.damaged(content[:2000], seed) + content[2000:])
+        with suppress(DemurError):
+            assert load_network(path).outputs == 3

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -250,6 +252,28 @@ def test_a_network_with_the_channels_first_takes_its_own_rows(middle):
         np.testing.assert_allclose(
             from_onnx(model).predict_proba(rows), in_onnx_runtime(model), atol=1e-5
         )
+
+
+def test_a_damaged_file_answers_as_in_onnx_runtime_or_gives_a_message():
+    content, imported = convolutional(("Relu",), ("Add", "v0")).SerializeToString(), 0
+    for seed in range(60):
+        with suppress(DemurError), np.errstate(all="ignore"):
+            ours = from_onnx(damaged := synthetic.damaged(content, seed)).predict_proba(IMAGES[:2])
+            theirs = in_onnx_runtime(onnx.load_from_string(damaged), IMAGES[:2])
+            np.testing.assert_allclose(ours, theirs, atol=1e-3)
+            imported += 1
+    assert 0 < imported < 60
+
+
+def test_a_network_past_a_limit_is_refused_before_it_is_loaded_or_run(tmp_path):
+    with pytest.raises(DemurError, match="activations, and the limit is"):
+        from_onnx(network(linear(W1, B1), batch=10**9))
+    model = network(linear(W1, B1))
+    apart = model.graph.initializer.add(name="w", data_type=1, dims=[10**9], data_location=1)
+    apart.external_data.add(key="location", value="never-read.bin")
+    (tmp_path / "large.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(DemurError, match="limit of 10,000,000 weights"):
+        from_onnx(tmp_path / "large.onnx")
 
 
 def test_a_quantised_file_keeps_its_scales(tmp_path):

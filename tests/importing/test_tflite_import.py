@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import flatbuffers
 import keras
 import numpy as np
@@ -106,6 +108,24 @@ def test_what_cannot_be_imported_is_refused_with_the_cause(int8_file, monkeypatc
 
 
 @synthetic.needs("cc")
+def test_a_scale_on_which_litert_aborts_is_refused(int8_file):
+    def with_a_tiny_scale(model):
+        graph, codes = model.subgraphs[0], [each.builtinCode for each in model.operatorCodes]
+        kinds = [codes[each.opcodeIndex] for each in graph.operators]
+        addition = graph.operators[kinds.index(schema.BuiltinOperator.ADD)]
+        graph.tensors[addition.outputs[0]].quantization.scale = np.float32([1e-20])
+
+    with pytest.raises(DemurError, match="not a whole TFLite model"):
+        demur.from_tflite(changed(int8_file, with_a_tiny_scale))
+
+
+def test_a_damaged_file_imports_or_gives_a_message(int8_file):
+    for seed in range(16):
+        with suppress(DemurError):
+            imported = demur.from_tflite(synthetic.damaged(int8_file, seed))
+            assert imported.outputs == 4
+
+
 def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_file, tmp_path):
     (tmp_path / "m.tflite").write_bytes(int8_file)
     np.savez(tmp_path / "x.npz", x=IMAGES)
