@@ -80,7 +80,7 @@ def short_schedule(hls4ml=False):
         patch.setattr(BaseModel, "model_validate", classmethod(shortened))
         patch.setattr("demur.evaluation.latency.MEMBERS", (2,))
         patch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0.001)
-        patch.setattr("demur.report.page.figures_of", lambda _: {})
+        patch.setattr("demur.report.page._drawn", lambda *_: {})
         yield
 
 

@@ -11,6 +11,8 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ from demur_runtime.backends import Backend
 from demur_runtime.backends.native import NativeBackend
 from demur_runtime.backends.onnx import OnnxBackend
 from demur_runtime.backends.tflite import TfliteBackend
+from demur_runtime.c.bridge import load_bridge
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import Graph
@@ -39,7 +42,7 @@ BATCH_ROWS = 256
 _MACS_IN_A_BATCH = 30_000_000  # a large network gets fewer rows
 _SINGLE_ROWS = 4096  # over fewer, the CPU learns which units each row leaves at zero
 _ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of them
-_SECONDS_A_TURN = 0.04
+_SECONDS_A_TURN = 0.008  # hundreds of calls to a small model
 _C_CALLS_A_SAMPLE = 8  # the clock costs as much as a tenth of a small model
 
 _RUNTIMES: dict[str, Callable[[Graph], Backend]] = {
@@ -65,10 +68,7 @@ def benchmark(
     rows = int(np.clip(_MACS_IN_A_BATCH // graph.macs.classifier, 1, BATCH_ROWS))
     batch = np.resize(features, (rows, features.shape[1]))
     singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
-    counts = sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
-    graphs = {"model": graph} | {
-        f"members_{n}": members_graph(teacher.teacher_, graph.encoding, n, seed=0) for n in counts
-    }
+    counts, graphs = _member_counts(teacher), _contenders(teacher, graph)
     result: dict[str, Any] = {
         "machine": platform.machine(),
         "processor": processor_name(),
@@ -103,6 +103,29 @@ def benchmark(
     return result
 
 
+def compile_ahead(teacher: BayesianClassifier, graph: Graph) -> None:
+    """Fill the compile cache with what `benchmark` will load."""
+    if not graph.quantizations:
+        with suppress(UnavailableError):
+            for each in _contenders(teacher, graph).values():
+                NativeBackend(each)
+            _timing_library()
+            load_bridge()
+
+
+def _member_counts(teacher: BayesianClassifier) -> list[int]:
+    return sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
+
+
+def _contenders(teacher: BayesianClassifier, graph: Graph) -> dict[str, Graph]:
+    sampled = partial(members_graph, teacher.teacher_, graph.encoding, seed=0)
+    return {"model": graph} | {f"members_{n}": sampled(n) for n in _member_counts(teacher)}
+
+
+def _timing_library() -> ctypes.CDLL:
+    return cached_library(files(__package__).joinpath("timing.c").read_text(encoding="utf-8"))
+
+
 def processor_name() -> str:
     """The processor's model, which `platform` gives only on Windows; or else its architecture."""
     if platform.system() == "Darwin":
@@ -116,10 +139,12 @@ def processor_name() -> str:
     return " ".join(name.split()) or platform.machine()
 
 
-def side_by_side(timers: Mapping[str, Timer], rows: int) -> dict[str, dict[str, float]]:
+def side_by_side(
+    timers: Mapping[str, Timer], rows: int, rounds: int = _ROUNDS
+) -> dict[str, dict[str, float]]:
     """Each timer's median and 99th percentile in microseconds a row, and its number of samples."""
     seconds: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, timer in timers.items():
             seconds[name] += timer()
     return {
@@ -161,8 +186,7 @@ def c_timer(
     predict_row: Any, constants: NDArray[np.uint8], batch: Floats, answer_bytes: int
 ) -> Timer:
     """Times a library's `void predict_row(constants, features, answer)`."""
-    source = files(__package__).joinpath("timing.c").read_text(encoding="utf-8")
-    time_rows = cached_library(source).demur_time_rows
+    time_rows = _timing_library().demur_time_rows
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     time_rows.argtypes = [*[pointer] * 4, *[size] * 3, pointer, size]
     answer = ctypes.create_string_buffer(answer_bytes)

@@ -16,10 +16,22 @@ _COLUMNS_WITH_A_PLOT = 6
 
 def report_figures(run: RunFiles, **settings: Any) -> dict[str, Figure]:
     """The report's plots as Matplotlib figures, by name."""
-    return figures_of(RunView(run, validated(ReportSettings, settings)))
+    view = RunView(run, validated(ReportSettings, settings))
+    return model_figures(view) | cost_figures(view)
 
 
-def figures_of(view: RunView) -> dict[str, Figure]:
+def cost_figures(view: RunView) -> dict[str, Figure]:
+    """The plots that need a benchmark or an export."""
+    figures, evaluation = {}, view.metrics.get("evaluation")
+    runtimes = view.metrics.get("latency", {}).get("runtimes")
+    if runtimes and evaluation and view.labelled and evaluation["fidelity"] is not None:
+        figures["latency"] = uncertainty_plots.fidelity_against_latency(evaluation, runtimes)
+    if "curve" in view.metrics.get("fpga", {}):
+        figures["luts"] = against_luts(view.metrics["fpga"])
+    return figures
+
+
+def model_figures(view: RunView) -> dict[str, Figure]:
     figures = {}
     if "training" in view.metrics:
         figures["training"] = quality_plots.training_curves(view.metrics["training"])
@@ -32,8 +44,6 @@ def figures_of(view: RunView) -> dict[str, Figure]:
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
     if "evaluation" in view.metrics and view.labelled:
         figures |= _evaluated(view)
-    if "curve" in view.metrics.get("fpga", {}):
-        figures["luts"] = against_luts(view.metrics["fpga"])
     return figures | _explained(view)
 
 
@@ -70,9 +80,6 @@ def _evaluated(view: RunView) -> dict[str, Figure]:
         figures = {"abstention": regression_plots.error_against_share_answered(evaluation)}
     if 0 < len(classes) <= quality_plots.MOST_CLASSES:
         figures["confusion"] = quality_plots.confusion(evaluation["model"]["confusion"], classes)
-    runtimes = view.metrics.get("latency", {}).get("runtimes")
-    if runtimes and evaluation["fidelity"] is not None:
-        figures["latency"] = uncertainty_plots.fidelity_against_latency(evaluation, runtimes)
     return figures
 
 

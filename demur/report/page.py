@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from demur.data.tables.writing import writing
 from demur.evaluation import regression_tables, tables
 from demur.plotting import to_bytes
 from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
-from demur.report.figures import figures_of
+from demur.report.figures import cost_figures, model_figures
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
 from demur.run.files import RunFiles
@@ -40,16 +41,27 @@ _LONGEST_TEXT = 600
 _FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:|~|\.{1,2})?[/\\](?:[^\s/\\"']+[/\\])+""")
 
 
+Plots = dict[str, dict[str, Any]]  # by name, as the template shows them
+
+
+def draw_model_plots(run: RunFiles) -> Plots:
+    """The plots of a default report that can be drawn before the exports and the benchmark."""
+    return _drawn(model_figures, RunView(run, ReportSettings()))
+
+
 def write_report(
-    run: RunFiles, path: Path, *, progress: Progress = silent, **settings: Any
+    run: RunFiles,
+    path: Path,
+    model_plots: Plots | None = None,
+    *,
+    progress: Progress = silent,
+    **settings: Any,
 ) -> None:
     """Write one HTML file. `settings` are those of `demur report`."""
     view = RunView(run, validated(ReportSettings, settings))
     progress(_STAGE, 0, 2)
-    with matplotlib.style.context("default"):  # whatever the user's own style is
-        figures = figures_of(view)
-        progress(_STAGE, 1, 2)
-        plots = {name: _image(figure) for name, figure in figures.items()}
+    plots = (model_plots or _drawn(model_figures, view)) | _drawn(cost_figures, view)
+    progress(_STAGE, 1, 2)
     page = _templates().get_template("report.html")
     text = page.render(
         view=view,
@@ -99,6 +111,11 @@ def _shown(value: Any) -> Any:
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
     return wording.printable(value[:_LONGEST_TEXT]) + ("…" if value[_LONGEST_TEXT:] else "")
+
+
+def _drawn(figures_of: Callable[[RunView], dict[str, Figure]], view: RunView) -> Plots:
+    with matplotlib.style.context("default"):  # whatever the user's own style is
+        return {name: _image(figure) for name, figure in figures_of(view).items()}
 
 
 def _image(figure: Figure) -> dict[str, Any]:

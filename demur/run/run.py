@@ -167,7 +167,8 @@ def train(
     **settings: Any,
 ) -> Run:
     """Start a run with a trained teacher. Keywords win over the settings in `config`."""
-    return _start(data, Path(out), _settings(config, target, settings), force, progress, {})
+    chosen = _settings(config, target, settings)
+    return _start(data, Path(out), chosen, force, progress, whole=False)
 
 
 def build(
@@ -182,14 +183,7 @@ def build(
 ) -> Run:
     """Train, distill, export, evaluate, benchmark and report. Keywords win over `config`."""
     chosen = _settings(config, target, settings)
-    later: dict[str, Step] = {
-        "distill": steps.distill,
-        "export": partial(steps.export, optional=steps.has_default_formats(chosen)),
-        "evaluate": steps.evaluate,
-        "bench": steps.bench,
-        "report": steps.report,
-    }
-    return _start(data, Path(out), chosen, force, progress, later)
+    return _start(data, Path(out), chosen, force, progress, whole=True)
 
 
 def _settings(config: Place | None, target: str | None, given: Mapping[str, Any]) -> Settings:
@@ -203,30 +197,29 @@ def _start(
     settings: Settings,
     force: bool,
     progress: Progress,
-    later: Mapping[str, Step],
+    whole: bool,
 ) -> Run:
     require_replaceable(out, force)
     files = [Path(data)] if isinstance(data, str | os.PathLike) else [*map(Path, data)]
     for given in filter(None, (*files, settings.test, *settings.from_)):
         require_outside(given, out)
     draft = Run(out)
-    stopped: DemurError | None = None
+    stopped: DemurError | None
     draft.settings = settings
     with changing(out, replaces=ENTRIES) as staging:
         require_replaceable(out, force)  # another command may have finished meanwhile
-        steps.train(draft, staging, progress, files, will_export="export" in later)
-        for name, step in later.items():
-            try:
-                step(draft, staging, progress)
-            except PartialExportError as error:
-                stopped = error
-            except DemurError as error:
-                if is_run(out):  # a part of a run never replaces a run
-                    raise
-                stopped = type(error)(
-                    f"{error}. The steps before this one are kept: go on with demur {name} {out}"
-                )
-                break
+        steps.train(draft, staging, progress, files, will_export=whole)
+        from demur.run.building import finish_build  # Matplotlib is slow to load
+
+        begun: list[str] = []
+        try:
+            stopped = finish_build(draft, staging, progress, begun.append) if whole else None
+        except DemurError as error:
+            if is_run(out):  # a part of a run never replaces a run
+                raise
+            stopped = type(error)(
+                f"{error}. The steps before this one are kept: go on with demur {begun[-1]} {out}"
+            )
         draft.write_summaries(staging)
     if stopped:
         raise stopped

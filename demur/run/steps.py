@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from demur.budget.least import require_possible
-from demur.budget.limits import Budget
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
 from demur.estimators.base import estimator_for
@@ -23,6 +23,7 @@ from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.importing.network_data import load_network_data
 from demur.model import distill_by_rule
+from demur.run.background import in_background
 from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
 from demur.run.provenance import provenance
@@ -34,6 +35,7 @@ from demur_runtime.graph.members import member_count
 from demur_runtime.predictor import Predictor
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule
+from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings.kinds import STUDENTS
 from demur_train.teachers.fitting import fit_plain
@@ -77,25 +79,27 @@ def _fit(draft: RunFiles, schema: Schema, rule: Rule, progress: Progress) -> Non
     settings, training = draft.settings, draft.split.training
     stopping = early_stopping_half(draft.split.validation)
     teacher = estimator_for(schema).from_settings(settings, settings.seed)
-    if Budget.of(settings).limits:
-        untrained, encoding = teacher.untrained(schema, training)
-        require_possible(settings, untrained, encoding, rule)
-    draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
-    draft.metrics["training"] = teacher.history_
-    if not schema.classes:  # a regression has no confidence to compare with
-        draft.plain = None
-        return
-    encoding, task = teacher.encoding_, teacher.teacher_.task
-    inputs = encoding.inputs(training.features)
-    draft.plain = fit_plain(
-        inputs,
-        training.targets,
-        encoding.inputs(stopping.features),
-        stopping.targets,
-        seed=settings.seed,
-        progress=progress,
-        **recipe_for(schema, encoding, inputs, training.targets, task, settings),
-    )
+    untrained, encoding = teacher.untrained(schema, training)
+    require_possible(settings, untrained, encoding, rule)
+
+    def plain(progress: Progress) -> Nodes | None:
+        if not schema.classes:  # a regression has no confidence to compare with
+            return None
+        inputs, held_out = encoding.inputs(training.features), encoding.inputs(stopping.features)
+        recipe = recipe_for(schema, encoding, inputs, training.targets, untrained.task, settings)
+        rows = inputs, training.targets, held_out, stopping.targets
+        return fit_plain(*rows, seed=settings.seed, progress=progress, **recipe)
+
+    # Loading TensorFlow hides all warnings for a while, so no other thread may be at work.
+    import_module("demur_train.training.quiet_tensorflow")
+    with in_background(plain, progress, overlap=overlaps(schema)) as trained_plain:
+        draft.teacher = teacher.fit_rows(schema, training, stopping, settings.seed, progress)
+        draft.metrics["training"], draft.plain = teacher.history_, trained_plain()
+
+
+def overlaps(schema: Schema) -> bool:
+    """Whether steps run side by side. On signals and images, one alone fills the cores."""
+    return not schema.spatial_shape
 
 
 def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:

@@ -160,7 +160,7 @@ def test_predictions_and_subgroups_are_those_of_the_users_own_rows(study, tmp_pa
 def test_the_report_has_the_subgroups_and_names_no_costs_that_were_never_set(
     study, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("demur.report.page.figures_of", lambda _: {})
+    monkeypatch.setattr("demur.report.page._drawn", lambda *_: {})
     run = demur.open_run(shutil.copytree(study[0].path, tmp_path / "run"))
     figures = run.distill(decision_threshold=0.99).evaluate(by="sex")
     page = " ".join(run.report().read_text(encoding="utf-8").split())

@@ -82,7 +82,9 @@ def test_a_format_that_fails_keeps_its_earlier_export(built, run, monkeypatch):
 def test_a_failing_tool_costs_a_build_no_other_step(table, tmp_path, monkeypatch, named):
     monkeypatch.setattr(hls4ml_project, "export", fail_in_a_tool)
     monkeypatch.setattr("demur.run.steps.bench", lambda *_: None)
-    monkeypatch.setattr("demur.run.steps.report", lambda _, new, __: (new / "report.html").touch())
+    monkeypatch.setattr(
+        "demur.run.steps.report", lambda _, new, *a, **k: (new / "report.html").touch()
+    )
     with pytest.raises(DemurError, match="could not compile") if named else nullcontext():
         demur.build(table, "state", tmp_path / "run", **QUICK, **named)
     assert "could not compile" in demur.open_run(tmp_path / "run").metrics["not_exported"]["hls4ml"]

@@ -252,7 +252,7 @@ def test_the_code_on_the_page_runs(page, run, table, monkeypatch):
 
 
 def test_the_code_on_the_page_finds_the_label_under_costs(run, table, monkeypatch):
-    monkeypatch.setattr("demur.report.page.figures_of", lambda _: {})
+    monkeypatch.setattr("demur.report.page._drawn", lambda *_: {})
     opened = demur.open_run(run)
     opened.distill(mistake_costs={"failing": 20}, student_rows=2000, student_epochs=2)
     code = code_on(opened.export("onnx").report().read_text(encoding="utf-8"))

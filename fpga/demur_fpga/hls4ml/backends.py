@@ -16,8 +16,9 @@ class HlsBackend(NamedTuple):
     @property
     def compiler_options(self) -> list[str]:
         # The standard is that of hls4ml's scripts for Vitis and Vivado, the oldest of the four.
+        # Compiling takes far longer than simulating, and -Og makes their sum least.
         includes = [f"-Ifirmware/{folder}" for folder in self.includes]
-        return ["-std=c++11", "-O1", "-w", *includes, '-DWEIGHTS_DIR="firmware/weights"']
+        return ["-std=c++11", "-Og", "-w", *includes, '-DWEIGHTS_DIR="firmware/weights"']
 
 
 _STEPS = "reset=1 csim=1 synth=1 cosim=0 validation=0 export=0 vsynth=0 fifo_opt=0"

@@ -60,6 +60,7 @@ class Network:
                 last = fused.get(node.name, node)
                 self._add_node(node, last.name, self._result_type(last))
         self._add_outputs()
+        self._share_type_of_roundings()
         weights = {
             each["name"]: each["weight_data"] for each in self.layers if "weight_data" in each
         }
@@ -194,6 +195,17 @@ class Network:
             name = f"{port}_port"
             self._add_kernel(function, name, sources, self._ports[port], (width,), constants, port)
             self.outputs.append(name)
+
+    def _share_type_of_roundings(self) -> None:
+        """One C++ type for all their constants compiles far sooner. HLS drops the unused bits."""
+        roundings = [each for each in self.layers if each.get("function") == "round"]
+        formats = self._formats | {"encoded": self._ports["encoded"]}
+        shared = NumberFormat.covering(
+            *(formats[each["inputs"][0]] for each in roundings),
+            *(NumberFormat.holding(x) for each in roundings for x in each["constants"].values()),
+        )
+        for each in roundings:
+            self.precisions[each["name"]] |= dict.fromkeys(each["constants"], str(shared))
 
     def _give_each_value_one_reader(self) -> None:
         """These settings make the layers run as a dataflow, where a value is consumed."""

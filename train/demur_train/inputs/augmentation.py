@@ -54,6 +54,7 @@ _KINDS = (
 _REPEATS = 2  # beyond this, a real row is changed a little, or a student would learn it by heart
 _ROWS_THAT_SHOW_THE_SPREAD = 5000
 _ROWS_IN_A_BLOCK = 1024
+_MOST_BLOCKS = 50  # distillation draws new members for each, which takes time
 _SHIFTING_NOISE = 0.5  # kinds with less stay near the data
 
 
@@ -81,8 +82,9 @@ def synthetic_blocks(
     kept = min(real.share, _REPEATS * len(features) / count)
     kinds = np.array([_Kind(kept), near._replace(share=near.share + real.share - kept), *far])
     shifts = np.array([False, False, *(k.noise >= _SHIFTING_NOISE or k.wander > 0 for k in far)])
-    for start in range(0, count, _ROWS_IN_A_BLOCK):
-        size = min(_ROWS_IN_A_BLOCK, count - start)
+    block = max(_ROWS_IN_A_BLOCK, count // _MOST_BLOCKS)
+    for start in range(0, count, block):
+        size = min(block, count - start)
         chosen = random.choice(len(kinds), size, p=kinds[:, 0])
         most = kinds[chosen, 1:]
         amounts = (most * random.random(most.shape)).astype(np.float32)

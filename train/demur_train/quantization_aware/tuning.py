@@ -30,7 +30,7 @@ def tune(
     """Minimise `sum(weight * error of an output) / price + LUTs`. See `demur_export.job.Tuner`."""
     from demur_train.quantization_aware.network import QuantizedNetwork
     from demur_train.training.optimisation import optimise  # these import TensorFlow
-    from demur_train.training.quiet_tensorflow import Tensor, quietly, tf
+    from demur_train.training.quiet_tensorflow import Tensor, tf
 
     network = QuantizedNetwork(graph, inputs[: 2 * batch_size], learning_rate, learned)
     weights, first_price = review(None)
@@ -61,7 +61,7 @@ def tune(
             total += factor * tf.reduce_mean(rows * errors(name, values[name], wanted))
         return total
 
-    with quietly(), tf.device("CPU"):
+    with tf.device("CPU"):
         control = tf.Variable(controls(weights, first_price, 0))
     run = optimise(
         loss,

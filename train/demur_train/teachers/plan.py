@@ -18,7 +18,7 @@ from demur_train.tasks import Likelihood, Targets, Task
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.teacher import Teacher
 from demur_train.training.optimisation import Augment, optimise
-from demur_train.training.quiet_tensorflow import Tensor, quietly, tf, tfp
+from demur_train.training.quiet_tensorflow import Tensor, tf, tfp
 
 # From named parameters, a batch of inputs and a seed, to the logits and the prior's penalty.
 Forward = Callable[[dict[str, Tensor], Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -60,7 +60,7 @@ class TrainingPlan:
 
         XLA takes longer to draw them than to train on them, so they are a stretch of one pool.
         """
-        with quietly(), tf.device("CPU"):
+        with tf.device("CPU"):
             pool = tf.constant(self.random.standard_normal(count + _POOL_PLACES, np.float32))
         # tf.slice would copy the whole pool on each step.
         return lambda seed: tf.gather(pool, seed[0] % _POOL_PLACES + tf.range(count))

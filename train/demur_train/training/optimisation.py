@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_train.networks.parameters import flatten, unflatten
 from demur_train.settings.teacher import Optimizer, Schedule
-from demur_train.training.quiet_tensorflow import Tensor, quietly, tf, tf_keras
+from demur_train.training.quiet_tensorflow import Tensor, tf, tf_keras
 
 Name = TypeVar("Name")
 Augment = Callable[[Floats, NDArray[Any], np.random.Generator], Floats]  # of inputs and targets
@@ -84,7 +83,7 @@ def optimise(
 
     compiled = tf.function(run_epoch, jit_compile=True, autograph=False)
     # A GPU is slower on networks this small, and its sums are not repeatable.
-    with quietly(), tf.device("CPU"):
+    with tf.device("CPU"):
         data = [tf.constant(array) for array in arrays]
         flat = tf.constant(flatten(start))
         update = tf.Variable(flat)
@@ -94,8 +93,7 @@ def optimise(
         # The last batch is filled up from the first, so that one compiled shape serves all.
         batches = np.resize(random.permutation(rows), (steps, batch_size)).astype(np.int32)
         seeds = random.integers(2**31, size=(steps, 2), dtype=np.int32)
-        # Only the first call compiles. Staying quiet would hide the caller's progress bar too.
-        with quietly() if epoch == 0 else nullcontext(), tf.device("CPU"):
+        with tf.device("CPU"):
             if augment:
                 data[0] = tf.constant(augment(arrays[0], arrays[1], random))
             flat, total = compiled(flat, data, batches, seeds)

@@ -1,5 +1,6 @@
 """The one place that imports TensorFlow, with its start-up messages kept from the user."""
 
+import gc
 import logging
 import os
 import warnings
@@ -26,11 +27,26 @@ def quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Otherwise nearly half of the import's time goes to searching its new objects for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-with quietly():
+with quietly(), _without_garbage_collection():
     import tensorflow as tf
     import tensorflow_probability as tfp
     import tf_keras
 
     # TensorFlow Probability loads lazily, and warns when it does.
     tfp.distributions  # noqa: B018
+    # Devices and XLA each announce themselves once, when they are first used.
+    with tf.device("CPU"):
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(0.0))

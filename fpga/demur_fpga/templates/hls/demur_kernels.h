@@ -58,20 +58,22 @@ void lookup(const value_T values[N], const low_T low[1], const scale_T scale[1],
     }
 }
 
+template <class T> T rounded(const T value, const T low, const T high, const T half, const T mask) {
+    #pragma HLS INLINE
+    if (value < low) return low;
+    if (value > high) return high;
+    return (value + half) & mask;
+}
+
 // Saturates each value at its own limits, and rounds it to its own step, with ties upwards.
-template <int N, class value_T, class low_T, class high_T, class half_T, class mask_T, class result_T>
-void round(const value_T values[N], const low_T low[N], const high_T high[N], const half_T half[N],
-           const mask_T mask[N], result_T result[N]) {
+// The constants' type holds any value exactly.
+template <int N, class value_T, class constant_T, class result_T>
+void round(const value_T values[N], const constant_T low[N], const constant_T high[N],
+           const constant_T half[N], const constant_T mask[N], result_T result[N]) {
     #pragma HLS PIPELINE
     DEMUR_UNROLL
     for (int i = 0; i < N; i++) {
-        if (values[i] < low[i]) {
-            result[i] = low[i];
-        } else if (values[i] > high[i]) {
-            result[i] = high[i];
-        } else {
-            result[i] = (values[i] + half[i]) & mask[i];
-        }
+        result[i] = rounded<constant_T>(values[i], low[i], high[i], half[i], mask[i]);
     }
 }
 

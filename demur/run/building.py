@@ -1,0 +1,52 @@
+"""The steps of a build that follow training, with the independent ones side by side."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from demur.evaluation import latency
+from demur.exporting import PartialExportError
+from demur.report.page import draw_model_plots
+from demur.run import steps
+from demur.run.background import in_background
+from demur.run.evaluating import evaluate_run
+from demur.run.files import RunFiles
+from demur_train.progress import Progress
+
+
+def finish_build(
+    draft: RunFiles, staging: Path, progress: Progress, begin: Callable[[str], None]
+) -> PartialExportError | None:
+    """Distill, export, evaluate, benchmark and report. `begin` is told each step's command.
+
+    Returns the error of formats that failed, which does not stop the later steps.
+    """
+    begin("distill")
+    steps.distill(draft, staging, progress)
+    incomplete = None
+    measure = partial(_measured, copy.copy(draft), dict(draft.metrics))
+    with in_background(measure, progress, overlap=steps.overlaps(draft.model.schema)) as measured:
+        begin("export")
+        try:
+            steps.export(draft, staging, progress, steps.has_default_formats(draft.settings))
+        except PartialExportError as error:
+            incomplete = error
+        begin("evaluate")
+        draft.metrics["evaluation"], plots = measured()
+    begin("bench")  # alone, so that nothing disturbs its clock
+    steps.bench(draft, staging, progress)
+    begin("report")
+    steps.report(draft, staging, progress, model_plots=plots)
+    return incomplete
+
+
+def _measured(
+    run: RunFiles, metrics: dict[str, Any], progress: Progress
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The evaluation and the plots, which need no export. `run` is this thread's own copy."""
+    evaluation = evaluate_run(run, progress)
+    run.metrics = metrics | {"evaluation": evaluation}
+    latency.compile_ahead(run.teacher, run.model.graph)
+    return evaluation, draw_model_plots(run)
