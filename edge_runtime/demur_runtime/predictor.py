@@ -10,7 +10,8 @@ import numpy as np
 from demur_runtime.answer import Answer, Reasons, RegressionAnswer
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend, open_backend
-from demur_runtime.backends.native import NativeBackend, RowCall
+from demur_runtime.backends.native import NativeBackend
+from demur_runtime.c.bridge import RowCall, no_row_call
 from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph, Outputs
@@ -72,8 +73,8 @@ class Predictor:
         self.backend, self._run = open_backend(backend, Path(model), manifest)
         self._dicts = DictReader(self.schema)
         self._reasons = Reasons(self.schema, self.graph)
-        self._one_row: RowCall = lambda _: None
-        if isinstance(self._run, NativeBackend):
+        self._one_row: RowCall = no_row_call
+        if hasattr(self._run, "row_call"):
             self._one_row = self._run.row_call(self._reasons)
 
     def __reduce__(self) -> tuple[Any, ...]:

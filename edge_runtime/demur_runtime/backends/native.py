@@ -1,8 +1,7 @@
 """The `c` backend: the graph's own C, compiled for this CPU and called through ctypes."""
 
 import ctypes
-from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,13 @@ from numpy.typing import NDArray
 
 from demur_runtime.answer import Answer, Reasons
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.c.bridge import holding_the_gil, load_bridge
+from demur_runtime.c.bridge import (
+    RowCall,
+    bound_row_call,
+    holding_the_gil,
+    load_bridge,
+    no_row_call,
+)
 from demur_runtime.c.compiler import cached_library
 from demur_runtime.c.generator import answer_type, answer_words, generate
 from demur_runtime.c.statements import read_source
@@ -19,9 +24,6 @@ from demur_runtime.graph.members import member_count
 
 _FLOAT32 = np.dtype(np.float32)
 _LABEL, _ABSTAIN, _NOVELTY = 0, 1, 3  # places among the words after the two arrays of answer.h
-
-# Answers one row of features, and gives None for whatever it cannot take.
-RowCall = Callable[[Any], Answer | None]
 
 
 class NativeBackend:
@@ -80,25 +82,10 @@ class NativeBackend:
         """The quickest call for one row. It keeps the GIL, which costs more to release."""
         # So large a model gains nothing by it, and the bridge knows only a classifier's answer.
         if self.arena_bytes or self._graph.quantity:
-            return lambda _: None
-        bind = load_bridge()
-        if bind is None:
+            return no_row_call
+        if load_bridge() is None:
             return self._ctypes_row_call(reasons)
-        schema = reasons.schema
-        bound = (  # in the order that bridge.c lists
-            ctypes.cast(self.library.demur_predict_row, ctypes.c_void_p).value,
-            self._address,
-            self._graph.encoding.size,
-            tuple(schema.classes),
-            tuple(schema.labels[:, None]),
-            Answer,
-            tuple(getattr(Answer, field.name) for field in fields(Answer)),
-            reasons,
-            self._graph.has_novelty,
-            self,  # keeps the constants alive
-        )
-        call: RowCall = bind(bound)
-        return call
+        return bound_row_call(self.library.demur_predict_row, self._address, reasons, self)
 
     def _ctypes_row_call(self, reasons: Reasons) -> RowCall:
         predict = holding_the_gil(self.library, "demur_predict_row", None, *[ctypes.c_void_p] * 3)

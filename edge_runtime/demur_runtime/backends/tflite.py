@@ -8,9 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import FloatFileBackend
+from demur_runtime.backends.tflite_row import has_row_call, interpreted_row_call
+from demur_runtime.c.bridge import RowCall, no_row_call
 from demur_runtime.errors import UnavailableError
+from demur_runtime.graph import FEATURES, PROBABILITY, UNCERTAINTY
 from demur_runtime.native_noise import native_noise_hidden
 
 TFLITE_FILE = "model.tflite"
@@ -66,6 +70,12 @@ class Session:
             native.invoke()
             return [native.get_tensor(self._outputs[name]) for name in names or self._outputs]
 
+    def row_call(self, reasons: Reasons, tensors: dict[str, str], **constants: Any) -> RowCall:
+        """See `interpreted_row_call`."""
+        if not has_row_call(reasons):
+            return no_row_call
+        return interpreted_row_call(_Interpreter(self._model).native, reasons, tensors, **constants)
+
 
 class TfliteBackend(FloatFileBackend):
     def __init__(self, model: bytes) -> None:
@@ -76,3 +86,7 @@ class TfliteBackend(FloatFileBackend):
 
     def ports(self, names: Sequence[str], features: Floats) -> list[NDArray[Any]]:
         return self._session.run([features], names)
+
+    def row_call(self, reasons: Reasons) -> RowCall:
+        tensors = {"input": FEATURES, "probability": PROBABILITY, "uncertainty": UNCERTAINTY}
+        return self._session.row_call(reasons, tensors)

@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
+from demur_runtime.c.bridge import RowCall, no_row_call
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import INPUT_CODES, input_quantizer, without_fractions
 from demur_runtime.graph.encoding import Encoding
@@ -39,8 +41,9 @@ class InputScaling:
 
     def inputs(self, features: Floats) -> list[NDArray[Any]]:
         encoding, dtype = self.encoding, f"int{self.quantize.result.bits}"
-        low, high = self._unscaled_range
-        if len(features) and low <= features.min() and features.max() <= high:
+        low, high = self.unscaled_range
+        is_within = len(features) and low <= features.min() and features.max() <= high
+        if is_within and not (encoding.most_pinned and encoding.pinned(features).any()):
             inputs = features.reshape(-1, *encoding.input_shape)
             stray = np.zeros((len(features), 1), dtype)
         else:
@@ -50,10 +53,10 @@ class InputScaling:
         return [encoded.astype(dtype, order="C"), stray]
 
     @cached_property
-    def _unscaled_range(self) -> tuple[float, float]:
-        """Within this, features pass the guard and are the inputs, as for an imported network."""
+    def unscaled_range(self) -> tuple[float, float]:
+        """Within this, features are in range and are the inputs, as for an imported network."""
         each = self.encoding
-        is_plain = not (each.whole.any() or each.optional.any() or each.marks or each.most_pinned)
+        is_plain = not (each.whole.any() or each.optional.any() or each.marks)
         if is_plain and not each.center.any() and (each.gain == 1).all():
             return float(each.low.max()), float(each.high.min())
         return np.inf, -np.inf
@@ -88,24 +91,49 @@ class IntegerTfliteBackend(BlockBackend):
         self._graph = replace(graph, quantity=scaling.quantity) if graph.quantity else graph
         self._session = Session(model)
         self._scaling = scaling
-        self._ports = {
-            port["name"]: np.array(port["quantization"], np.float32).tolist()
-            for port in self._session.outputs
-            if port["name"] != "label"
+        # What each code of a port stands for. A negative code counts from the end.
+        ports = {port["name"]: port for port in self._session.outputs}
+        self._values = {
+            name: _code_values(ports[name]) for name in (LOGITS, SCORES, NOVELTY) if name in ports
         }
+        self._names = ["abstain", *self._values]
 
     def codes(self, features: Floats) -> list[NDArray[Any]]:
         """The file's own outputs."""
         return self._session.run(self._scaling.inputs(features))
 
     def run_block(self, features: Floats) -> Outputs:
-        codes = self._session.run(self._scaling.inputs(features), list(self._ports))
-        values = {
-            name: (each.astype(np.float32) - zero_point) * scale
-            for each, (name, (scale, zero_point)) in zip(codes, self._ports.items(), strict=True)
-        }
-        return Outputs(
-            *self._graph.answer_from(values[LOGITS], values[SCORES]),
-            values["abstain"][:, 0] > 0,
-            values[NOVELTY][:, 0].clip(0, 1) if NOVELTY in values else None,
+        abstain, *codes = self._session.run(self._scaling.inputs(features), self._names)
+        logits, scores, *novelty = map(np.ndarray.take, self._values.values(), codes)
+        answer = self._graph.answer_from(logits, scores)
+        return Outputs(*answer, abstain[:, 0] > 0, *(each[:, 0] for each in novelty))
+
+    def row_call(self, reasons: Reasons) -> RowCall:
+        """For an imported int8 network, whose inputs need no scaling."""
+        scaling, values, (low, high) = self._scaling, self._values, self._scaling.unscaled_range
+        is_int8 = self._graph.quantizations and scaling.quantize.result.bits == 8
+        if not (is_int8 and len(values[SCORES]) == 256 and low <= high and NOVELTY in values):
+            return no_row_call
+        step = self._graph.quantizations[LOGITS].scale
+        most_pinned = np.array(scaling.encoding.most_pinned, np.int32)
+        return self._session.row_call(
+            reasons,
+            {"input": "encoded", "stray": "stray", "probability": LOGITS, "uncertainty": SCORES},
+            powers=np.exp(-step * np.arange(256)).astype(np.float32),
+            uncertainties=self._graph.answer_from(values[LOGITS], values[SCORES])[1],
+            novelties=values[NOVELTY],
+            most_pinned=most_pinned,
+            pinned_channels=len(most_pinned),
+            zero_point=scaling.quantize.result.zero_point,
+            lowest=scaling.lowest,
+            low=low,
+            high=high,
+            one=scaling.quantize.one,
         )
+
+
+def _code_values(port: dict[str, Any]) -> Floats:
+    scale, zero_point = np.array(port["quantization"], np.float32)
+    codes = np.arange(1 << 8 * np.dtype(port["dtype"]).itemsize).astype(port["dtype"])
+    values: Floats = (codes.astype(np.float32) - zero_point) * scale
+    return values.clip(0, 1) if port["name"] == NOVELTY else values

@@ -7,7 +7,8 @@
 
 /* The items of the tuple that a function for one row is bound to. */
 enum {
-    FUNCTION, CONSTANTS, COLUMNS, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS, HAS_NOVELTY
+    FUNCTION, CONSTANTS, COLUMNS, SHAPE, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS,
+    HAS_NOVELTY
 };
 /* The slots of an Answer. */
 enum {
@@ -16,25 +17,44 @@ enum {
 
 #define BOUND(item) PyTuple_GET_ITEM(bound, item)
 
-static int is_one_row(PyArrayObject *array, npy_intp columns)
+/* 1 for a row, 2 for a batch of one row, and 0 for anything else. The row may be flat, or have the
+ * shape of a window or an image, whose sizes `shape` holds as bytes. */
+static int axes_of(PyArrayObject *array, npy_intp columns, PyObject *shape)
 {
     const int axes = PyArray_NDIM(array), type = PyArray_TYPE(array);
-    return (type == NPY_FLOAT || type == NPY_DOUBLE) && PyArray_ISBEHAVED_RO(array) &&
-           (axes == 1 || (axes == 2 && PyArray_DIM(array, 0) == 1)) &&
-           PyArray_DIM(array, axes - 1) == columns;
+    const int more = axes - (int)(PyBytes_GET_SIZE(shape) / sizeof(npy_intp));
+    if ((type != NPY_FLOAT && type != NPY_DOUBLE && type != NPY_UBYTE) || axes == 0 ||
+        !PyArray_ISBEHAVED_RO(array) || PyArray_SIZE(array) != columns) {
+        return 0;
+    }
+    if ((more == 0 || more == 1) && PyArray_IS_C_CONTIGUOUS(array) &&
+        !memcmp(PyArray_DIMS(array) + more, PyBytes_AS_STRING(shape), PyBytes_GET_SIZE(shape))) {
+        return 1 + more;
+    }
+    return axes <= 2 && PyArray_DIM(array, axes - 1) == columns ? axes : 0;
 }
+
+/* Adjacent cells have a loop of their own, which the compiler vectorises. */
+#define CONVERT(type)                                                                          \
+    if (PyArray_IS_C_CONTIGUOUS(row)) {                                                        \
+        for (npy_intp i = 0; i < columns; i++) values[i] = (float)((const type *)cells)[i];    \
+    } else {                                                                                   \
+        for (npy_intp i = 0; i < columns; i++) values[i] = (float)*(type *)(cells + i * step); \
+    }
 
 /* The row as float32, in bytes that an Answer can keep. */
 static PyObject *features_of(PyArrayObject *row, npy_intp columns)
 {
-    const npy_intp stride = PyArray_STRIDE(row, PyArray_NDIM(row) - 1);
-    const int single = PyArray_TYPE(row) == NPY_FLOAT;
-    const int ready = single && stride == sizeof(float);
-    const char *cell = PyArray_BYTES(row);
-    PyObject *bytes = PyBytes_FromStringAndSize(ready ? cell : NULL, columns * sizeof(float));
-    for (npy_intp i = 0; bytes && !ready && i < columns; i++, cell += stride) {
-        const float value = single ? *(const float *)cell : (float)*(const double *)cell;
-        memcpy(PyBytes_AS_STRING(bytes) + i * sizeof value, &value, sizeof value);
+    const npy_intp step = PyArray_STRIDE(row, PyArray_NDIM(row) - 1);
+    const char *cells = PyArray_BYTES(row);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, columns * sizeof(float));
+    if (bytes) {
+        float *restrict values = (float *)PyBytes_AS_STRING(bytes);
+        switch (PyArray_TYPE(row)) {
+        case NPY_FLOAT: CONVERT(float) break;
+        case NPY_DOUBLE: CONVERT(double) break;
+        default: CONVERT(uint8_t)
+        }
     }
     return bytes;
 }
@@ -74,14 +94,15 @@ static PyObject *answer_of(PyObject *bound, PyObject **values)
     return answer;
 }
 
-/* The Answer for one row of float32 or float64, and None for anything else. */
+/* The Answer for one row of float32, float64 or uint8, and None for anything else. */
 static PyObject *answer_row(PyObject *bound, PyObject *given)
 {
     const npy_intp columns = PyLong_AsSsize_t(BOUND(COLUMNS));
-    if (!PyArray_CheckExact(given) || !is_one_row((PyArrayObject *)given, columns)) {
+    const int axes =
+        PyArray_CheckExact(given) ? axes_of((PyArrayObject *)given, columns, BOUND(SHAPE)) : 0;
+    if (!axes) {
         Py_RETURN_NONE;
     }
-    const int axes = PyArray_NDIM((PyArrayObject *)given);
     const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
     PyObject *features = features_of((PyArrayObject *)given, columns);
     /* The struct of answer.h: two arrays of floats, then label, abstain, stray_column, novelty. */
@@ -91,7 +112,13 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
         return PyErr_NoMemory();
     }
     void (*predict)(const void *, const void *, void *) = PyLong_AsVoidPtr(BOUND(FUNCTION));
+    words[2 * classes] = -1; /* which stays, if the function leaves this row to Python */
     predict(PyLong_AsVoidPtr(BOUND(CONSTANTS)), PyBytes_AS_STRING(features), words);
+    if (words[2 * classes] < 0) {
+        PyMem_Free(words);
+        Py_DECREF(features);
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    }
 
     const npy_bool abstain = words[2 * classes + 1] != 0;
     PyObject *labels = BOUND(axes == 1 ? CLASSES : CLASS_ARRAYS);
