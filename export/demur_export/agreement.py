@@ -29,9 +29,12 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
     graph, encoding = job.graph, job.graph.encoding
     count = int(np.clip(_MULTIPLY_ADDS / max(sum(graph.macs), 1), _FEWEST_ROWS, _MOST_ROWS))
     held_out = job.held_out[:count]
-    near = np.concatenate([held_out, edge_rows(encoding, columns=min(32, count // 25))])
+    edges = edge_rows(encoding, columns=min(32, count // 25))
+    # An imported network is not clipped at the guard's limits, so rows beyond them are far ones.
+    beyond = encoding.declines(edges) & bool(encoding.reach)
+    near, shifted = np.concatenate([held_out, edges[~beyond]]), held_out[: count // 5]
     far = np.concatenate(
-        [shifted_rows(encoding, held_out[: count // 5]), range_rows(encoding, count // 5)]
+        [shifted_rows(encoding, shifted), range_rows(encoding, count // 5), edges[beyond]]
     )
     rows = np.concatenate([near, far])
     try:
