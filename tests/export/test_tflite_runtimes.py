@@ -107,7 +107,7 @@ def test_the_c_array_is_the_file_and_registers_its_operations(exports, tmp_path,
     # As MicroMutableOpResolver spells them.
     expected = {
         "tflite": {"FullyConnected", "ArgMax", "SelectV2", "Softmax", "ReduceMax"},
-        "tflite-int8": {"Conv2D", "MaxPool2D", "Concatenation", "Minimum", "ArgMax"},
+        "tflite-int8": {"Conv2D", "MaxPool2D", "Concatenation", "Sub", "ArgMax"},
     }[name]
     methods = re.findall(r"resolver\.Add(\w+)", source.with_suffix(".h").read_text())
     assert expected <= set(methods)

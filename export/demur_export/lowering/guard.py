@@ -59,10 +59,11 @@ def encode(
 
     parts = []
     if len(numeric := encoding.numeric):
-        centered = b.apply(
-            "sub", b.gather(clipped, numeric), _short((encoding.center * scale)[numeric])
-        )
-        parts.append(b.apply("mul", centered, _short((encoding.gain / scale)[numeric])))
+        numbers = b.gather(clipped, numeric)
+        if encoding.center[numeric].any():  # an imported network takes its inputs as they are
+            numbers = b.apply("sub", numbers, _short((encoding.center * scale)[numeric]))
+        gains = _short((encoding.gain / scale)[numeric])
+        parts.append(b.apply("mul", numbers, gains) if (gains != 1).any() else numbers)
     if len(encoding.flagged):
         parts.append(b.gather(is_missing, encoding.flagged))
     if len(encoding.categorical):

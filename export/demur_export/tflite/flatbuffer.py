@@ -15,7 +15,7 @@ ROWS = -1  # in a shape
 
 _SCHEMA_VERSION = 3
 _ALIGNMENT = 16  # runtimes read constants in place, with vector loads
-_MOST_CONCATENATED = 10  # `kMaxInputNum` in TFLite Micro's concatenation.cc
+_MOST_CONCATENATED = 5  # that XNNPACK takes; TFLite Micro takes 10
 
 # The operators that have options, and the name of their table in the schema.
 _OPTIONS = {
@@ -197,6 +197,7 @@ class Flatbuffer:
     def finish(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], model_id: str = ""
     ) -> bytes:
+        self._drop_unused(outputs)
         used = (tensor for each in self._operators for tensor in (*each.inputs, *each.outputs))
         places = {tensor: index for index, tensor in enumerate(dict.fromkeys([*inputs, *used]))}
         codes = list(dict.fromkeys(each.code for each in self._operators))
@@ -223,6 +224,14 @@ class Flatbuffer:
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def _drop_unused(self, outputs: Sequence[Tensor]) -> None:
+        needed, kept = set(outputs), []
+        for each in reversed(self._operators):
+            if needed.intersection(each.outputs):
+                needed.update(each.inputs)
+                kept.append(each)
+        self._operators = kept[::-1]
 
     def _add(
         self,

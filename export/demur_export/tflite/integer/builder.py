@@ -2,10 +2,14 @@
 
 Arduino's and ESP32's `FULLY_CONNECTED` ignore all weight scales but the first, and CMSIS-NN's
 refuses them with int16. So all arithmetic with weights is a `CONV_2D`, which they all get right.
+
+In LiteRT, XNNPACK takes no int8 `MINIMUM` or `MAXIMUM`, and each break in its run of operators
+costs as much as several of them. So with 8 bits, saturation does the work of those two.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -40,6 +44,7 @@ class CodeBuilder:
     def __init__(self) -> None:
         self.file = Flatbuffer()
         self._views: dict[tuple[Tensor, Shape], Tensor] = {}
+        self._viewed: dict[Tensor, Tensor] = {}
         self._count = 0
 
     def tensor(self, shape: Shape, codes: Quantization) -> Tensor:
@@ -52,8 +57,10 @@ class CodeBuilder:
         return Tensor(self._name(), array.shape, array.dtype, array, scale, codes.zero_point)
 
     def view(self, x: Tensor, shape: Shape) -> Tensor:
+        x = self._viewed.get(x, x)
         if (x, shape) not in self._views:
             self._views[x, shape] = self.file.reshape(x, (ROWS, *shape))
+            self._viewed[self._views[x, shape]] = x
         return self._views[x, shape]
 
     def column(self, x: Tensor) -> Tensor:
@@ -92,25 +99,57 @@ class CodeBuilder:
         constants = self.layer_constants(x, np.full((1, 1, 1, 1), sign), [bias], scale)
         return self.file.convolve(x, POINTWISE, *constants, self.tensor(x.shape[1:], result))
 
-    def side_by_side(self, parts: Sequence[Tensor]) -> Tensor:
-        """Flat values as channels, in steps from the first one's zero point.
+    def relabelled(self, x: Tensor, result: Quantization) -> Tensor:
+        """The same codes under another quantisation."""
+        if (own := quantization_of(x)) == result:
+            return x
+        if own.zero_point != result.zero_point or own.bits == 16:
+            return self.mapped(x, result)
+        # Much quicker than a convolution of one channel.
+        factor = self.constant(1, Quantization(result.scale / own.scale, 0, 8))
+        return self.elementwise("MUL", x, factor, result=result)
 
-        `CONCATENATION` needs one quantisation, so the others' codes are given the first one's.
+    def smaller(self, a: Tensor, b: Tensor) -> Tensor:
+        """Of two tensors with one quantisation, as `a - max(a - b, 0)`."""
+        if (codes := quantization_of(a)).bits == 16:
+            return self.elementwise("MINIMUM", a, b)
+        excess = self.elementwise("SUB", a, b, result=replace(codes, zero_point=codes.lowest))
+        return self.elementwise("SUB", a, excess)
+
+    def masked(self, x: Tensor, kept: Any) -> Tensor:
+        """The codes where `kept`, and the lowest code elsewhere."""
+        codes = quantization_of(x)
+        mask = np.where(kept, codes.highest, codes.lowest)
+        if codes.bits == 16:
+            return self.elementwise("MINIMUM", x, self.constant(mask, codes))
+        below_zero = replace(codes, zero_point=codes.highest)
+        return self.elementwise("ADD", x, self.constant(mask, below_zero))
+
+    def side_by_side(self, parts: Sequence[Tensor]) -> Tensor:
+        """Flat values as channels, with their own codes.
+
+        `CONCATENATION` needs one quantisation: the first one's scale, and the widest's zero point.
         """
-        common, runs = quantization_of(parts[0]), []
-        for codes, run in groupby(parts, quantization_of):
+        zero_point = max(parts, key=size_of).zero_point
+        common, runs = replace(quantization_of(parts[0]), zero_point=zero_point), []
+        for _, run in groupby(parts, quantization_of):
             joined = self.file.concatenate([self.view(x, (1, 1, size_of(x))) for x in run])
-            relabelled = joined if codes == common else self.mapped(joined, common)
-            runs.append(self.view(relabelled, joined.shape[1:]))
+            runs.append(self.view(self.relabelled(joined, common), joined.shape[1:]))
         return self.file.concatenate(runs)
 
-    def pool(self, name: str, x: Tensor, size: Shape, stride: Shape = (1, 1)) -> Tensor:
+    def pool(
+        self, name: str, x: Tensor, size: Shape, stride: Shape = (1, 1), **options: Any
+    ) -> Tensor:
         """Without padding."""
         if size == stride == (1, 1):
             return x
         sizes = ((x.shape[1 + i] - size[i]) // stride[i] + 1 for i in (0, 1))
         output = self.file.like(x, (ROWS, *sizes, x.shape[3]))
-        options = {"filterHeight": size[0], "filterWidth": size[1], "padding": schema.Padding.VALID}
+        options |= {
+            "filterHeight": size[0],
+            "filterWidth": size[1],
+            "padding": schema.Padding.VALID,
+        }
         return self.file.operator(
             name, [x], output, strideH=stride[0], strideW=stride[1], **options
         )
@@ -123,14 +162,12 @@ class CodeBuilder:
 
     def runner_up(self, x: Tensor) -> Tensor:
         """Each bit of the index halves the row, and some bit parts the two largest codes."""
-        codes, width = quantization_of(x), size_of(x)
+        width = size_of(x)
         is_set = np.arange(width) >> np.arange((width - 1).bit_length())[:, None] & 1 == 1
-        tops = []
-        for half in (is_set, ~is_set):
-            mask = self.constant(np.where(half, codes.highest, codes.lowest)[..., None], codes)
-            kept = self.elementwise("MINIMUM", self.column(x), mask)
-            tops.append(self.pool("MAX_POOL_2D", kept, (1, width)))
-        return self.largest(self.elementwise("MINIMUM", *tops))
+        halves = (self.masked(self.column(x), half[..., None]) for half in (is_set, ~is_set))
+        return self.largest(
+            self.smaller(*(self.pool("MAX_POOL_2D", x, (1, width)) for x in halves))
+        )
 
     def part(self, x: Tensor, heights: range, widths: range) -> Tensor:
         shape = (ROWS, len(heights), len(widths), x.shape[3])

@@ -35,6 +35,7 @@ _TABLE_OPERATORS = {
     "sigmoid": "LOGISTIC",
     "tanh": "TANH",
 }
+_FEW_CODES = 16  # testing each of so many takes LiteRT less time than a further operator
 
 
 def to_integer_tflite(graph: Graph, model_id: str = "") -> bytes:
@@ -168,38 +169,46 @@ class _Writer(CodeBuilder):
 
     def _margins(self, node: op.Margins, logits: Tensor) -> Tensor:
         both = self.file.concatenate([logits, self.runner_up(logits)], axis=2)
-        margins = self.elementwise("SUB", both, self.largest(logits), result=node.result)
-        if node.floor_code == node.result.lowest:
-            return margins
-        return self.elementwise("MAXIMUM", margins, self.constant(node.floor_code, node.result))
+        top, result = self.largest(logits), node.result
+        if result.bits == 16:
+            margins = self.elementwise("SUB", both, top, result=result)
+            return self.elementwise("MAXIMUM", margins, self.constant(node.floor_code, result))
+        rise = node.floor_code - result.lowest  # so much lower, the codes saturate at the floor
+        lowered = replace(result, zero_point=result.zero_point - rise)
+        margins = self.elementwise("SUB", both, top, result=lowered)
+        return self.mapped(margins, result, offset=rise) if rise else margins
 
     def _anchor(self, node: op.Anchor, offsets: Tensor) -> Tensor:
         margins = self.column(self.values[node.sources[1]])
         classes, codes = size_of(margins) - 1, quantization_of(margins)
         places = (range(classes), range(classes, classes + 1))
-        smaller = self.elementwise("MINIMUM", *(self.part(margins, range(1), i) for i in places))
-        sloped = self.mapped(smaller, replace(codes, scale=codes.scale * node.slope))
+        smaller = self.smaller(*(self.part(margins, range(1), i) for i in places))
+        sloped = self.relabelled(smaller, replace(codes, scale=codes.scale * node.slope))
         return self.elementwise("ADD", offsets, sloped, result=node.result)
 
     def _watch(self, x: Tensor) -> None:
         codes = quantization_of(x)
         least, most = op.Saturation.inner_codes(codes)
-        self._abstain_above(self.largest(x), most)
-        if least > codes.lowest:
+        is_few = size_of(x) <= _FEW_CODES
+        self._abstain_above(x if is_few else self.largest(x), most)
+        if least > codes.lowest and is_few:
+            self._abstain_above(x, -least, sign=-1)
+        elif least > codes.lowest:
             self._abstain_above(self.largest(self.mapped(x, codes, -1, -1)), -1 - least)
 
-    def _abstain_above(self, x: Tensor, limit: int) -> None:
+    def _abstain_above(self, x: Tensor, limit: int, sign: int = 1) -> None:
+        """If `sign * code` is above the limit for any code."""
         flags = quantization_of(self.stray)
-        excess = self.mapped(self.column(x), Quantization(1, 0, 8 * x.dtype.itemsize), 1, -limit)
+        excess = self.mapped(self.column(x), Quantization(1, 0, 8 * x.dtype.itemsize), sign, -limit)
         if excess.dtype != self.stray.dtype:
             excess = self.elementwise("QUANTIZE", excess, result=flags)
         self.reasons.append(excess)
 
     def _abstain(self) -> Tensor:
         self._abstain_above(self.values[ABSTENTION_SCORE], threshold_code(self.graph))
-        worst = self.largest(self.file.concatenate(self.reasons, axis=2))
-        one = self.constant(1, quantization_of(worst))
-        return self.view(self.elementwise("MINIMUM", worst, one), (1,))
+        reasons = self.file.concatenate(self.reasons, axis=2)
+        at_most_1 = {"fusedActivationFunction": schema.ActivationFunctionType.RELU_N1_TO_1}
+        return self.view(self.pool("MAX_POOL_2D", reasons, reasons.shape[1:3], **at_most_1), (1,))
 
     def _label(self) -> Tensor:
         merit, codes = self.column(self.values[LOGITS]), self.graph.quantizations[LOGITS]
