@@ -46,7 +46,7 @@ def test_a_format_that_cannot_hold_the_model_is_refused_before_training(
 
 def test_a_default_format_that_cannot_hold_the_model_is_left_out(table, tmp_path, monkeypatch):
     for slow in ("bench", "report"):
-        monkeypatch.setattr(f"demur.run.steps.{slow}", lambda *_: None)
+        monkeypatch.setattr(f"demur.run.steps.{slow}", lambda *_, **__: None)
     run = demur.build(table, "state", tmp_path / "run", **QUICK, **BY_WRONG_ANSWER)
     assert list(run.metrics["exports"]) == ["onnx", "tflite", "c"]
     assert "wrong answer" in run.metrics["not_exported"]["hls4ml"]
