@@ -89,6 +89,10 @@ def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
         ("cp1252", "Peña"),
         ("cp1251", "Москва"),
         ("cp932", "東京タワー"),
+        ("cp1251", "нет"),
+        ("cp932", "異常①"),
+        ("cp949", "서울"),
+        ("gb18030", "正常状态"),
         ("utf-16", "Peña"),
     ],
 )
@@ -133,6 +137,15 @@ def test_a_sheet_is_chosen_by_name_by_place_or_by_its_columns(tmp_path, assert_c
     assert_clean(load(workbook(tmp_path / f"one.{suffix}", Notes=notes, May=FRAME)))
     with pytest.raises(DemurError, match='no sheet "Jun"; did you mean "June"'):
         load(path, sheet="Jun")
+
+
+def test_a_sheets_empty_rows_and_its_totals_are_no_rows(tmp_path):
+    frame = FRAME.reindex([*range(50), -1, *range(50, 200), -2, -3]).astype({"heat": object})
+    frame.loc[-3, ["heat", "speed", "oil"]] = "Total", FRAME.speed.sum(), FRAME.oil.sum()
+    path = workbook(tmp_path / "book.xlsx", May=frame)
+    with pytest.warns(UserWarning, match="skipped 1 line .* 'Total,"):
+        (features,) = filter(len, read_features(path, load(path).schema))
+    np.testing.assert_allclose(features[:, 1], FRAME.speed)
 
 
 def test_parquet_columns_of_any_type_are_used_or_left_out(tmp_path):

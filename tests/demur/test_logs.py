@@ -135,3 +135,34 @@ def test_files_that_hold_labels_still_need_a_target(tmp_path):
     paths = [saved(tmp_path, ["x,Label", "1,a", "2,b"], name) for name in ("may.csv", "june.csv")]
     with pytest.raises(DemurError, match="no target is given"):
         load_dataset(paths, DataSettings())
+
+
+@pytest.mark.parametrize("rows", [1, 1000])
+@pytest.mark.parametrize(
+    ("footer", "kept"),
+    [
+        (["Total,10,4.5"], []),
+        (["", ",,", "Summe:,10,", "Average,3.33,1.5", ",,"], []),
+        (["average,7,1"], [7]),
+        (["Total,7,1", "Total,8,1"] * 3, [7, 8] * 3),
+        (["Total,10,4.5", "d,4,1"], [10, 4]),
+    ],
+)
+def test_a_last_row_is_skipped_only_if_it_sums_up_the_others(
+    tmp_path, monkeypatch, rows, footer, kept
+):
+    monkeypatch.setattr("demur.data.tables.text_files.block_rows", lambda _: rows)
+    monkeypatch.setattr("demur.data.tables.text_files._CHARACTERS_IN_A_CELL", 1)
+    path = saved(tmp_path, ["kind,x,y", "a,2,0.5", "b,3,1.5", "c,5,2.5", *footer])
+    assert np.concatenate([*read_features(path, SCHEMA)])[:, 0].tolist() == [2, 3, 5, *kept]
+
+
+@pytest.mark.parametrize("end", ["", ",", ",,"])
+@pytest.mark.parametrize("header", [[], ["x,grade"]])
+def test_the_last_column_keeps_its_spellings_whatever_ends_the_lines(tmp_path, header, end):
+    lines = [*header, *(f"{i * 37 % 60 / 7},{('1.1', '1.10')[i % 2]}" for i in range(60))]
+    path = saved(tmp_path, [line + end for line in lines])
+    with pytest.warns(UserWarning, match="1.10"):
+        schema = load_dataset(path, DataSettings(target="last")).schema
+    assert schema.classes == ("1.1", "1.10")
+    assert len(load_labelled(path, schema)) == 60

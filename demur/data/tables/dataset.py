@@ -248,13 +248,6 @@ def find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
         return frame, name if name and name in frame.columns else own
     if name is None:
         raise DemurError("no target is given; name the column to predict with --target")
-    # A separator at the end of each line makes a last column that is not the user's.
-    while (
-        frame.shape[1] > 1
-        and (not table.source.has_header or frame.columns[-1].startswith("unnamed"))
-        and frame.iloc[:, -1].isna().all()
-    ):
-        frame = frame.iloc[:, :-1]
     place = {"first": 0, "last": -1}.get(name)
     if place is not None and name not in frame.columns:
         return frame, frame.columns[place]

@@ -44,7 +44,7 @@ def as_paths(paths: Paths) -> tuple[Path, ...]:
 
 def read_table(paths: Paths, expected: Expected) -> Table:
     """One file, or the rows of several that have the same columns."""
-    source = open_files(as_paths(paths), expected)
+    source = _without_empty_end(open_files(as_paths(paths), expected), fewest=1)
     surveys = _survey(source, source.names, _by_name(expected.text, source))
     decimal = expected.decimal or agreed_mark(surveys.values())
     unsettled = [name for name, each in surveys.items() if each.ambiguous and not each.shown]
@@ -63,9 +63,7 @@ def read_table(paths: Paths, expected: Expected) -> Table:
 
 def _by_name(columns: Sequence[str], source: Source) -> list[str]:
     """With `first` and `last` as the names of those columns, unless a column is called so."""
-    # A separator at the end of each line makes a last column that is not the user's.
-    own = [name for name in source.names if not name.startswith("unnamed")] or source.names
-    places = {"first": source.names[0], "last": own[-1]}
+    places = {"first": source.names[0], "last": source.names[-1]}
     return [name if name in source.names else places.get(name, name) for name in columns]
 
 
@@ -154,9 +152,7 @@ def _open_for(path: Path, schema: Schema, sheet: str | None) -> Source:
             f'add a first line that names them, such as "{schema.names[0]}"'
         )
     unlabelled = [name for name in positions if name != schema.target]
-    width = len(source.names)
-    while width > len(positions) and all(_is_empty(block[width - 1]) for block in source.blocks()):
-        width -= 1
+    width = len(_without_empty_end(source, fewest=len(positions)).names)
     for known in (positions, unlabelled, schema.names):
         if len(known) == width:
             return replace(source, names=tuple(known))
@@ -165,6 +161,18 @@ def _open_for(path: Path, schema: Schema, sheet: str | None) -> Source:
         f"give the {len(positions)} of the training file, or {len(unlabelled)} without "
         f"the target, or name them in a header ({', '.join(schema.names[:3])}, ...)"
     )
+
+
+def _without_empty_end(source: Source, fewest: int) -> Source:
+    """A separator at the end of each line makes a last column that is not the user's."""
+    width = len(source.names)
+    while (
+        width > fewest
+        and (not source.has_header or source.names[width - 1].startswith("unnamed"))
+        and all(_is_empty(block[width - 1]) for block in source.blocks())
+    ):
+        width -= 1
+    return replace(source, names=source.names[:width])
 
 
 def _is_empty(column: pa.ChunkedArray) -> bool:

@@ -9,12 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-import chardetng_py
+import chardet
 import pyarrow as pa
 import pyarrow.csv
-import webencodings
 
-from demur.data.tables.body import Skipped, data_rows, warning_once
+from demur.data.tables.body import Skipped, data_blocks
 from demur.data.tables.layout import (
     HEAD_ROWS,
     Expected,
@@ -28,6 +27,9 @@ from demur.data.tables.packing import Opener
 from demur.data.tables.source import Source, block_rows
 from demur_runtime.errors import DemurError
 
+# What Windows and spreadsheets save. Among all code pages, a few accents cannot tell which.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932", "cp949", "gb18030")
+_TELLING_WORDS = 5000
 _CHARACTERS_IN_A_CELL = 8
 _ALIGNMENT = re.compile(r"(?m)^[ \t]+|[ \t]+$|(?<= ) +")
 # What serial monitors write before each line: `10:00:00.120 -> ` or `[2024-05-01 10:00:00.120] `.
@@ -36,14 +38,14 @@ _TIME_PREFIX = re.compile(rf"(?m)^(?:{_CLOCK} ?-?>|\[{_CLOCK}\](?![,;|\t])) ?")
 
 
 def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
-    encoding = _encoding(opener)
+    encoding = chardet.detect(_words_beyond_ascii(opener), include_encodings=_ENCODINGS)["encoding"]
 
     def open_as_text() -> TextIO:
         return io.TextIOWrapper(opener(), encoding)
 
     with open_as_text() as stream:
-        head = _lines(path, stream, LONGEST_ROW)
-    if "\0" in head.partition("\n")[0]:
+        head = encoding and _lines(path, stream, LONGEST_ROW)
+    if head is None or "\0" in head.partition("\n")[0]:
         raise DemurError(
             f"{path} is not text; save the table as CSV, Parquet or a workbook, "
             "or unpack it if it is an archive"
@@ -97,22 +99,18 @@ def open_text(path: Path, opener: Opener, expected: Expected) -> Source:
                 if not text:
                     return
 
-    def blocks(skipped: Skipped) -> Iterator[pa.Table]:
-        return data_rows(parsed(skipped), layout, skipped)
-
-    return Source(layout.names, layout.has_header, warning_once(path, blocks))
+    return Source(layout.names, layout.has_header, data_blocks(path, parsed, layout))
 
 
-def _encoding(opener: Opener) -> str:
-    """The encoding in which a web browser in Western Europe would show the file."""
-    detector = chardetng_py.EncodingDetector()
+def _words_beyond_ascii(opener: Opener) -> bytes:
+    """The part of a table that shows its encoding, which its many numbers would drown."""
     with opener() as stream:
-        lines = iter(partial(stream.readline, LONGEST_ROW), b"")
-        for line in itertools.filterfalse(bytes.isascii, lines):  # others would only cost time
-            detector.feed(line, last=False)
-    with opener() as stream:
-        _, found = webencodings.decode(stream.read(4), detector.guess(tld=b"de", allow_utf8=True))
-    return str(found.codec_info.name)
+        lines = itertools.filterfalse(
+            bytes.isascii, iter(partial(stream.readline, LONGEST_ROW), b"")
+        )
+        words = (word for line in lines for word in re.split(rb"[\s,;]", line))
+        telling = itertools.islice(itertools.filterfalse(bytes.isascii, words), _TELLING_WORDS)
+        return b" ".join(dict.fromkeys(telling))
 
 
 def _lines(path: Path, stream: TextIO, size: int) -> str:

@@ -1,13 +1,12 @@
 """Reads one sheet of an Excel or OpenDocument workbook."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from demur.data.tables.body import data_rows, warning_once
+from demur.data.tables.body import data_blocks
 from demur.data.tables.layout import HEAD_ROWS, Expected, find_layout, positional_names
 from demur.data.tables.limits import require_few_columns
 from demur.data.tables.source import Source
@@ -27,10 +26,11 @@ def open_workbook(path: Path, expected: Expected) -> Source:
     rows = sheet.to_python()
     layout = find_layout(path, [[*map(_text, row)] for row in rows[:HEAD_ROWS]], expected)
     body, width = rows[layout.first_row :], len(layout.names)
+    # An empty row is a sheet's empty line, except that in a single column it is a missing value.
+    body = [row for row in body if width == 1 or row.count("") < len(row)]
     columns = [pa.array([_text(row[i]) for row in body], pa.string()) for i in range(width)]
     table = pa.table(columns, positional_names(width))
-    blocks = warning_once(path, partial(data_rows, [table], layout))
-    return Source(layout.names, layout.has_header, blocks)
+    return Source(layout.names, layout.has_header, data_blocks(path, lambda _: [table], layout))
 
 
 def _named_sheet(path: Path, names: list[str], chosen: str) -> str:
