@@ -1,6 +1,7 @@
 """Tells what kind of data the user gave, and loads it: a table, a log, arrays or images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from demur.data.example_split import split_examples
@@ -11,7 +12,7 @@ from demur.data.signals.windows import is_log
 from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.dataset import Dataset, load_dataset, load_labelled
 from demur.data.tables.labels import find_classes
-from demur.data.tables.rows import Rows
+from demur.data.tables.rows import Rows, with_fewer_held_out
 from demur.data.unknown import without_unknown
 from demur.settings import DataSettings
 from demur_runtime import cells
@@ -22,7 +23,11 @@ from demur_train.settings.teacher import Network
 
 def load_training_data(paths: Sequence[Path], settings: DataSettings, network: Network) -> Dataset:
     """The rows for a teacher that is trained here. Arrays are a table for a dense `network`."""
-    return without_unknown(_load(paths, settings, network), settings.unknown)
+    dataset = without_unknown(_load(paths, settings, network), settings.unknown)
+    if dataset.schema.classes:
+        return dataset
+    training, validation = with_fewer_held_out(dataset.split.training, dataset.split.validation)
+    return replace(dataset, split=replace(dataset.split, training=training, validation=validation))
 
 
 def _load(paths: Sequence[Path], settings: DataSettings, network: Network) -> Dataset:

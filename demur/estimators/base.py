@@ -1,7 +1,6 @@
 """The teacher as a scikit-learn estimator: what the classifier and the regressor share."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -20,7 +19,7 @@ from demur.data.shapes import shape_for
 from demur.data.tables import columns
 from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
 from demur.data.tables.layout import positional_names
-from demur.data.tables.rows import Rows, early_stopping_half
+from demur.data.tables.rows import Rows, early_stopping_half, with_fewer_held_out
 from demur.data.tables.splitting import SplitPlan, plan_split, strata_of
 from demur.settings import validated
 from demur.storage.layout import TEACHER_RECORD
@@ -47,8 +46,6 @@ _CLASSIFIER, _REGRESSOR = (
 )
 _ARRAYS = "teacher.npz"
 PREDICTING_MEMBERS = 200
-
-Fit = Callable[..., tuple[Teacher, History]]  # trains, with these changes to the settings
 
 
 def _signature() -> Signature:
@@ -156,6 +153,8 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         training, validation = plan.split(rows)
         if not self.settings.early_stopping:
             return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
+        if not schema.classes:
+            training, validation = with_fewer_held_out(training, validation)
         return self.fit_rows(schema, training, early_stopping_half(validation), seed)
 
     def fit_rows(
@@ -168,18 +167,9 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit to rows that a schema has encoded already."""
         encoding = encoding_for(schema, training.features, self.settings.scaling)
-        inputs, task = encoding.inputs(training.features), self._task(schema, training)
-        held_out = encoding.inputs(validation.features), validation.targets
-        recipe = recipe_for(schema, encoding, inputs, training.targets, task, self.settings)
-
-        def fit(**changes: Any) -> tuple[Teacher, History]:
-            keywords = recipe | {"settings": recipe["settings"].model_copy(update=changes)}
-            return fit_teacher(
-                inputs, training.targets, *held_out, seed=seed, progress=progress, **keywords
-            )
-
-        teacher, history = self._trained(fit, *held_out, seed)
-        self.history_ = history
+        teacher, self.history_ = self._trained(
+            schema, encoding, training, validation, seed, progress
+        )
         seen = np.concatenate([training.fingerprints(), validation.fingerprints()])
         return self._become(schema, encoding, teacher, seed, seen)
 
@@ -253,10 +243,20 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _trained(
-        self, fit: Fit, inputs: Floats, targets: NDArray[Any], seed: int
+        self,
+        schema: Schema,
+        encoding: Encoding,
+        training: Rows,
+        validation: Rows,
+        seed: int,
+        progress: Progress,
     ) -> tuple[Teacher, History]:
-        """`inputs` and `targets` are held out."""
-        return fit()
+        inputs, task = encoding.inputs(training.features), self._task(schema, training)
+        held_out = encoding.inputs(validation.features), validation.targets
+        recipe = recipe_for(schema, encoding, inputs, training.targets, task, self.settings)
+        return fit_teacher(
+            inputs, training.targets, *held_out, seed=seed, progress=progress, **recipe
+        )
 
     def _require_rows(self, X: Any) -> None:
         if not is_named(X) and as_array(X).ndim < 2:

@@ -1,30 +1,30 @@
 """The teacher as a scikit-learn regressor."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from demur.data.tables.rows import Rows
-from demur.estimators.base import PREDICTING_MEMBERS, BayesianEstimator, Fit
+from demur.data.tables.rows import Rows, with_fewer_held_out
+from demur.estimators.base import PREDICTING_MEMBERS, BayesianEstimator
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
+from demur_train.progress import Progress
 from demur_train.tasks.regression import Regression
 from demur_train.teachers.fitting import History
+from demur_train.teachers.regression import FEWEST_HELD_OUT, RegressionFit, chooses_prior
 from demur_train.teachers.teacher import Teacher
-
-_FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_MEMBERS = 8, 2000, 32
-_WEAK_PRIOR, _LONGER = 0.01, 3  # set by trial on splits of Yacht and Energy that are not reported
 
 
 class BayesianRegressor(RegressorMixin, BayesianEstimator):  # type: ignore[misc]
     """A Bayesian neural network that predicts a number, and the noise at that input.
 
     It takes the parameters and the rows that `BayesianClassifier` takes. All that it returns is in
-    the target's units. For an interval that is calibrated, distill it.
+    the target's units. For an interval that is calibrated, distill it: `fit` leaves 7.5% of the
+    rows unseen for that, or up to 15% if they are few, in groups or in the order of time.
     """
 
     def moments(self, X: Any, n: int = 1000, seed: int = 0) -> tuple[Floats, Floats]:
@@ -84,28 +84,25 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):  # type: ignore[misc
         return Regression.of(training.targets)
 
     def _trained(
-        self, fit: Fit, inputs: Floats, targets: NDArray[Any], seed: int
+        self,
+        schema: Schema,
+        encoding: Encoding,
+        training: Rows,
+        validation: Rows,
+        seed: int,
+        progress: Progress,
     ) -> tuple[Teacher, History]:
-        """The noise is scaled on the held-out rows.
-
-        Where the target has little noise, the members may disagree by more than their mean errs.
-        The prior then holds the fit back, so a weaker one is tried, for longer.
-        """
-        teacher, history = fit()
-        if len(inputs) < _FEWEST_HELD_OUT:
-            return teacher, history
-        task, settings = teacher.task, self.settings
-        assert isinstance(task, Regression)
-        inputs, targets = inputs[:_MOST_HELD_OUT], targets[:_MOST_HELD_OUT]
-
-        def error(mean: Floats) -> float:
-            return float(np.abs(task.standardised(targets) - mean[:, 0]).mean())
-
-        mean, spread = teacher.moments(inputs, _HELD_OUT_MEMBERS, seed)
-        adapts = settings.teacher == "vi" and settings.kl_weight is None and not settings.epochs
-        if adapts and inputs.ndim == 2 and spread[:, 0].mean() > error(mean):
-            other = fit(kl_weight=_WEAK_PRIOR, epochs=_LONGER * len(history["loss"]))
-            moments = other[0].moments(inputs, _HELD_OUT_MEMBERS, seed)
-            if error(moments[0]) < error(mean):
-                (teacher, history), (mean, spread) = other, moments
-        return replace(teacher, task=task.with_noise_from(mean, spread, targets)), history
+        """It sets aside rows of its own, on which to choose a prior and to scale the noise."""
+        rows, settings = training.followed_by(validation), self.settings
+        training, held_out = map(rows.take, rows.parts(1, seed))
+        if min(len(training), len(held_out)) < FEWEST_HELD_OUT:
+            training, held_out = rows, rows.take(np.arange(0))
+        elif settings.early_stopping and not chooses_prior(settings):  # it never trains on them
+            training, held_out = with_fewer_held_out(training, held_out)
+        first, second = ((encoding.inputs(x.features), x.targets) for x in (training, held_out))
+        dependent = rows.groups is not None and rows.grouping != "copies"
+        task = self._task(schema, rows)
+        fit = RegressionFit(
+            schema, encoding, first, second, dependent, task, settings, seed, progress
+        )
+        return fit.best()

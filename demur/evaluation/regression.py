@@ -72,16 +72,16 @@ def model_scores(model: Model, rows: Rows) -> dict[str, Any]:
 
 
 def _predicted(graph: Graph, features: Floats, evidence: Evidence) -> _Predicted:
-    """The deviation is scaled to be likeliest on the held-out rows, never on these."""
-    assert graph.quantity is not None and evidence.held_out_labels is not None
+    """The deviation is scaled to be likeliest on the calibration rows, never on these."""
+    assert graph.quantity is not None and evidence.unseen_labels is not None
     offset, scale = graph.quantity.offset, graph.quantity.scale
 
     def moments(some: Floats) -> tuple[Floats, Floats]:
         mean, *parts = (each[:, 0] for each in graph.values(some, MEAN, UNCERTAINTY, NOISE))
         return offset + scale * mean, scale * np.hypot(*parts)
 
-    value, deviation = moments(evidence.held_out)
-    factor = max(_rms((evidence.held_out_labels - value) / deviation), 1e-6)
+    value, deviation = moments(evidence.unseen)
+    factor = max(_rms((evidence.unseen_labels - value) / deviation), 1e-6)
     outputs = graph.run(features)
     value, low, high = outputs.probability.T
     return _Predicted(value, factor * moments(features)[1], low, high, outputs.abstain)

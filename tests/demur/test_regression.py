@@ -20,6 +20,7 @@ from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
 
 OFFSET = 1e4
+SMALL = {"hidden": (24, 16), "epochs": 40, "kl_weight": 0.25}
 QUICK = {"student_rows": 12_000, "student_epochs": 40, "student_budget": 4}
 FORMATS = "onnx,tflite,c,c-int,tflite-int8,tflite-int16"
 
@@ -49,7 +50,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    trained = demur.train(folder / "pumps.csv", "flow", folder / "run", hidden=(24, 16), epochs=40)
+    trained = demur.train(folder / "pumps.csv", "flow", folder / "run", **SMALL)
     trained.distill(**QUICK).export(to=FORMATS).evaluate()
     return trained
 
@@ -213,7 +214,7 @@ def test_whole_numbers_stay_classes_unless_the_task_says_otherwise(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "settings", "message"),
     [
-        (NEW[:60], {}, r"needs 9 rows that training has not seen.*134 rows in all"),
+        (NEW[:50], {}, r"needs 9 rows that training has not seen.*67 rows in all"),
         (NEW[:600], {"coverage": 0.99}, "needs 99 rows"),
         (NEW.assign(flow=2.5), {}, "only the value 2.5"),
         (NEW.assign(flow=NEW.kind), {}, "must hold numbers"),

@@ -6,10 +6,17 @@ import pytest
 from demur_train.abstention.conformal import conformal_factor, groups_needed, rows_needed
 
 
-@pytest.mark.parametrize(("rows", "rank"), [(9, 9), (18, 18), (19, 18), (20, 19), (99, 90)])
+@pytest.mark.parametrize(("rows", "rank"), [(9, 9), (19, 18), (20, 19), (99, 90), (105, 96)])
 def test_the_factor_is_the_score_of_the_conformal_rank(rows, rank):
     scores = np.random.default_rng(0).permutation(np.arange(1.0, rows + 1))
     assert conformal_factor(scores, 0.9) == rank
+
+
+@pytest.mark.parametrize("rows", [9, 14, 18, 28, 37])
+def test_few_rows_cover_as_much_as_was_asked_and_hardly_more(rows):
+    """A uniform score is its own coverage."""
+    draws = np.random.default_rng(0).random((1500, rows))
+    assert 0.895 < np.mean([conformal_factor(scores, 0.9) for scores in draws]) < 0.915
 
 
 @pytest.mark.parametrize(("coverage", "rows"), [(0.5, 1), (0.8, 4), (0.9, 9), (0.99, 99)])

@@ -16,6 +16,7 @@ from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_runtime.stored import stored
 
 HELD_OUT_SHARE = 0.15
+_FEWEST_CALIBRATING = 29  # rows or groups: a 90% interval's coverage then varies by about 5 points
 
 # What a group is: the rows of a patient or the like, a row and its copies, or a stretch of time.
 # Stretches are numbered in the order of time.
@@ -110,7 +111,7 @@ def with_classes(schema: Schema, names: Sequence[str]) -> Schema:
 @dataclass(frozen=True, eq=False)
 class Split:
     training: Rows
-    validation: Rows  # for thresholds; half for early stopping, and half that training never sees
+    validation: Rows  # for thresholds; see `early_stopping_half` and `unseen_half`
     test: Rows  # for reported figures, and nothing else
     unknown: tuple[UnknownClass, ...] = ()  # likewise
 
@@ -198,12 +199,28 @@ def _first_of_each(strata: Integers, held_out: int, at_least_one: bool = False) 
 
 
 def early_stopping_half(validation: Rows) -> Rows:
-    return _half(validation, 0)
+    """A regression gives none, since its teacher sets aside training rows for that."""
+    return _half(validation, 0) if validation.values is None else validation.take(np.arange(0))
 
 
 def unseen_half(validation: Rows) -> Rows:
-    """The validation rows that neither training nor early stopping sees."""
-    return _half(validation, 1)
+    """The validation rows that neither training nor early stopping sees: in a regression, all."""
+    return _half(validation, 1) if validation.values is None else validation
+
+
+def with_fewer_held_out(training: Rows, held_out: Rows) -> tuple[Rows, Rows]:
+    """Gives up to half of the held-out rows or groups back to training, as a regression can.
+
+    Rows in the order of time, and windows that overlap, stay where they are.
+    """
+    if held_out.grouping == "time" or held_out.span > 1:
+        return training, held_out
+    groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
+    names, units = np.unique(groups, return_inverse=True)
+    places = np.random.default_rng(0).permutation(len(names))[units]
+    stays = places < max(len(names) / 2, _FEWEST_CALIBRATING)
+    given, kept = (held_out.take(np.flatnonzero(each)) for each in (~stays, stays))
+    return training.followed_by(given), kept
 
 
 def _half(rows: Rows, which: int) -> Rows:

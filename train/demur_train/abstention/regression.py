@@ -16,7 +16,8 @@ from demur_train.networks.curves import layer
 from demur_train.novelty import NOVELTY_SCORE
 from demur_train.settings.abstention import DECISIONS, RULES
 
-_UNSEEN_SHARE = 0.075  # of a table's rows: half of its validation rows
+# The share of a table's rows that calibrate, where those are at most so many, and beyond.
+_FEW_ROWS, _SHARE_OF_FEW, _SHARE = 29, 0.15, 0.075
 _OWN_RULES = ("abstain_rate", "max_uncertainty")
 
 
@@ -40,10 +41,11 @@ class RegressionRule(AbstainRate):
         if evidence.unseen_labels is None:
             raise DemurError("a regression's interval is calibrated on true values; pass y as well")
         if (rows := len(evidence.unseen)) < (needed := rows_needed(settings.coverage)):
+            share = _SHARE_OF_FEW if needed <= _FEW_ROWS else _SHARE
             raise DemurError(
                 f"an interval with --coverage {settings.coverage:g} needs {needed:,} rows that "
                 f"training has not seen, and there are {rows:,}; give about "
-                f"{math.ceil((needed + 1) / _UNSEEN_SHARE):,} rows in all, or lower --coverage"
+                f"{math.ceil((needed + 1) / share):,} rows in all, or lower --coverage"
             )
         groups = rows if evidence.few_groups is None else len(np.unique(evidence.few_groups))
         if groups < min(exact := groups_needed(settings.coverage), rows):

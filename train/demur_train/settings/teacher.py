@@ -95,7 +95,10 @@ class TeacherSettings(SettingsGroup):
         "scales before the softplus; Glorot's weights and equal scales if unset.",
     )
     initial_scale: float = Field(
-        default=0.018, gt=0, description="For vi, each weight's starting standard deviation."
+        default=0.018,
+        gt=0,
+        description="For vi, each weight's starting standard deviation. Unless it or the prior's "
+        "weight is set, a regression's is 0.005.",
     )
     softplus_scale: float = Field(
         default=1.0, gt=0, description="For vi, the factor on the softplus that gives the scales."

@@ -4,10 +4,11 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.operations import Conv
 from demur_train.networks.parameters import Nodes
 from demur_train.progress import Progress
 from demur_train.settings import StudentSettings
-from demur_train.students.distillation_set import draw_distillation_set, has_noisy_convolutions
+from demur_train.students.distillation_set import draw_distillation_set
 from demur_train.students.head import untrained_head
 from demur_train.students.kept_student import distill_kept
 from demur_train.tasks import HeadEnds
@@ -23,7 +24,7 @@ def head_ends_of(teacher: Teacher) -> HeadEnds:
 
 def keeps_classifier(teacher: Teacher) -> bool:
     """Training convolutions again, on the mean, would take longer than the teacher did."""
-    return teacher.kept or has_noisy_convolutions(teacher)
+    return teacher.kept or any(isinstance(node, Conv) for node in teacher.central_network)
 
 
 def distill_head(

@@ -78,16 +78,21 @@ class Regression(Task):
         power = op.Exponential(NOISE, (LOGITS,), 1).apply(logits)
         return np.hstack([logits[:, :1], self.noise_floor + self.noise_gain * power])
 
-    def with_noise_from(self, mean: Floats, spread: Floats, targets: Targets) -> Self:
-        """With the noise scaled to be likeliest on held-out rows, from the members' moments there.
+    def with_noise_from(self, mean: Floats, spread: Floats, targets: Targets) -> tuple[Self, float]:
+        """With the noise scaled to be likeliest on held-out rows, and their mean loss then.
 
-        Training rows alone understate it, as the network has met them.
+        It takes the members' moments there. A network that has learnt its training rows closely
+        understates the noise, and some of the pattern that it sees in it is chance. So the floor
+        may rise too, up to the whole error.
         """
-        factors = np.geomspace(1 / 4, 16, 61)[:, None]
-        noise = self.noise_floor + factors * (mean[:, 1] - self.noise_floor)
         errors = self.standardised(targets) - mean[:, 0]
-        losses = _losses(errors, np.hypot(noise, spread[:, 0])).mean(axis=1)
-        return replace(self, noise_gain=self.noise_gain * float(factors[losses.argmin(), 0]))
+        factors = np.geomspace(1 / 8, 16, 36)
+        floors = self.noise_floor + np.linspace(0, 1, 11) * np.sqrt(np.mean(np.square(errors)))
+        noise = floors[:, None, None] + factors[:, None] * (mean[:, 1] - self.noise_floor)
+        losses = _losses(errors, np.hypot(noise, spread[:, 0])).mean(axis=-1)
+        floor, factor = np.unravel_index(losses.argmin(), losses.shape)
+        gain = self.noise_gain * float(factors[factor])
+        return replace(self, noise_floor=float(floors[floor]), noise_gain=gain), float(losses.min())
 
     def member_outputs(self) -> Nodes:
         return (

@@ -173,7 +173,7 @@ def _plan(
 
     likelihood = likelihood or task.likelihood(targets, settings)
     rows = len(likelihood.rows)
-    steps = math.ceil(rows / (settings.batch_size or _adapted_batch_size(rows)))
+    steps = math.ceil(rows / (settings.batch_size or adapted_batch_size(rows)))
     batch_size = math.ceil(rows / steps)  # even batches, so that none needs much filling
     epochs = settings.epochs or _adapted_epochs(rows, batch_size)
     random = np.random.default_rng(seed)
@@ -289,7 +289,7 @@ def _checked_targets(part: str, rows: Labelled, input_shape: Shape, task: Task) 
     return task.checked_targets(part, targets)
 
 
-def _adapted_batch_size(rows: int) -> int:
+def adapted_batch_size(rows: int) -> int:
     """The power of two nearest to twice the root of the rows."""
     return int(np.clip(2 ** round(math.log2(2 * math.sqrt(rows))), 32, 1024))
 

@@ -19,14 +19,14 @@ _BATCH_SIZE = 64
 _STEPS_FOR_A_ROOT_ROW = 50
 _FEWEST_STEPS, _MOST_STEPS = 1500, 14_000
 _MOST_EPOCHS = 200
-_MOST_OVERLAP, _WIDE_PRIOR = 4.0, 1.0
+_MOST_OVERLAP = 4.0
 _KL_WEIGHT, _ROWS_FOR_FULL_WEIGHT = 0.25, 2000
 # A number takes more units than a class does. Chosen on split 5 of Protein and splits 18 to 20 of
 # the smaller tables in benchmarks/regression.py, none of which it reports.
 _REGRESSION_HIDDEN = (96, 64, 32)
 
 
-def _for_a_number(settings: TeacherSettings) -> TeacherSettings:
+def with_regression_widths(settings: TeacherSettings) -> TeacherSettings:
     is_chosen = settings.has_hidden or settings.network == "dense"
     return settings if is_chosen else settings.model_copy(update={"hidden": _REGRESSION_HIDDEN})
 
@@ -41,7 +41,10 @@ def recipe_for(
 ) -> dict[str, Any]:
     """The keywords of `fit_teacher` and `fit_plain`, for these encoded training rows."""
     if not schema.spatial_shape or settings.chosen_network == "dense":
-        return {"task": task, "settings": _for_a_number(settings) if task.quantity else settings}
+        return {
+            "task": task,
+            "settings": with_regression_widths(settings) if task.quantity else settings,
+        }
     has_classes, rows = targets.dtype.kind in "iu", len(inputs)
     # A number at a window's end needs the positions. A log's windows start anywhere.
     aligned = not (has_classes and schema.is_signal) or (
@@ -64,12 +67,9 @@ def recipe_for(
     }
     if schema.sampling and not has_classes and settings.teacher == "vi":
         # Windows that overlap count each reading many times, and the network would learn the
-        # recordings by heart. These were chosen on validation engines of C-MAPSS.
+        # recordings by heart. The factor was chosen on validation engines of C-MAPSS.
         overlap = np.clip(math.sqrt(schema.spatial_shape[0] / schema.hop), 1, _MOST_OVERLAP)
         adapted["kl_weight"] *= float(overlap)
-        adapted |= {"learned_prior": True, "epochs": min(2 * adapted["epochs"], _MOST_EPOCHS)}
-        if settings.prior_scale == TeacherSettings.model_fields["prior_scale"].default:
-            settings = settings.model_copy(update={"prior_scale": _WIDE_PRIOR})
     unset = {name: value for name, value in adapted.items() if getattr(settings, name) is None}
     distortion = Distortion(encoding, aligned, sensor_triples(schema.names))
     augments = has_classes if settings.augment is None else settings.augment
