@@ -43,6 +43,7 @@ def compare(first: Path, second: Path, data: Path, as_json: bool, sheet: str | N
 
 def _show(found: dict[str, Any]) -> None:
     from demur.cli.terminal import plain_console, plain_table, show_lines
+    from demur.evaluation.intervals import FEWEST_GROUPS
     from demur.wording import with_interval
 
     rows, difference = f"{found['rows']:,}", found["difference"]
@@ -52,6 +53,9 @@ def _show(found: dict[str, Any]) -> None:
         rows += f"; {left_out:,} more served to train a run, and are left out"
     first, second = (f"{run['path']}, model {run['model_id']}" for run in found["runs"])
     show_lines({"First": first, "Second": second, "Rows": rows})
+    if (found["groups"] or found["rows"]) < FEWEST_GROUPS:
+        few = f"unclear, since an interval for a difference needs {FEWEST_GROUPS} groups or more"
+        show_lines({"Better": few})
     table = plain_table("With 95% intervals", "First", "Second", "Second less first", "Better")
     for key, (title, spec, sign) in _FIGURES.items():
         if key in difference:

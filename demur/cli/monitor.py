@@ -55,7 +55,7 @@ def _verdict(found: dict[str, Any]) -> dict[str, str]:
         lines = {"No alarm": f"in {counted}{few}"}
     if names := found["unwatched_columns"]:
         lines["Unwatched"] = (
-            f"{some_of(names)}: these wandered so widely in training that a shift within their "
+            f"{some_of(names)} wandered so widely in training that a shift within the training "
             "range may raise no alarm"
         )
     return lines

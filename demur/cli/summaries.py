@@ -47,7 +47,7 @@ def show_data(data: Figures) -> None:
         lines["Shape"] = f"each row is {'an image' if shape[1:] else 'a window'} of {size}{hop}"
     if data.get("split_reason"):
         lines["Split"] = data["split_reason"]
-    if data["unlabelled_rows"]:
+    if data["unlabelled_rows"] and not data.get("hop"):  # a log's split counts such windows
         lines["Skipped"] = f"{data['unlabelled_rows']:,} rows with no label"
     show_lines(lines | _left_out(data["left_out"]))
 

@@ -140,11 +140,7 @@ def intervals_in_words(evaluation: Figures) -> str | None:
         )
     if evaluation["model"]["intervals"]["accuracy"] is None:
         return "none, since the rows come from too few groups"  # in format 1
-    return (
-        f"95%, from {count:,} {kind}, whose rows are not independent"
-        if count < evaluation["rows"]
-        else None
-    )
+    return f"95%, counting {count:,} independent {kind}" if count < evaluation["rows"] else None
 
 
 def _figure_rows(

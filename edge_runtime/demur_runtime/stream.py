@@ -38,15 +38,20 @@ class Stream:
             values = self._schema.encode([reading] if np.isscalar(reading) else reading)
         if values.shape != self._window.shape[1:]:
             raise DemurError("push takes one reading at a time; call it for each row")
+        if self._count == len(self._window):
+            self._count -= self._hop
+            self._window[: max(self._count, 0)] = self._window[self._hop :]
         if self._count >= 0:
             self._window[self._count] = values
         self._count += 1
         if self._count < len(self._window):
             return None
-        answer = self._predict(self._window.reshape(-1))
-        self._count -= self._hop
-        self._window[: max(self._count, 0)] = self._window[self._hop :]
-        return answer
+        return self._predict(self._window.reshape(-1))
+
+    @property
+    def readings(self) -> Floats:
+        """A copy of the readings × channels held. After an answer, they are its window."""
+        return self._window[: max(self._count, 0)].copy()
 
     def reset(self) -> None:
         """Forget the readings so far, as after a pause or a change of wearer."""

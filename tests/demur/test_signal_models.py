@@ -32,8 +32,8 @@ int main(void) {{
     float reading[3];
     for (int row = 1; fread(reading, sizeof reading, 1, stdin); row++)
         if ({name}_push(&stream, reading, &answer))
-            printf("%d %d %d %d\\n", row, (int)answer.label, (int)answer.abstain,
-                   (int)answer.stray_column);
+            printf("%d %d %d %d %d\\n", row, (int)answer.label, (int)answer.abstain,
+                   (int)answer.stray_column, (int)(stream.readings[0] * 1024));
     return 0;
 }}
 """
@@ -105,13 +105,24 @@ def test_python_c_and_predict_agree(run, field, tmp_path):
         ("c", "demur_model.h", "demur_model", expected),
         ("c-int", "demur_model_int_encode.h", "demur_model_int", integer),
     ):
-        rows, label, abstain, stray = streamed_in_c(
+        rows, label, abstain, stray, oldest = streamed_in_c(
             model / folder, header, name, readings, tmp_path
         )
         assert list(rows) == list(answers)
+        np.testing.assert_array_equal(oldest, (windows_of(readings)[:, 0] * 1024).astype(int))
         np.testing.assert_array_equal(abstain, wanted.abstain)
         np.testing.assert_array_equal(label[stray < 0], wanted.probability.argmax(1)[stray < 0])
         assert (stray[0], stray[5], stray[-1]) == (-1, 1, 2)
+
+
+def test_after_an_answer_the_stream_holds_its_window_for_the_monitor(run, field):
+    readings, predictor = field[CHANNELS].to_numpy(), Predictor(run.path / "model")
+    stream, monitor, held = predictor.stream(), predictor.monitor(), []
+    for reading in readings:
+        if answer := stream.push(reading):
+            held.append(stream.readings.ravel())
+            assert monitor.update(stream.readings, answer) is False
+    np.testing.assert_array_equal(held, windows_of(readings))
 
 
 @pytest.mark.parametrize("backend", ["numpy", "c", "onnx", "tflite", "tflite-int8"])
@@ -133,7 +144,7 @@ def test_a_hop_longer_than_the_window_skips_readings(run, field, tmp_path):
         stream.push(readings[:2])
 
     write_float_folder(run.model.graph, schema, "slow", tmp_path / "c")
-    rows, _, abstain, _ = streamed_in_c(tmp_path / "c", "slow.h", "slow", readings, tmp_path)
+    rows, _, abstain, *_ = streamed_in_c(tmp_path / "c", "slow.h", "slow", readings, tmp_path)
     assert list(rows) == list(range(WINDOW, len(readings) + 1, 45))
     np.testing.assert_array_equal(abstain, run.model.graph.run(np.array(windows)).abstain)
 

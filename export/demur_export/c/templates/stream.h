@@ -19,9 +19,16 @@ static inline void {{ name }}_reset({{ name }}_stream *stream)
 }
 
 /* Takes one reading of {{ NAME }}_COLUMNS values in the sensor's own units, at the rate of the
- * training log. Returns 1 if that completed a window and filled `answer`, and else 0. */
+ * training log. Returns 1 if that completed a window and filled `answer`, and else 0. After a 1,
+ * `stream->readings` is that window until the next call, for the monitor or for your own log. */
 static inline int {{ name }}_push({{ name }}_stream *stream, const float *reading, {{ name }}_answer *answer)
 {
+    if (stream->count == {{ NAME }}_WINDOW) {
+        stream->count -= {{ NAME }}_HOP;
+        for (long i = 0; i < stream->count * {{ NAME }}_COLUMNS; i++) {
+            stream->readings[i] = stream->readings[i + (long){{ NAME }}_HOP * {{ NAME }}_COLUMNS];
+        }
+    }
     for (long i = 0; i < {{ NAME }}_COLUMNS && stream->count >= 0; i++) {
         stream->readings[stream->count * {{ NAME }}_COLUMNS + i] = reading[i];
     }
@@ -29,9 +36,5 @@ static inline int {{ name }}_push({{ name }}_stream *stream, const float *readin
         return 0;
     }
     {{ predict }}(stream->readings, answer{{ ", &stream->arena" if arena.bytes }});
-    stream->count -= {{ NAME }}_HOP;
-    for (long i = 0; i < stream->count * {{ NAME }}_COLUMNS; i++) {
-        stream->readings[i] = stream->readings[i + (long){{ NAME }}_HOP * {{ NAME }}_COLUMNS];
-    }
     return 1;
 }
