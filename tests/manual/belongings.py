@@ -47,8 +47,11 @@ def machines_in_three_states(run):
     return a_run(run)
 
 
-def pump_readings(_):
-    return a_table(machines(target="state"), "readings.csv")
+def rows_from_the_field(run):
+    field = machines(700)[400:]
+    field[:150].assign(label=field.label[:100]).to_csv("field.csv", index=False)
+    field[150:].to_csv("later.csv", index=False)
+    return a_run(run)
 
 
 def detector_events(_):
@@ -148,7 +151,7 @@ def for_page(name, run):
         "tutorial.md": lambda _: {},
         "abstention.md": machines_in_three_states,
         "tables.md": tables_of_each_kind,
-        "microcontrollers.md": pump_readings,
+        "monitoring.md": rows_from_the_field,
         "fpga.md": detector_events,
         "tflite-to-firmware.md": a_keyword_spotter,
         "imported-networks.md": trained_networks,

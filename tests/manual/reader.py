@@ -20,6 +20,11 @@ FIRMWARE = """
 float features[] = {61.5f, 2980.0f, 2, NAN};
 void report_sensor(const char *name) { (void)name; }
 void act_on(int label, float p, float uncertainty) { (void)label, (void)p, (void)uncertainty; }
+int read_sensor(float *xyz) { /* a wearer at rest */
+    static int count;
+    for (int i = 0; i < 3; i++) xyz[i] = (i == 2) + 0.03f * sinf(1.7f * count + i);
+    return count++ < 40;
+}
 int main(void) { %(body)s return answer.stray_column != -1; }
 """
 
@@ -82,7 +87,7 @@ def _write_program(name, template, code, **parts):
     includes = "\n".join(f'#include "{header}"' for header in headers)
     body = re.sub(r"^#include.*", "", code, flags=re.M)
     Path(name).write_text(template % {"includes": includes, "body": body, **parts})
-    (header,) = Path("run/model").glob(f"*/{headers[0]}")
+    (header,) = Path().glob(f"*/model/*/{headers[0]}")
     return header.parent
 
 
