@@ -16,7 +16,7 @@ import numpy as np
 import demur
 from demur.evaluation.fidelity import REFERENCE_MEMBERS, REFERENCE_SEED, fidelity
 from demur_export.quantization.rows import far_rows
-from demur_export.quantization.tolerances import distance
+from demur_export.tasks.classification import distance
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import c_simulation
 from demur_fpga.hls4ml.firmware import write_firmware

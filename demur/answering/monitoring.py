@@ -12,7 +12,6 @@ from demur.answering.predictions import located_blocks, model_of
 from demur.storage.layout import is_run
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import open_backend
-from demur_runtime.baseline import answer_indexes
 from demur_runtime.manifest import Manifest, model_id
 from demur_runtime.monitor import Monitor
 from demur_runtime.predictor import answer_rows
@@ -35,7 +34,7 @@ def monitor(run: Place, data: Place | Sequence[Place], sheet: str | None = None)
     step = max(1, _STATISTICS_IN_A_STEP // watcher.baseline.limits.size)
     files = [Path(data)] if isinstance(data, str | os.PathLike) else [*map(Path, data)]
     for features, places, _ in located_blocks(files, schema, sheet):
-        answers = answer_indexes(graph, backend(features).probability)
+        answers = graph.choose(backend(features).probability)
         counted = history.rows + 1 + np.arange(len(features))
         numbers = np.asarray(places.get("last_row", counted))
         for first in range(0, len(features), step):

@@ -23,12 +23,12 @@ from demur.data.tables.source import block_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
 from demur.formats import FORMATS
 from demur.storage.layout import is_run, model_folder, require_outside, require_run
-from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import BACKENDS, Backend, open_backend
 from demur_runtime.errors import DemurError, suggest
 from demur_runtime.graph import Graph, Outputs
 from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
+from demur_runtime.reasons import Reasons
 from demur_runtime.records import file_digest
 from demur_runtime.schema import Schema
 
@@ -69,11 +69,7 @@ def predict_files(
     if file_digest(model / MANIFEST) != seen:
         raise DemurError(f"another demur command changed {run} meanwhile; run this one again")
     explain = Reasons(manifest.schema, manifest.graph)
-    quoted = (
-        reasons
-        or bool(carry)
-        or needs_quotes(pa.array(map(str, manifest.schema.classes), pa.string()))
-    )
+    quoted = reasons or bool(carry) or needs_quotes(class_texts(manifest.schema))
     rows = abstaining = 0
     with nullcontext(sys.stdout.buffer) if out is None else writing(out) as file:
         for features, places, carried in itertools.chain([first], blocks):
@@ -205,23 +201,12 @@ def _open(name: str, run: Path, model: Path, manifest: Manifest) -> Backend:
 
 
 def answer_table(outputs: Outputs, schema: Schema, graph: Graph) -> pa.Table:
-    if quantity := graph.quantity:
-        # Float32 is written with fewer digits, and holds them unless the offset is large.
-        is_fine = quantity.float32_step < 1e-5 * quantity.scale
-        numbers = {n: x.astype("f4" if is_fine else "f8") for n, x in outputs.numbers().items()}
-        first = {"value": numbers.pop("value"), "abstain": outputs.abstain.astype(np.int8)}
-        return pa.table(first | numbers | {"novelty": outputs.novelty})
-    classes = schema.classes
-    names = ["label", "abstain"]
-    names += [f"{kind}_{label}" for kind in ("probability", "uncertainty") for label in classes]
-    labels = pa.array([as_text(str(label)) for label in classes])
-    columns = [
-        labels.take(graph.choose(outputs.probability)),
-        outputs.abstain.astype(np.int8),
-        *outputs.probability.T,
-        *outputs.uncertainty.T,
-    ]
-    if outputs.novelty is not None:
-        names.append("novelty")
-        columns.append(outputs.novelty)
-    return pa.table(columns, names)
+    columns = graph.task.columns(outputs, schema.classes)
+    columns["abstain"] = outputs.abstain.astype(np.int8)
+    if "label" in columns:
+        columns["label"] = class_texts(schema).take(columns["label"])
+    return pa.table(columns | ({} if outputs.novelty is None else {"novelty": outputs.novelty}))
+
+
+def class_texts(schema: Schema) -> pa.Array:
+    return pa.array([as_text(str(label)) for label in schema.classes], pa.string())

@@ -24,7 +24,7 @@ from demur_export.job import ExportJob
 from demur_export.quantization import smallest
 from demur_export.quantization.pruning import without_idle_units
 from demur_export.quantization.rows import afforded, calibration_rows, spaced_rows
-from demur_export.quantization.tolerances import Quantized
+from demur_export.tolerances import Quantized
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import LOGITS, Graph
 from demur_train.abstention import Rule

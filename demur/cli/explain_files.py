@@ -17,7 +17,7 @@ from demur.data.tables.writing import as_text, needs_quotes, require_writable, w
 from demur.explaining.explanation import Explanation, explain_features
 from demur.explaining.propagation import Propagation
 from demur.explaining.settings import ExplainSettings
-from demur.explaining.students import explain_student, has_trees
+from demur.explaining.students import explain_student
 from demur.run.files import RunFiles
 from demur.storage.layout import MODEL, require_outside
 from demur_runtime.arrays import Floats
@@ -42,7 +42,7 @@ class FileExplainer:
         kind = out and self._require_writable("--out", out, _DIAGRAM_KINDS)
         why = explain_features(self._propagation, self._row(number))
         explain_summaries.show_row(why, number, self._model)
-        if self._model and has_trees(self._model.graph):
+        if self._model and self._model.graph.has_trees:
             explain_summaries.show_student(explain_student(self._model, why.features))
         if out and kind:
             from demur.plotting import to_bytes
@@ -139,7 +139,7 @@ class FileExplainer:
             kind = pa.string() if column.categories else pa.float32()
             columns.append((f"value_{column.name}", pa.array(values, kind, from_pandas=True)))
         parts = [("relevance", why.columns, why.relevance), ("variance", why.columns, why.variance)]
-        if self._model and has_trees(self._model.graph):
+        if self._model and self._model.graph.has_trees:
             student = explain_student(self._model, why.features)
             columns += [("student_estimate", student.estimate), ("student_base", student.base)]
             parts.append(("contribution", student.names, student.contributions))

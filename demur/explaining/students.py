@@ -59,13 +59,9 @@ class StudentExplanation:
         return steps
 
 
-def has_trees(graph: Graph) -> bool:
-    return any(isinstance(node, Trees) for node in graph.nodes)
-
-
 def explain_student(model: Model, X: Any) -> StudentExplanation:
     """Credit each split that a row passes with the change in the mean answer that it brings."""
-    if not isinstance(model, Model) or not has_trees(model.graph):
+    if not isinstance(model, Model) or not model.graph.has_trees:
         raise DemurError(
             "only a model with a tree student explains its own estimate; distill with "
             "--student cart or --student xgboost, or explain the teacher"

@@ -15,11 +15,8 @@ _MOST_BINS, _FEWEST_ROWS = 15, 10  # in a bin
 
 def true_against_predicted(outputs: Outputs, truth: Floats, target: str, coverage: float) -> Figure:
     figure, axes = new_plot("True against predicted", f"Predicted {plain(target)}", "True value")
-    numbers = outputs.numbers()
-    bins = _bins(numbers["value"])
-    value, low, high = (
-        [numbers[n][rows].mean() for rows in bins] for n in ("value", "low", "high")
-    )
+    bins = _bins(outputs.probability[:, 0])
+    value, low, high = np.array([outputs.probability[rows].mean(axis=0) for rows in bins]).T
     axes.fill_between(value, low, high, color=BLUE, alpha=0.15, lw=0, label="Mean interval")
     axes.axline((value[0], value[0]), slope=1, **GUIDE)
     shares = [(1 - coverage) / 2, 0.5, (1 + coverage) / 2]
@@ -33,8 +30,8 @@ def true_against_predicted(outputs: Outputs, truth: Floats, target: str, coverag
 def error_against_width(outputs: Outputs, truth: Floats, coverage: float) -> Figure:
     title, y = "Error against interval", f"Error that {coverage:.0%} of rows stay within"
     figure, axes = new_plot(title, "Half the interval's width", y)
-    numbers = outputs.numbers()
-    half, errors = numbers["high"] - numbers["value"], np.abs(truth - numbers["value"])
+    value, _, high = outputs.probability.T
+    half, errors = high - value, np.abs(truth - value)
     points = [(half[rows].mean(), np.quantile(errors[rows], coverage)) for rows in _bins(half)]
     axes.plot(*zip(*points, strict=True), "o", color=BLUE, ms=4)
     axes.axline((0, 0), slope=1, **GUIDE)

@@ -46,11 +46,11 @@ class RunView:
     @property
     def float_outputs(self) -> str:
         """Python that unpacks the outputs of the ONNX and TFLite files."""
-        if not self.schema.classes:
-            return "value, uncertainty, abstain, low, high, novelty"
+        ports = self.run.model.graph.task.ports
         # A model of format 1 has no novelty, and its files have a label only if exported again.
-        rest = "label, novelty" if self.run.model.graph.has_novelty else "*_"
-        return f"probability, uncertainty, abstain, {rest}"
+        return ", ".join(
+            [*ports, "novelty"] if self.run.model.graph.has_novelty else [*ports[:3], "*_"]
+        )
 
     @cached_property
     def test(self) -> Rows:

@@ -48,19 +48,14 @@ def _reply(predictor: "Predictor", line: bytes, number: int) -> dict[str, Any]:
         answer = predictor.predict(_row(line, predictor.schema))
     except DemurError as error:
         return {"error": str(error), "line": number}
+    reply = {name: _plain(getattr(answer, name)) for name in predictor.graph.task.printed}
     novelty = {} if answer.novelty is None else {"novelty": round(answer.novelty, 6)}
-    if not predictor.classes:
-        names = ("value", "abstain", "uncertainty", "low", "high")
-        return {name: getattr(answer, name) for name in names} | novelty | {"reason": answer.reason}
-    return {
-        "label": answer.label,
-        # Through text, a float32 keeps just the digits that it has.
-        "probability": [float(str(each)) for each in answer.probability],
-        "uncertainty": [float(str(each)) for each in answer.uncertainty],
-        "abstain": answer.abstain,
-        **novelty,
-        "reason": answer.reason,
-    }
+    return reply | novelty | {"reason": answer.reason}
+
+
+def _plain(value: Any) -> Any:
+    """Through text, each float32 of an array keeps just the digits that it has."""
+    return [float(str(each)) for each in value] if getattr(value, "ndim", 0) else value
 
 
 def _row(line: bytes, schema: "Schema") -> Any:

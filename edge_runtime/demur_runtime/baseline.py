@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur_runtime.arrays import Flags, Floats, Integers
-from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.stored import stored
 
@@ -73,16 +72,6 @@ class Baseline:
         means, highest = self.means[..., :ABSENCE], EDGES * UNIT
         farthest = np.maximum(means, highest - means).max(axis=0) * MEMORY
         return np.asarray((self.limits[:, :ABSENCE] >= farthest).all(axis=1))
-
-
-def answer_count(graph: Graph) -> int:
-    """The sets of means: one for each class, or one in all if the model has no classes."""
-    return max(graph.classes, 1)
-
-
-def answer_indexes(graph: Graph, probability: Floats) -> Integers:
-    """For each row, the set of means that it is compared with."""
-    return graph.choose(probability) if graph.classes else np.zeros(len(probability), int)
 
 
 def scores(features: Floats, edges: Floats, encoding: Encoding) -> Integers:

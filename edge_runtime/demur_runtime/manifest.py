@@ -7,7 +7,7 @@ from types import UnionType
 
 import numpy as np
 
-from demur_runtime.baseline import Baseline, answer_count
+from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import Graph
 from demur_runtime.graph.encoding import Encoding
@@ -58,7 +58,7 @@ class Manifest:
         baseline, columns = record.get("baseline"), graph.encoding.columns
         if baseline is not None and not (
             isinstance(baseline, Baseline)
-            and baseline.means.shape[:2] == (answer_count(graph), columns)
+            and baseline.means.shape[:2] == (graph.task.widths[1], columns)
         ):
             raise damaged(path, "its monitor and its graph do not match")
         with as_damage(path), np.errstate(all="ignore"):

@@ -1,11 +1,11 @@
 """Reads the runtime's records of format 1, which named each object after its Python class."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from demur_runtime.graph import ABSTENTION_SCORE, MARGINS
+from demur_runtime.graph.forward import renamed as with_names
 from demur_runtime.stored import restore
 
 # From the content that an older format saved to the object of today.
@@ -26,15 +26,7 @@ def _dense(content: dict[str, Any]) -> Any:
 def _graph(content: dict[str, Any]) -> Any:
     """Format 1 had other names for two of the values that formats and rules look for."""
     names = {"doubt": ABSTENTION_SCORE, "gaps": MARGINS}
-    nodes = tuple(
-        replace(
-            node,
-            name=names.get(node.name, node.name),
-            sources=tuple(names.get(source, source) for source in node.sources),
-        )
-        for node in content["nodes"]
-    )
-    return restore("graph", content | {"nodes": nodes})
+    return restore("graph", content | {"nodes": tuple(with_names(content["nodes"], names))})
 
 
 FORMAT_1: dict[str, Migration] = {

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from demur_runtime.answer import Answer, Reasons, RegressionAnswer
+from demur_runtime.answer import Answer
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend, open_backend
 from demur_runtime.backends.native import NativeBackend
 from demur_runtime.c.bridge import RowCall, no_row_call
 from demur_runtime.dict_reader import DictReader
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import Graph, Outputs
+from demur_runtime.graph import Graph
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 from demur_runtime.manifest import Manifest, model_id
 from demur_runtime.monitor import Monitor
+from demur_runtime.reasons import Reasons
 from demur_runtime.schema import Schema
 from demur_runtime.stream import Stream
 
@@ -26,35 +27,18 @@ __all__ = ["Answer", "Predictor", "answer_rows"]
 
 def answer_rows(schema: Schema, graph: Graph, backend: Backend, rows: Any) -> Answer:
     """The answer of a backend for anything that the schema encodes."""
-    return _answer(Reasons(schema, graph), graph, backend, schema.encode(rows))
+    return _answer(Reasons(schema, graph), backend, schema.encode(rows))
 
 
-def _answer(reasons: Reasons, graph: Graph, backend: Backend, features: Floats) -> Answer:
-    table = features.reshape(-1, features.shape[-1])
-    if graph.quantity:
-        return _regression_answer(reasons, backend(table), table, is_one=features.ndim == 1)
-    if isinstance(backend, NativeBackend):
-        best, (probability, uncertainty, abstain, novelty) = backend.with_labels(table)
+def _answer(reasons: Reasons, backend: Backend, features: Floats) -> Answer:
+    table, task = features.reshape(-1, features.shape[-1]), reasons.graph.task
+    if isinstance(backend, NativeBackend) and task.has_label:
+        best, outputs = backend.with_labels(table)
     else:
-        probability, uncertainty, abstain, novelty = backend(table)
-        best = graph.choose(probability)
-    why = reasons, table.compress(abstain, axis=0).tobytes()
-    if features.ndim == 1:
-        label = reasons.schema.classes[best[0]]
-        its_novelty = None if novelty is None else float(novelty[0])
-        return Answer(label, probability[0], uncertainty[0], bool(abstain[0]), its_novelty, *why)
-    labels = reasons.schema.labels.take(best)
-    return Answer(labels, probability, uncertainty, abstain, novelty, *why)
-
-
-def _regression_answer(reasons: Reasons, outputs: Outputs, table: Floats, is_one: bool) -> Answer:
-    fields: dict[str, Any] = {"abstain": outputs.abstain, "novelty": outputs.novelty}
-    fields |= outputs.numbers()
-    if is_one:
-        fields = {name: None if each is None else each.item() for name, each in fields.items()}
-    fields |= {"label": None, "probability": None}
+        outputs = backend(table)
+        best = task.choose(outputs.probability)
     declined = table.compress(outputs.abstain, axis=0).tobytes()
-    return RegressionAnswer(**fields, _reasons=reasons, _declined=declined)
+    return task.answer(reasons.schema, outputs, best, features.ndim == 1, reasons.of, declined)
 
 
 class Predictor:
@@ -96,7 +80,7 @@ class Predictor:
         return (
             self._one_row(rows)
             or self._one_row(features := self.encode(rows))
-            or _answer(self._reasons, self.graph, self._run, features)
+            or _answer(self._reasons, self._run, features)
         )
 
     def stream(self) -> Stream:
@@ -109,12 +93,10 @@ class Predictor:
 
     def member_probabilities(self, rows: Any) -> Floats:
         """For sampled members: members × rows × classes, or members × classes for one row."""
-        if not self.classes:
-            raise DemurError("a regression has no probabilities; call predict")
         if not member_ports(self.graph):
             raise DemurError(
-                "this model holds no members; write some with demur export --members N, "
-                "and open the run's members folder"
+                "this model holds no members with probabilities; for a classifier, write some with "
+                "demur export --members N, and open the run's members folder"
             )
         features = self.schema.encode(rows)
         table = features.reshape(-1, features.shape[-1])

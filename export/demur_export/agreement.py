@@ -6,12 +6,12 @@ import numpy as np
 
 from demur_export.job import Check, ExportJob
 from demur_export.reference_rows import edge_rows, range_rows, shifted_rows
+from demur_export.tasks import task_of
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.backends import Backend
 from demur_runtime.errors import DemurError, UnavailableError
 from demur_runtime.graph import ABSTENTION_SCORE, Graph, Outputs
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
-from demur_runtime.graph.operations import Trees
 
 TOLERANCE = 1e-5
 NOVELTY_WEIGHT = 0.1  # novelty is a rank, steep in the distance, so it gets ten times the room
@@ -20,7 +20,6 @@ FLOAT_REMEDY = "float32 cannot follow a network with huge values, so train on sc
 # These keep a check to a few seconds: a large model is run on fewer rows.
 _MOST_ROWS, _FEWEST_ROWS = 5000, 200
 _MULTIPLY_ADDS = 2e9
-_REGRESSION_ROOM = 4  # a logit's error moves a value in full, and a probability by a quarter
 _TIE = 1e-4  # an abstention score this near the threshold may round to either side of it
 
 
@@ -45,7 +44,7 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
 
     expected = graph.run(rows)
     errors = unexplained = _errors(graph, actual, expected)
-    if _has_trees(graph):
+    if graph.has_trees:
         # The last bit of a probability can change a tree's leaf. That is reported, but no fault.
         expected = graph.run(rows, probability=actual.probability)._replace(
             probability=expected.probability
@@ -59,7 +58,7 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
     limits = TOLERANCE * np.append(np.ones(len(near)), _times_larger(graph, far, held_out))
     other = actual.abstain != expected.abstain
     other[other] = ~tied(graph, rows[other], _TIE * limits[other] / TOLERANCE)
-    if graph.classes and hasattr(backend, "labels"):
+    if graph.task.has_label and hasattr(backend, "labels"):
         other |= _wrong_labels(graph, backend.labels(rows), actual.probability)
     if not (unexplained <= limits).all() or other.any():
         raise DemurError(
@@ -68,24 +67,15 @@ def check_float(job: ExportJob, runtime: str, load: Callable[[], Backend]) -> Ch
             f"kept; {FLOAT_REMEDY}, or leave this format out of --to"
         )
     details: dict[str, float] = {"far_rows_error": float(errors[len(near) :].max())}
-    if _has_trees(graph):
+    if graph.has_trees:
         details["rows_in_another_leaf"] = int(np.sum(errors > limits))
     return Check(runtime, len(rows), float(errors[: len(near)].max()), details=details)
-
-
-def allowed_errors(graph: Graph, expected: Outputs, tolerance: float) -> Floats:
-    """For each row, how far a number of a float answer may be off."""
-    if graph.quantity is None:
-        return np.full(len(expected.abstain), tolerance)
-    # A regression's numbers have no bound, and their rounding errors grow with them.
-    sizes = np.abs(expected.probability - graph.quantity.offset).max(axis=1) + graph.quantity.scale
-    return np.asarray(tolerance * _REGRESSION_ROOM * sizes + 4 * graph.quantity.float32_step)
 
 
 def _errors(graph: Graph, actual: Outputs, expected: Outputs) -> Floats:
     """Each row's largest difference in a probability, an uncertainty or the weighted novelty."""
     errors = np.abs(np.hstack(actual[:2]) - np.hstack(expected[:2])).max(axis=1)
-    errors = errors * (TOLERANCE / allowed_errors(graph, expected, TOLERANCE))
+    errors = errors * (TOLERANCE / task_of(graph).allowed_errors(expected, TOLERANCE))
     if expected.novelty is not None and actual.novelty is not None:
         errors = np.maximum(errors, NOVELTY_WEIGHT * np.abs(actual.novelty - expected.novelty))
     return np.asarray(errors)
@@ -112,16 +102,12 @@ def _wrong_labels(graph: Graph, labels: Integers, probability: Floats) -> Flags:
 def unsteady(graph: Graph, features: Floats) -> Flags:
     """Rows that no stored answer can test, since rounding may change their leaf or decision."""
     rows = tied(graph, features)
-    if _has_trees(graph):
+    if graph.has_trees:
         probability, uncertainty, *_ = graph.run(features)
         for nudge in (1 - TOLERANCE, 1 + TOLERANCE):
             moved = graph.run(features, probability=probability * nudge).uncertainty
             rows |= (moved != uncertainty).any(axis=1)
     return rows
-
-
-def _has_trees(graph: Graph) -> bool:
-    return any(isinstance(node, Trees) for node in graph.nodes)
 
 
 def tied(graph: Graph, features: Floats, within: Floats | float = _TIE) -> Flags:

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 from numpy.typing import NDArray
 
 from demur_export.settings import ExportSettings
+from demur_export.tolerances import Quantized
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.baseline import Baseline
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
-from demur_runtime.graph.operations import Mean, Operation, Trees
+from demur_runtime.graph.operations import Mean, Operation
 from demur_runtime.schema import Schema
-
-if TYPE_CHECKING:
-    from demur_export.quantization.tolerances import Quantized
 
 
 class UnsuitedError(DemurError):
@@ -43,7 +41,7 @@ class Outline:
     def of(cls, graph: Graph) -> Self:
         return cls(
             graph.costs,
-            any(isinstance(node, Trees) for node in graph.nodes),
+            graph.has_trees,
             bool(member_count(graph)),
             any(isinstance(node, Mean) and node.name != PROBABILITY for node in graph.nodes),
             graph.nodes,
@@ -95,7 +93,7 @@ class ExportJob:
     tune: Tuner
     model_id: str = ""  # of the model before any rounding, so that all its exports share it
     baseline: Baseline | None = None  # for the drift monitor
-    integer: "Quantized | None" = None  # the model for `c-int`, if a budget has measured it already
+    integer: Quantized | None = None  # the model for `c-int`, if a budget has measured it already
 
     def for_integers(self) -> Self:
         """Integer inputs saturate at the guard's limits, however far the float ones reach."""

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from demur_export.job import Check, ExportJob
 from demur_export.quantization.rows import afforded, spaced_rows, trial_rows
-from demur_export.quantization.tolerances import distance, regression_distance
 from demur_export.reference_rows import edge_rows, ordinary_rows
+from demur_export.tasks import task_of
 from demur_export.templating import templates
 from demur_fpga.input_header import column_codes
 from demur_fpga.number_format import NumberFormat, value_formats
@@ -111,8 +111,7 @@ class Design:
     def details(self, job: ExportJob) -> dict[str, Any]:
         """The distance from float on held-out rows, and the estimate of logic."""
         rows = spaced_rows(job.held_out, max(afforded(self.graph, 50_000), 2000))
-        measure = regression_distance if job.graph.quantity else distance
-        reached = measure(self.graph.run(rows), job.graph.run(rows), job.graph)
+        reached = task_of(job.graph).distance(self.graph.run(rows), job.graph.run(rows))
         figures = resources(self.graph, job.graph, self.settings.clock_period)
         if self.settings.max_luts:
             figures |= {"max_luts": self.settings.max_luts, "curve": search(job).curve}

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_export.job import UnsuitedError
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, LOGITS, NOVELTY, SCORES, Graph
+from demur_runtime.graph import INPUTS, LOGITS, SCORES, Graph
 from demur_runtime.graph import operations as op
 
 # Float64 holds such a number exactly, even with half a step added to round it.
@@ -103,7 +103,7 @@ def fractions_of(constants: Floats) -> Integers:
 
 def chip_values(graph: Graph) -> tuple[str, ...]:
     """The values behind a design's output ports."""
-    return (LOGITS, SCORES, ABSTENTION_SCORE, *[NOVELTY] * graph.has_novelty)
+    return (LOGITS, SCORES, *graph.scoring_values)
 
 
 def value_ranges(graph: Graph) -> dict[str, Range]:

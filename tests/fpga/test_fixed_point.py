@@ -7,8 +7,8 @@ import pytest
 import synthetic
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.rows import trial_rows
-from demur_export.quantization.tolerances import distance
 from demur_export.reference_rows import ordinary_rows
+from demur_export.tasks.classification import distance
 from demur_fpga.number_format import NumberFormat, fractions_of, value_formats, value_ranges
 from demur_fpga.ports import fixed_threshold, reference_decisions
 from demur_fpga.search import search

@@ -8,8 +8,8 @@ import random_graphs
 import synthetic
 from demur_export.job import Outline, UnsuitedError
 from demur_export.quantization.equalizing import with_nodes
-from demur_export.quantization.tolerances import distance
 from demur_export.reference_rows import ordinary_rows
+from demur_export.tasks.classification import distance
 from demur_fpga.number_format import fractions_of
 from demur_fpga.resources import design_cost, signed_digits
 from demur_fpga.search import require_fixed_point_form, search

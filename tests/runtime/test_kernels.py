@@ -55,7 +55,7 @@ def test_every_operation_gives_the_reference_under_the_sanitizers(tmp_path, case
     graph = random_graphs.random_graph(*case)
     rows = np.concatenate([ordinary_rows(graph.encoding, 9), edge_rows(graph.encoding, 1)])
     answers = run_build(tmp_path, f"gcc -O0 {SANITIZED}", [], graph, rows)
-    actual = split_answers(answers, graph.classes)
+    actual = split_answers(answers, graph.task)
     for got, wanted in zip(actual[:3], graph.run(rows)[:3], strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
 
@@ -110,7 +110,7 @@ def wide_graph():
 )
 def test_each_build_gives_the_reference_with_the_same_bits_in_a_batch(tmp_path, compiler, emulator):
     graph, rows = wide_graph()
-    actual = split_answers(run_build(tmp_path, compiler, emulator, graph, rows), graph.classes)
+    actual = split_answers(run_build(tmp_path, compiler, emulator, graph, rows), graph.task)
     for got, wanted in zip(actual[:3], graph.run(rows)[:3], strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=0)
 
@@ -140,7 +140,9 @@ def test_the_guard_sees_every_odd_value_under_fast_math(tmp_path, compiler, mark
     outside = coding.columns_out_of_range(rows)
     expected = np.where(outside.any(axis=1), outside.argmax(axis=1), -1)
     np.testing.assert_array_equal(answers.view(np.int32)[:, -1], expected)
-    np.testing.assert_allclose(split_answers(answers, 3)[0], graph.run(rows)[0], atol=1e-5, rtol=0)
+    np.testing.assert_allclose(
+        split_answers(answers, graph.task)[0], graph.run(rows)[0], atol=1e-5, rtol=0
+    )
 
 
 @synthetic.needs("cc")

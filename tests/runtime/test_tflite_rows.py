@@ -12,13 +12,13 @@ from demur_export.quantization import Recipe, quantize
 from demur_export.reference_rows import edge_rows
 from demur_export.tflite.float_file import to_tflite
 from demur_export.tflite.integer.writer import to_integer_tflite
-from demur_runtime.answer import Reasons
 from demur_runtime.backends.tflite import TfliteBackend
 from demur_runtime.backends.tflite_integer import InputScaling, IntegerTfliteBackend
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.quantization import Quantization
+from demur_runtime.reasons import Reasons
 
 pytestmark = synthetic.needs("cc")
 

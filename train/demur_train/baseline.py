@@ -15,8 +15,6 @@ from demur_runtime.baseline import (
     SLOPE_ONE,
     UNIT,
     Baseline,
-    answer_count,
-    answer_indexes,
     moving_averages,
     scores,
 )
@@ -52,8 +50,8 @@ def fit_baseline(graph: Graph, features: Floats) -> Baseline:
     usable = ~encoding.missing(values) & np.isfinite(values)
     edges = np.array([_edges(each[kept]) for each, kept in zip(values.T, usable.T, strict=True)])
     scored = scores(features, edges, encoding)
-    answers = answer_indexes(graph, graph.run(features).probability)
-    means = _means(scored, answers, answer_count(graph))
+    answers = graph.choose(graph.run(features).probability)
+    means = _means(scored, answers, graph.task.widths[1])
     deviations = scored - means[answers]
     partners, slopes = _partners(deviations[..., LOCATION])
     draft = Baseline(edges, means, partners, slopes, np.ones((len(edges), SCORES + 1), np.int32))

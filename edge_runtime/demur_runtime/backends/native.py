@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime.answer import Answer, Reasons
+from demur_runtime.answer import Answer
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.c.bridge import (
     RowCall,
@@ -17,13 +17,15 @@ from demur_runtime.c.bridge import (
     no_row_call,
 )
 from demur_runtime.c.compiler import cached_library
-from demur_runtime.c.generator import answer_type, answer_words, generate
+from demur_runtime.c.generator import abstain_word, answer_type, answer_words, generate
 from demur_runtime.c.statements import read_source
 from demur_runtime.graph import Graph, Outputs
 from demur_runtime.graph.members import member_count
+from demur_runtime.graph.tasks import Task
+from demur_runtime.reasons import Reasons
 
 _FLOAT32 = np.dtype(np.float32)
-_LABEL, _ABSTAIN, _NOVELTY = 0, 1, 3  # places among the words after the two arrays of answer.h
+_LABEL, _ABSTAIN, _NOVELTY = -1, 0, 2  # in an answer struct, the words' places from `abstain`
 
 
 class NativeBackend:
@@ -32,7 +34,7 @@ class NativeBackend:
     def __init__(self, graph: Graph) -> None:
         # A regression's offset is added in float64, since float32 would round a large one.
         quantity = graph.quantity and replace(graph.quantity, offset=0.0)
-        program = generate(replace(graph, quantity=quantity) if quantity else graph)
+        program = generate(replace(graph, quantity=quantity))
         parts = answer_type("answer", graph), program.code, read_source("library.c")
         self.source = "\n".join(parts)
         self.constants = program.packed_constants()
@@ -50,15 +52,15 @@ class NativeBackend:
         return NativeBackend, (self._graph,)
 
     def __call__(self, features: Floats) -> Outputs:
-        outputs = split_answers(self._answers(features), self._graph.classes)
-        if quantity := self._graph.quantity:
-            return outputs._replace(probability=outputs.probability + np.float64(quantity.offset))
+        outputs = split_answers(self._answers(features), self._graph.task)
+        if offset := self._graph.task.offset:
+            return outputs._replace(probability=outputs.probability + np.float64(offset))
         return outputs
 
     def with_labels(self, features: Floats) -> tuple[Integers, Outputs]:
         """Each row's class index, and the outputs."""
-        answers, classes = self._answers(features), self._graph.classes
-        return answers.view(np.int32)[:, 2 * classes + _LABEL], split_answers(answers, classes)
+        answers, task = self._answers(features), self._graph.task
+        return answers.view(np.int32)[:, abstain_word(task) + _LABEL], split_answers(answers, task)
 
     def _answers(self, features: Floats) -> Floats:
         """Other threads run meanwhile."""
@@ -81,7 +83,7 @@ class NativeBackend:
     def row_call(self, reasons: Reasons) -> RowCall:
         """The quickest call for one row. It keeps the GIL, which costs more to release."""
         # So large a model gains nothing by it, and the bridge knows only a classifier's answer.
-        if self.arena_bytes or self._graph.quantity:
+        if self.arena_bytes or not self._graph.task.has_label:
             return no_row_call
         if load_bridge() is None:
             return self._ctypes_row_call(reasons)
@@ -92,7 +94,8 @@ class NativeBackend:
         constants = self.constants.ctypes.data_as(ctypes.c_void_p)
         struct = ctypes.c_int32 * self.words
         labels, shape = reasons.schema.classes, (self._graph.encoding.size,)
-        classes, end, has_novelty = len(labels), 2 * len(labels), self._graph.has_novelty
+        classes, has_novelty = len(labels), self._graph.has_novelty
+        end, explain = abstain_word(self._graph.task), reasons.of
 
         def call(row: Any) -> Answer | None:
             if type(row) is not np.ndarray or row.dtype is not _FLOAT32 or row.shape != shape:
@@ -103,8 +106,8 @@ class NativeBackend:
             floats = np.frombuffer(words, _FLOAT32)
             label, abstain = labels[words[end + _LABEL]], words[end + _ABSTAIN] != 0
             novelty = float(floats[end + _NOVELTY]) if has_novelty else None
-            by_class = floats[:classes], floats[classes:end]
-            return Answer(label, *by_class, abstain, novelty, reasons, features)
+            by_class = floats[:classes], floats[classes : 2 * classes]
+            return Answer(label, *by_class, abstain, novelty, explain, features)
 
         return call
 
@@ -118,12 +121,9 @@ class NativeBackend:
         return np.require(features, _FLOAT32, ["C", "A"])
 
 
-def split_answers(answers: NDArray[Any], classes: int) -> Outputs:
+def split_answers(answers: NDArray[Any], task: Task) -> Outputs:
     """C's answer structs, as rows × 32-bit words, by field."""
-    # A regression's four floats end where a label would, if there were three before it.
-    floats, middle, end = answers.view(_FLOAT32), classes or 3, 2 * classes or 3
+    floats, (first, second), end = answers.view(_FLOAT32), task.widths, abstain_word(task)
     abstain = answers.view(np.int32)[:, end + _ABSTAIN] != 0
     novelty = floats[:, end + _NOVELTY] if floats.shape[1] > end + _NOVELTY else None
-    return Outputs(
-        floats[:, :middle], floats[:, middle : middle + (classes or 1)], abstain, novelty
-    )
+    return Outputs(floats[:, :first], floats[:, first : first + second], abstain, novelty)

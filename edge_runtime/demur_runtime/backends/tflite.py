@@ -8,7 +8,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import FloatFileBackend
 from demur_runtime.backends.tflite_row import has_row_call, interpreted_row_call
@@ -16,6 +15,7 @@ from demur_runtime.c.bridge import RowCall, no_row_call
 from demur_runtime.errors import UnavailableError
 from demur_runtime.graph import FEATURES, PROBABILITY, UNCERTAINTY
 from demur_runtime.native_noise import native_noise_hidden
+from demur_runtime.reasons import Reasons
 
 TFLITE_FILE = "model.tflite"
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_runtime.answer import Reasons
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.blocks import BlockBackend
 from demur_runtime.backends.tflite import Session
@@ -17,8 +16,9 @@ from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, SCORES, Graph, Outputs
 from demur_runtime.graph.decisions import INPUT_CODES, input_quantizer, without_fractions
 from demur_runtime.graph.encoding import Encoding
 from demur_runtime.graph.operations import Quantize
-from demur_runtime.graph.quantity import Quantity
 from demur_runtime.graph.quantization import Quantization
+from demur_runtime.graph.tasks import Quantity
+from demur_runtime.reasons import Reasons
 
 _COLUMNS = ("low", "high", "center", "gain", "optional", "categories")
 _TYPES: dict[str, Any] = {"optional": np.bool_, "categories": np.int64}
@@ -88,7 +88,7 @@ class InputScaling:
 class IntegerTfliteBackend(BlockBackend):
     def __init__(self, model: bytes, scaling: InputScaling, graph: Graph) -> None:
         """`graph` is the float model, whose last steps turn logits and scores into the answer."""
-        self._graph = replace(graph, quantity=scaling.quantity) if graph.quantity else graph
+        self._graph = replace(graph, quantity=scaling.quantity)
         self._session = Session(model)
         self._scaling = scaling
         # What each code of a port stands for. A negative code counts from the end.

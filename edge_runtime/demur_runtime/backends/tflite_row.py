@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Mapping
 from typing import Any
 
-from demur_runtime.answer import Reasons
 from demur_runtime.c.bridge import RowCall, bound_row_call, load_bridge, no_row_call
 from demur_runtime.graph import NOVELTY
+from demur_runtime.reasons import Reasons
 
 
 class _Ports(ctypes.Structure):

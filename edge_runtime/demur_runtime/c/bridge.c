@@ -105,7 +105,7 @@ static PyObject *answer_row(PyObject *bound, PyObject *given)
     }
     const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
     PyObject *features = features_of((PyArrayObject *)given, columns);
-    /* The struct of answer.h: two arrays of floats, then label, abstain, stray_column, novelty. */
+    /* classification_answer.h: two arrays of floats, label, abstain, stray_column, novelty. */
     int32_t *words = features ? PyMem_Malloc((2 * classes + 4) * sizeof *words) : NULL;
     if (!words) {
         Py_XDECREF(features);

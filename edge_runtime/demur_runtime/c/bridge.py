@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from demur_runtime.answer import Answer, Reasons
+from demur_runtime.answer import Answer
 from demur_runtime.c.compiler import WINDOWS, cached_library
 from demur_runtime.c.statements import read_source
 from demur_runtime.errors import UnavailableError
+from demur_runtime.reasons import Reasons
 
 # Answers one row of features, and gives None for whatever it cannot take.
 RowCall = Callable[[Any], Answer | None]
@@ -60,7 +61,7 @@ def bound_row_call(function: Any, constants: int, reasons: Reasons, kept: Any) -
         tuple(schema.labels[:, None]),
         Answer,
         tuple(getattr(Answer, field.name) for field in fields(Answer)),
-        reasons,
+        reasons.of,
         reasons.graph.has_novelty,
         kept,
     )

@@ -21,7 +21,7 @@ class FloatFrame(Frame):
     alignment = 4 * PADDING
 
     def __init__(self, graph: Graph, rows: int) -> None:
-        outputs = [*graph.answer_values, ABSTENTION_SCORE, *[NOVELTY] * graph.has_novelty]
+        outputs = [*graph.answer_values, *graph.scoring_values]
         super().__init__(graph, graph.nodes_for(*outputs), outputs, rows)
         encoding = graph.encoding
         # Dense layers look up one-hot inputs, which are stored only for other readers.
@@ -86,14 +86,12 @@ class FloatFrame(Frame):
         graph = self.graph
         threshold = self.constant("threshold", np.array([graph.threshold]))
         given: list[Any] = [*map(self.value, graph.answer_values)]
-        if quantity := graph.quantity:
-            units = [quantity.offset, quantity.scale, quantity.width, quantity.float32_step]
-            given.append(self.constant("units", np.array(units)))
-        elif graph.costs is None:
-            given += [graph.classes, "NULL"]
-        else:
-            given += [graph.classes, self.constant("costs", graph.costs.astype(np.float32).ravel())]
-        self.require(read_source("interval.h" if quantity else "label.h"))
+        for name, each in graph.task.c_arguments.items():
+            if isinstance(each, np.ndarray):
+                given.append(self.constant(name, each.astype(np.float32).ravel()))
+            else:
+                given.append("NULL" if each is None else each)
+        self.require(read_source(f"{graph.task.name}.h"))
         rule = f"{self.value(ABSTENTION_SCORE)}[0] > {threshold}[0]", f"stray[{self.row}]"
         lines = [call("decide", *given, *rule, f"&results[{self.row}]")]
         if graph.has_novelty:

@@ -17,6 +17,7 @@ from demur_runtime.c.frame import Constants
 from demur_runtime.c.statements import brackets, call, indented, read_source
 from demur_runtime.graph import Graph
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
+from demur_runtime.graph.tasks import Task
 
 STACK_BYTES = 64 * 1024  # that values may take; musl gives a thread twice this
 
@@ -43,13 +44,18 @@ class Program:
 def answer_type(name: str, graph: Graph) -> str:
     novelty = "    float novelty;        /* the share of ordinary rows that are more familiar */\n"
     fields = {"classes": graph.classes, "novelty": novelty * graph.has_novelty}
-    source = read_source("regression_answer.h" if graph.quantity else "answer.h")
+    source = read_source(f"{graph.task.name}_answer.h")
     return Template(source).substitute(fields, name=name)
+
+
+def abstain_word(task: Task) -> int:
+    """The place of `abstain` in the answer struct. The task's own fields come before it."""
+    return sum(task.widths) + task.has_label
 
 
 def answer_words(graph: Graph) -> int:
     """The size of the answer struct, in 32-bit words."""
-    return (6 if graph.quantity else 2 * graph.classes + 3) + graph.has_novelty
+    return abstain_word(graph.task) + 2 + graph.has_novelty
 
 
 def generate(graph: Graph, stack_bytes: int = STACK_BYTES) -> Program:

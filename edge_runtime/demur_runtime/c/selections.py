@@ -13,7 +13,7 @@ Selection = op.Reshape | op.Concatenate | op.Pad | op.MaxPool | op.GlobalMaxPool
 
 
 def selection(frame: Frame, node: Selection, zero_point: str) -> list[str]:
-    """An operation that only moves or picks numbers. `zero` is what it pads with."""
+    """An operation that only moves or picks numbers. `zero_point` is what it pads with."""
     source, shapes = node.sources[0], frame.graph.shapes
     c_type, shape = frame.types[source], shapes[node.name]
     if isinstance(node, op.Reshape) and frame.share(node.name, source, overwrites=False):

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,18 +20,18 @@ from demur_runtime.graph.operations import (
     Softmax,
     Trees,
 )
-from demur_runtime.graph.quantity import Quantity
 from demur_runtime.graph.quantization import Operand, Quantization
+from demur_runtime.graph.tasks import MEAN as MEAN
+from demur_runtime.graph.tasks import NOISE as NOISE
+from demur_runtime.graph.tasks import PROBABILITY as PROBABILITY
+from demur_runtime.graph.tasks import UNCERTAINTY as UNCERTAINTY
+from demur_runtime.graph.tasks import Classes, Quantity, Task
+from demur_runtime.graph.tasks import Outputs as Outputs
 from demur_runtime.stored import stored
 
-# Values that formats look for by name.
+# Values that formats look for by name, beside those of each task.
 FEATURES = "features"  # the row as an export takes it
 INPUTS = "inputs"  # the encoded row
-PROBABILITY = "probability"
-UNCERTAINTY = "uncertainty"
-# A regression has these two in place of the probability. Like its uncertainty, they have width 1
-# and are standardised. Its logits are the mean, and its scores are log(uncertainty), log(noise).
-MEAN, NOISE = "mean", "noise"
 # Width 1, from 0 to 1: the share of ordinary held-out rows that are more familiar than this one.
 NOVELTY = "novelty"  # models of format 1 have none
 ABSTENTION_SCORE = "abstention_score"  # width 1; a row abstains if this is above the threshold
@@ -45,18 +44,6 @@ NEVER = float(np.finfo(np.float32).max)  # the threshold that no abstention scor
 
 _VALUES_IN_A_BLOCK = 1 << 20
 _ON_FLAT_VALUES = (Anchor, Dense, Margins, Largest, Softmax, Trees)
-
-
-class Outputs(NamedTuple):
-    probability: Floats  # rows × classes; in a regression, rows × 3: the value, low and high
-    uncertainty: Floats  # rows × classes, or rows × 1
-    abstain: Flags  # rows
-    novelty: Floats | None = None  # rows; None if the graph has no novelty
-
-    def numbers(self) -> dict[str, Floats]:
-        """A regression's outputs in the target's units, by name, with one number for each row."""
-        value, low, high = self.probability.T
-        return {"value": value, UNCERTAINTY: self.uncertainty[:, 0], "low": low, "high": high}
 
 
 class Macs(NamedTuple):
@@ -86,6 +73,7 @@ class Graph:
     # A row that abstains with a novelty above this has the reason "unfamiliar".
     unfamiliar: float = NEVER
     quantity: Quantity | None = None  # what a regression predicts; None for a classifier
+    task: Task = field(init=False, repr=False)
     # Each value's shape, channels last, without the axes of members and rows.
     shapes: dict[str, tuple[int, ...]] = field(init=False, repr=False)
     # The values that have a members' axis, and its length.
@@ -110,7 +98,9 @@ class Graph:
         for node in self.nodes:
             if isinstance(node, _ON_FLAT_VALUES) and len(shapes[node.sources[0]]) != 1:
                 raise ValueError(f"{node.name}: its sources must be flat")
-        outputs = dict.fromkeys(self.answer_values, (self.classes or 1,))
+        classes = shapes[PROBABILITY if PROBABILITY in shapes else LOGITS][-1]
+        object.__setattr__(self, "task", self.quantity or Classes(classes, self.costs))
+        outputs = dict.fromkeys(self.answer_values, (self.task.widths[1],))
         outputs |= {ABSTENTION_SCORE: (1,), NOVELTY: (1,)}
         if (
             any(
@@ -126,18 +116,25 @@ class Graph:
     @property
     def classes(self) -> int:
         """0 for a regression."""
-        if self.quantity:
-            return 0
-        return self.shapes[PROBABILITY if PROBABILITY in self.shapes else LOGITS][-1]
+        return self.task.classes
 
     @property
     def answer_values(self) -> tuple[str, ...]:
         """The values that an answer is made of: the prediction first, then its uncertainty."""
-        return (MEAN, UNCERTAINTY, NOISE) if self.quantity else (PROBABILITY, UNCERTAINTY)
+        return self.task.values
 
     @property
     def has_novelty(self) -> bool:
         return NOVELTY in self.shapes
+
+    @property
+    def has_trees(self) -> bool:
+        return any(isinstance(node, Trees) for node in self.nodes)
+
+    @property
+    def scoring_values(self) -> tuple[str, ...]:
+        """The abstention score, and the novelty if the graph has one."""
+        return (ABSTENTION_SCORE, NOVELTY) if self.has_novelty else (ABSTENTION_SCORE,)
 
     @property
     def macs(self) -> Macs:
@@ -151,14 +148,12 @@ class Graph:
 
     def choose(self, probability: Floats) -> Integers:
         """The index of each row's label: the likeliest class, or the cheapest under `costs`."""
-        merit = probability if self.costs is None else -(probability @ self.costs)
-        best: Integers = merit.argmax(axis=-1)
-        return best
+        return self.task.choose(probability)
 
     def label_offsets(self) -> Floats:
         """For formats with no softmax: the label is the first largest of logits plus these."""
         if self.costs is None:
-            return np.zeros(self.classes or 1)
+            return np.zeros(self.task.widths[1])
         if costs_need_probabilities(self.costs):
             raise DemurError(
                 "costs that depend on the wrong answer need probabilities, which fixed-point "
@@ -206,8 +201,7 @@ class Graph:
 
     def run(self, features: Floats, **given: Floats) -> Outputs:
         """The reference answer for float32 features of rows × size."""
-        names = [*self.answer_values, ABSTENTION_SCORE]
-        names += [name for name in (NOVELTY, SATURATED) if name in self.shapes]
+        names = [*self.answer_values, *self.scoring_values, *self.shapes.keys() & {SATURATED}]
         values = dict(zip(names, self.values(features, *names, **given), strict=True))
         abstain = (values[ABSTENTION_SCORE][:, 0] > self.threshold) | self.encoding.declines(
             features
@@ -215,19 +209,13 @@ class Graph:
         if SATURATED in values:
             abstain |= self._any_member(values[SATURATED])
         novelty = values[NOVELTY][:, 0].astype(np.float32) if self.has_novelty else None
-        return Outputs(*self.answer(values), abstain, novelty)
-
-    def answer(self, values: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-        """The first two of `Outputs`, from the `answer_values`."""
-        if self.quantity:
-            return self.quantity.in_units(values[MEAN], values[UNCERTAINTY], values[NOISE])
-        return values[PROBABILITY].astype(np.float32), values[UNCERTAINTY].astype(np.float32)
+        return Outputs(*self.task.outputs(values), abstain, novelty)
 
     def answer_from(self, logits: Floats, scores: Floats) -> tuple[Floats, Floats]:
-        """The same, after the steps that integer and FPGA formats leave to their reader."""
+        """The first two of `Outputs`, by the steps that rounded formats leave to their reader."""
         names = self.answer_values
         last_steps = (node for node in self.nodes if node.name in names)
-        return self.answer(
+        return self.task.outputs(
             {
                 node.name: node.apply(logits if node.name == names[0] else scores)
                 for node in last_steps

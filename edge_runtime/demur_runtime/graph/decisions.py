@@ -15,7 +15,7 @@ from demur_runtime.graph import (
     Outputs,
 )
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.operations import HalfClamp, Operation, Quantize
+from demur_runtime.graph.operations import HalfClamp, Quantize
 
 INPUT_CODES = "input_codes"  # the `Quantize` of the inputs, which all else in the graph reads
 
@@ -41,14 +41,10 @@ class Decisions(NamedTuple):
 def decide(graph: Graph, features: Floats) -> Decisions:
     """The exact reference of every integer format."""
     features = without_fractions(graph.encoding, features)
-    logits, scores, *novelty = graph.codes(features, LOGITS, SCORES, *novelty_if_any(graph))
+    logits, scores, *novelty = graph.codes(features, LOGITS, SCORES, *graph.scoring_values[1:])
     merit = graph.quantizations[LOGITS].saturate(logits + label_offset_codes(graph))
     abstain = graph.run(features).abstain
     return Decisions(logits, scores, merit.argmax(axis=1), abstain, *(x[:, 0] for x in novelty))
-
-
-def novelty_if_any(graph: Graph) -> list[str]:
-    return [NOVELTY] if graph.has_novelty else []
 
 
 def without_fractions(encoding: Encoding, features: Floats) -> Floats:
@@ -72,15 +68,9 @@ def input_quantizer(graph: Graph) -> Quantize:
     return node
 
 
-def last_step(graph: Graph) -> Operation:
-    """The float operation that takes scores to uncertainties."""
-    (node,) = (node for node in graph.nodes if node.name == UNCERTAINTY)
-    return node
-
-
 def scores_are_uncertainty(graph: Graph) -> bool:
     """Whether a score needs only holding between 0 and 0.5, and no sigmoid."""
-    return isinstance(last_step(graph), HalfClamp)
+    return any(isinstance(n, HalfClamp) and n.name == UNCERTAINTY for n in graph.nodes)
 
 
 def label_offset_codes(graph: Graph) -> Integers:

@@ -19,6 +19,7 @@ from demur_runtime.c.generator import STACK_BYTES
 from demur_runtime.c.statements import ranks
 from demur_runtime.errors import DemurError
 from demur_runtime.graph.encoding import Encoding
+from demur_runtime.graph.tasks import Task
 from demur_runtime.schema import Schema
 
 FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast")
@@ -41,6 +42,7 @@ _PLACES = {
 class CFolder:
     path: Path
     name: str  # the prefix of its files and functions
+    task: Task
     arena_bytes: int  # that the caller gives; 0 if the model's values lie on the stack
     code: str | None = None  # in integer C, the type of the network's inputs
     takes_inputs: bool = False  # whether it has an entry point for those as they are
@@ -93,6 +95,7 @@ class CFolder:
                 name=name,
                 NAME=name.upper(),
                 integer=integer,
+                task=self.task,
                 arena={"bytes": self.arena_bytes, **arena},
                 header=f"{name}_encode.h" if integer else f"{name}.h",
                 predict=f"{name}_predict_features" if integer else f"{name}_predict",
@@ -114,14 +117,8 @@ class HostBuild:
         (scratch / "pipe.c").write_text(folder.render("pipe.c"), encoding="ascii")
         compile_c([*FLAGS, "-c", folder.source], scratch / "model.o")
         for source in (folder.path / "examples/selftest.c", scratch / "pipe.c"):
-            arguments: list[str | Path] = [
-                *FLAGS,
-                "-iquote",
-                folder.path,
-                source,
-                scratch / "model.o",
-            ]
-            compile_c(arguments, scratch / f"{source.stem}{PROGRAM_SUFFIX}")
+            program = scratch / f"{source.stem}{PROGRAM_SUFFIX}"
+            compile_c([*FLAGS, "-iquote", folder.path, source, scratch / "model.o"], program)
         self._execute("selftest", scratch)
 
     def answers(self, features: Floats) -> NDArray[np.int32]:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_export.agreement import TOLERANCE, allowed_errors, unsteady
+from demur_export.agreement import TOLERANCE, unsteady
 from demur_export.c import write_float_folder
 from demur_export.c.folder import CFolder
 from demur_export.c.integer import reference_answers, stored_model, write_integer_folder
 from demur_export.devices.emulation import DEVICES, Emulated, Firmware
 from demur_export.quantization.rows import spaced_rows
 from demur_export.reference_rows import ordinary_rows
+from demur_export.tasks import task_of
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.native import split_answers
 from demur_runtime.c.generator import answer_words
@@ -118,10 +119,10 @@ class OnDevice:
             same = np.array_equal(found.answers[kept, : expected.shape[1]], expected[kept])
         else:
             steady = ~unsteady(graph, features)
-            actual = split_answers(found.answers[steady], graph.classes)
+            actual = split_answers(found.answers[steady], graph.task)
             wanted = graph.run(features[steady])
             errors = np.abs(np.hstack(actual[:2]) - np.hstack(wanted[:2])).max(axis=1)
-            near = errors <= allowed_errors(graph, wanted, TOLERANCE)
+            near = errors <= task_of(graph).allowed_errors(wanted, TOLERANCE)
             same = bool(np.all(near & (actual.abstain == wanted.abstain)))
         if not same:
             raise DemurError(

@@ -9,10 +9,9 @@ import numpy as np
 from demur_export.lowering.builder import ROWS, Builder, T
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.quantity import Quantity
 
 _FLOAT16_EXPONENT = 14  # float16 holds 2 ** -14 to 2 ** 15 at its full precision
-_FLOAT16_STEP = 2.0**-10  # between neighbouring numbers, as a share of them at most
+FLOAT16_STEP = 2.0**-10  # between neighbouring numbers, as a share of them at most
 _FLOAT16_WHOLE = 2048  # it holds each whole number up to here
 _ONE_IN_FLOAT16 = 1 - 2.0**-13  # and in bfloat16
 
@@ -80,18 +79,11 @@ def beyond_float16(encoding: Encoding) -> Flags:
     """
     scale, center = _column_scales(encoding), np.abs(encoding.center)
     largest = np.maximum(np.abs(encoding.low), np.abs(encoding.high))
-    step = np.maximum(center * _FLOAT16_STEP, np.finfo(np.float16).smallest_subnormal)
+    step = np.maximum(center * FLOAT16_STEP, np.finfo(np.float16).smallest_subnormal)
     exact = (encoding.low == encoding.high) | (encoding.whole & (largest <= _FLOAT16_WHOLE))
     coarse = (step * np.abs(encoding.gain) > 1) & ~exact  # a step is more than the column's spread
     huge = np.maximum(largest * scale, np.abs(encoding.gain) / scale) > np.finfo(np.float16).max
     return np.asarray(coarse | huge)
-
-
-def target_beyond_float16(quantity: Quantity) -> bool:
-    """Whether float16 cannot hold a regression's values to a hundredth of their spread."""
-    largest, limits = abs(quantity.offset) + quantity.scale, np.finfo(np.float16)
-    step = max(largest * _FLOAT16_STEP, float(limits.smallest_normal))
-    return step > quantity.scale / 100 or largest + 10 * quantity.scale > float(limits.max)
 
 
 def _column_scales(encoding: Encoding) -> Floats:

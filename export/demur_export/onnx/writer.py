@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from demur_export.agreement import check_float
 from demur_export.job import Check, ExportJob
-from demur_export.lowering import lower
 from demur_export.lowering.builder import ROWS, Builder, Constant, Function, Test, broadcast_shape
+from demur_export.lowering.model import lower
 from demur_export.onnx.trees import tree_attributes
 from demur_runtime import __version__
 from demur_runtime.arrays import Floats, Integers

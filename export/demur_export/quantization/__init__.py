@@ -7,21 +7,16 @@ from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.quantization import rows as chosen_rows
 from demur_export.quantization.pruning import with_zero_centers, without_idle_units
 from demur_export.quantization.quantizer import Recipe, quantize
-from demur_export.quantization.tolerances import (
+from demur_export.tasks import task_of
+from demur_export.tolerances import (
     INT8_TOLERANCE,
-    LARGEST_RMS_ERROR,
     TOLERANCE,
     Quantized,
-    RegressionDistance,
     Tolerance,
-    clear_labels_changed,
-    distance,
-    regression_distance,
 )
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import ABSTENTION_SCORE, SCORES, Graph, costs_need_probabilities
+from demur_runtime.graph import SCORES, Graph, costs_need_probabilities
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.decisions import novelty_if_any
 
 # From the cheapest. For each width the first within half its tolerance is taken, or the closest.
 RECIPES = (
@@ -73,7 +68,7 @@ def smallest(job: ExportJob) -> Quantized:
     Either way it is the model of the TFLite file of that width. As no integer format comes after
     this one, the closest 16-bit model is refused only if it is far off.
     """
-    needed = job.graph.nodes_for(SCORES, ABSTENTION_SCORE, *novelty_if_any(job.graph))
+    needed = job.graph.nodes_for(SCORES, *job.graph.scoring_values)
     if job.graph.quantizations and not job.graph.members:  # imported in int8, so only heads round
         with suppress(UnsuitedError):
             return quantized(job, 8)
@@ -84,13 +79,7 @@ def smallest(job: ExportJob) -> Quantized:
             if is_close and plain.saturated_rate <= _FEW_SATURATED:
                 return plain
     found = _closest(job, 16)
-    if isinstance(reached := found.reached, RegressionDistance):
-        is_far = INT8_TOLERANCE.share_taken(reached) > 1
-    else:
-        is_far = (
-            max(reached.probability_rms_error, reached.uncertainty_rms_error) > LARGEST_RMS_ERROR
-        )
-    if is_far or found.clear_labels_changed:
+    if found.reached.is_far or found.clear_labels_changed:
         raise UnsuitedError(_refusal(found, 16))
     return found
 
@@ -136,12 +125,10 @@ class _Trials:
             declined = self._judged[answer.abstain]
             self._found[recipe] = Quantized(
                 graph,
-                (regression_distance if graph.quantity else distance)(
-                    answer, self._exact[0], job.graph
-                ),
+                task_of(job.graph).distance(answer, self._exact[0]),
                 _saturated_rows(job.graph, graph, declined) / len(self._judged),
                 len(self._unusual),
-                clear_labels_changed(graph.run(self._unusual), self._exact[1], graph),
+                task_of(graph).clear_answers_changed(graph.run(self._unusual), self._exact[1]),
             )
         return self._found[recipe]
 
@@ -166,28 +153,11 @@ def _tolerance(bits: int) -> Tolerance:
 
 def _refusal(found: Quantized, bits: int) -> str:
     reached, tolerance = found.reached, _tolerance(bits)
-    if isinstance(reached, RegressionDistance):
-        changed, cause = (
-            "the answer beyond its interval",
-            (
-                f"adds {reached.added_error:.1%} to the squared error and gives the "
-                f"uncertainty with an R² of {reached.uncertainty_r2:.3f}, where the limits are "
-                f"{tolerance.added_error:.0%} and {1 - tolerance.lost_r2:g}"
-            ),
-        )
-    else:
-        changed, cause = (
-            "a clear label",
-            (
-                f"gives the float model's class on {reached.same_class:.1%} of rows and its "
-                f"uncertainty with an R² of {reached.uncertainty_r2:.3f}, but must reach "
-                f"{1 - tolerance.other_class:.0%} and {1 - tolerance.lost_r2:g}"
-            ),
-        )
+    cause = reached.shortfall(tolerance)
     if tolerance.share_taken(reached) <= 1:
         cause = (
-            f"changes {changed} on {found.clear_labels_changed} of {found.unusual_rows:,} "
-            "unusual rows that the range guard lets pass"
+            f"changes {reached.clear_answer} on {found.clear_labels_changed} of "
+            f"{found.unusual_rows:,} unusual rows that the range guard lets pass"
         )
     remedy = "tflite-int16 or c-int" if bits == 8 else "c or tflite"
     return f"in int{bits} the model {cause}, so it was not kept; export to {remedy} instead"

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.decisions import novelty_if_any
 from demur_runtime.graph.forward import renamed
 
 # TFLite Micro has these for 8-bit codes, as functions of one code that a table can hold.
@@ -26,7 +25,7 @@ def ending_in_logits_and_scores(graph: Graph) -> Graph:
 
     Sampled members' logits are the logarithm of their mean, and their scores are their spread.
     """
-    nodes = list(graph.nodes_for(*graph.answer_values, ABSTENTION_SCORE, *novelty_if_any(graph)))
+    nodes = list(graph.nodes_for(*graph.answer_values, *graph.scoring_values))
     if SCORES not in graph.shapes:
         names = {LOGITS: "member_logits", PROBABILITY: "mean_probability", UNCERTAINTY: SCORES}
         nodes = renamed(nodes, names)

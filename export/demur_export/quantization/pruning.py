@@ -10,18 +10,15 @@ import numpy as np
 from demur_export.quantization.equalizing import Values, with_nodes
 from demur_export.quantization.expanding import readers_of
 from demur_export.quantization.rows import spaced_rows
-from demur_export.quantization.tolerances import LEAST_SPREAD
 from demur_export.reference_rows import shifted_rows
+from demur_export.tasks import task_of
+from demur_export.tolerances import LEAST_SPREAD
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, MEAN, NOISE, PROBABILITY, Graph
+from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.decisions import novelty_if_any
 from demur_runtime.graph.forward import forward
 
-# What pruning may cost: about as much as rounding the weights to 8 bits does.
-_PROBABILITY_ERROR = 0.0015  # RMS
-_MEAN_ERROR = 0.03  # RMS, as a share of a regression's usual noise
-_LOST_R2 = 0.0005  # of each other output
+_LOST_R2 = 0.0005  # of each output but the prediction; about what rounding to 8 bits costs
 _SHIFTED_WEIGHT = 0.1  # of shifted rows, on which a unit that is idle on the data may wake
 _FURTHEST_ZERO = 3.0  # in standard deviations from the centre; further, codes would be wasted
 
@@ -68,14 +65,10 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
     shares = np.repeat([1, _SHIFTED_WEIGHT], [len(rows), len(shifted)])
     shares /= shares.sum()
     exact = forward(graph.nodes, {INPUTS: inputs})
-    allowed = {
-        name: _LOST_R2 * max(exact[name][: len(rows)].var(), LEAST_SPREAD**2)
-        for name in (*graph.answer_values[1:], ABSTENTION_SCORE, *novelty_if_any(graph))
-    }
-    if graph.quantity:
-        allowed[MEAN] = (_MEAN_ERROR * float(np.median(exact[NOISE][: len(rows)]))) ** 2
-    else:
-        allowed[PROBABILITY] = _PROBABILITY_ERROR**2
+    real = {name: value[: len(rows)] for name, value in exact.items()}
+    prediction, *others = *graph.answer_values, *graph.scoring_values
+    allowed = {name: _LOST_R2 * max(real[name].var(), LEAST_SPREAD**2) for name in others}
+    allowed[prediction] = task_of(graph).pruning_error(real) ** 2
 
     def is_too_far(before: Graph, name: str, part: float, fit: _Fit) -> bool:
         nodes = _with_units(before, name, fit).nodes

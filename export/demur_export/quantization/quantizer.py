@@ -14,11 +14,13 @@ from demur_export.quantization.equalizing import UNIT_RANGE, Values
 from demur_export.quantization.rounding import FINER, Source, rounded_layer
 from demur_export.quantization.rows import far_rows, spaced_rows
 from demur_export.quantization.trees import with_matched_thresholds
+from demur_export.tasks import task_of
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import (
     ABSTENTION_SCORE,
     INPUTS,
     LOGITS,
+    MARGINS,
     NEVER,
     NOVELTY,
     SATURATED,
@@ -43,9 +45,7 @@ class Recipe(NamedTuple):
     logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
     bands: int = 1  # above 1, a hidden unit has so many codes, each for a part of its range
     stretch: float = 1.0  # above 1, codes also hold rows that lie so many times as far out
-    fine_weights: bool = (
-        False  # with 16 bits: each dense weight has a second, for what it rounds away
-    )
+    fine_weights: bool = False  # with 16 bits: a second dense weight holds what each rounds away
 
 
 def quantize(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
@@ -93,10 +93,8 @@ class _Quantizer:
         self.rounded = {INPUTS: exact[INPUTS]}
         self.aliases = {INPUTS: INPUT_CODES}  # values that others stand in for
         self.watched: list[str] = []  # a row abstains if one of these saturates
-        # Errors count most on uncertain rows: on the others they change no answer.
-        # In a regression they count on all rows.
-        uncertainty = exact[UNCERTAINTY].max(axis=1) * bool(graph.classes)
-        self.importance = _LEAST_IMPORTANCE + uncertainty / (uncertainty.mean() + 1e-12)
+        weights = task_of(graph).importance(exact[UNCERTAINTY])
+        self.importance = _LEAST_IMPORTANCE + weights / (weights.mean() + 1e-12)
 
     def result(self) -> Graph:
         tail = [node for node in self.graph.nodes if node.name in self.graph.answer_values]
@@ -182,11 +180,10 @@ class _Quantizer:
         values, readers = self.exact[node.name], expanding.readers_of(self.graph, node.name)
         if node.name == NOVELTY:
             return ranges.spanning(0, 1, bits)
-        # A regression's scores set its interval, so they must not saturate unnoticed.
-        if node.name == ABSTENTION_SCORE or (node.name == SCORES and self.graph.classes):
-            is_compared = node.name == ABSTENTION_SCORE or any(
-                reader.name == ABSTENTION_SCORE for reader in readers
-            )
+        if node.name == ABSTENTION_SCORE or (
+            node.name == SCORES and task_of(self.graph).scores_may_saturate
+        ):
+            is_compared = any(each.name == ABSTENTION_SCORE for each in (node, *readers))
             is_compared &= abs(self.graph.threshold) < NEVER
             return ranges.for_scores(values, bits, self.graph.threshold if is_compared else None)
         signed = not getattr(node, "relu", False)
@@ -232,7 +229,7 @@ class _Quantizer:
         readers = (node for node in self.nodes.values() if node.sources == (LOGITS,))
         margins = next((node.name for node in readers if isinstance(node, op.Margins)), None)
         if margins is None:
-            self._quantize(op.Margins(margins := "logit_margins", (LOGITS,)))
+            self._quantize(op.Margins(margins := MARGINS, (LOGITS,)))
         logits = self._of(LOGITS)
         self._add(top := op.Largest("top_logit", (LOGITS,)), logits)
         weights = np.zeros((self.graph.classes + 2, 2))

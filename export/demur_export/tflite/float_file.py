@@ -2,21 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, allowed_errors, check_float, unsteady
+from demur_export.agreement import NOVELTY_WEIGHT, TOLERANCE, check_float, unsteady
 from demur_export.job import Check, ExportJob
-from demur_export.lowering import lower
+from demur_export.lowering.model import lower
 from demur_export.reference_rows import edge_rows
+from demur_export.tasks import task_of
 from demur_export.tflite.flatbuffer import ROWS, Tensor
 from demur_export.tflite.float_builder import FloatBuilder
 from demur_export.tflite.micro import TRIAL_ROWS, export_for_micro
 from demur_export.tflite.micro.trial import Trial, self_test_rows
 from demur_runtime.arrays import Floats
 from demur_runtime.backends.tflite import TfliteBackend
-from demur_runtime.graph import FEATURES, Graph, Outputs
-from demur_runtime.graph.members import member_count
+from demur_runtime.graph import FEATURES, NOVELTY, Graph
+from demur_runtime.graph.members import member_count, member_ports
 
 # Stacked members need BATCH_MATMUL, which Arduino's runtime lacks. They save LiteRT about 0.2 µs
 # each on a single row, so a few stay apart, and one file then serves hosts and microcontrollers.
@@ -50,34 +52,18 @@ def _trial(graph: Graph, features: Floats, tolerance: float) -> Trial:
     """On those of the rows whose label and abstention do not rest on rounding."""
     features = features[~unsteady(graph, features)]
     answer = graph.run(features)
-    if graph.quantity:
-        return _regression_trial(graph, features, answer, tolerance)
-    costs = 1 - np.eye(graph.classes) if graph.costs is None else graph.costs / graph.costs.max()
-    clear = np.diff(np.sort(answer.probability @ costs)[:, :2])[:, 0] > 2 * tolerance
-    outputs, allowed = dict(enumerate(answer[:3])), [tolerance, tolerance, 0, 0]
-    label_port = 3 + bool(member_count(graph))
-    outputs[label_port] = graph.choose(answer.probability).astype(np.int32)
-    if answer.novelty is not None:
-        outputs[label_port + 1] = answer.novelty
-        allowed.append(tolerance / NOVELTY_WEIGHT)
+    error, steady = task_of(graph).board_test(answer, tolerance)
+    found: dict[str, Any] = graph.task.fields(answer)
+    found |= {"abstain": answer.abstain, NOVELTY: answer.novelty}
+    outputs, allowed = {}, []
+    for place, name in enumerate([*graph.task.ports, *graph.scoring_values[1:]]):
+        is_float = found[name].dtype.kind == "f"
+        # The members' probabilities, which are not compared, follow the first three ports.
+        place += place >= 3 and bool(member_ports(graph))
+        outputs[place] = found[name].astype(np.float32) if is_float else found[name]
+        allowed.append(tolerance / NOVELTY_WEIGHT if name == NOVELTY else error * is_float)
     inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
-    return Trial(inputs, outputs, allowed).on_rows(clear if clear.any() else ~clear)
-
-
-def _regression_trial(graph: Graph, features: Floats, answer: Outputs, tolerance: float) -> Trial:
-    value, uncertainty, low, high = (each.astype(np.float32) for each in answer.numbers().values())
-    errors = allowed_errors(graph, answer, tolerance)
-    error = 4 * float(np.median(errors))
-    outputs, allowed = (
-        [value, uncertainty, answer.abstain, low, high],
-        [error, error, 0, error, error],
-    )
-    if answer.novelty is not None:
-        outputs, allowed = [*outputs, answer.novelty], [*allowed, tolerance / NOVELTY_WEIGHT]
-    inputs = [features.reshape(-1, *graph.encoding.feature_shape)]
-    # A board compares the floats' bits, which are in order only on one side of zero.
-    signed = np.abs(answer.probability).min(axis=1) > 2 * error
-    return Trial(inputs, dict(enumerate(outputs)), allowed).on_rows((errors <= error) & signed)
+    return Trial(inputs, outputs, allowed).on_rows(steady)
 
 
 def to_tflite(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demur_export.quantization.tolerances import TOLERANCE
+from demur_export.tolerances import TOLERANCE
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import Graph
 

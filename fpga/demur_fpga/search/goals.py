@@ -11,7 +11,7 @@ import numpy as np
 
 from demur_export.job import ExportJob
 from demur_export.quantization.rows import FEWEST_ROWS, afforded, spaced_rows
-from demur_export.quantization.tolerances import LEAST_SPREAD, TOLERANCE
+from demur_export.tolerances import LEAST_SPREAD, TOLERANCE
 from demur_fpga.number_format import chip_values
 from demur_fpga.resources import design_cost
 from demur_fpga.search.class_changes import ClassChanges

@@ -10,11 +10,9 @@ from demur_export.quantization.expanding import readers_of, with_convolutions, w
 from demur_fpga.number_format import unsupported
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import (
-    ABSTENTION_SCORE,
     INPUTS,
     LOGITS,
     NOISE,
-    NOVELTY,
     UNCERTAINTY,
     Graph,
 )
@@ -31,7 +29,7 @@ _WIDEST_COUNT = 64  # whole numbers in a wider range take more bits than they ar
 
 def outputs_of(graph: Graph) -> tuple[str, ...]:
     """The values that a design should follow."""
-    return (*graph.answer_values, ABSTENTION_SCORE, *[NOVELTY] * graph.has_novelty)
+    return (*graph.answer_values, *graph.scoring_values)
 
 
 def require_operations(nodes: Iterable[op.Operation]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur_export.job import UnsuitedError
 from demur_export.quantization.expanding import readers_of
-from demur_export.quantization.tolerances import LEAST_SPREAD
+from demur_export.tolerances import LEAST_SPREAD
 from demur_fpga.ports import LARGEST_INPUT, ROUNDED_INPUTS
 from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_runtime.arrays import Flags, Floats, Integers

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.graph.quantity import Quantity
+from demur_runtime.graph.tasks import Quantity
 from demur_runtime.stored import stored
 from demur_train.networks.parameters import Nodes
 from demur_train.settings import TeacherSettings

@@ -81,7 +81,7 @@ def load(path: Path) -> Backend:
     def run(features: Floats) -> Outputs:
         words, widths = build.answers(features), [graph.shapes[n][0] for n in (LOGITS, SCORES)]
         logits, scores, rest = np.split(words, np.cumsum(widths), axis=1)
-        rest = np.pad(rest, ((0, 0), (0 if graph.classes else 1, 0)))  # a regression has no label
+        rest = np.pad(rest, ((0, 0), (int(not graph.task.has_label), 0)))  # 0 for no label
         by_class = codes(LOGITS, logits), codes(SCORES, scores)
         novelty = codes(NOVELTY, rest[:, 3]) if graph.has_novelty else None
         return Decisions(*by_class, rest[:, 0], rest[:, 1] != 0, novelty).outputs(graph)
@@ -103,12 +103,11 @@ def write_integer_folder(
     program, code = generate(graph, stack_bytes(encoding)), f"int{codes.bits}_t"
     plain = encoding.width == encoding.columns == len(encoding.numeric)
     arena_bytes = program.value_bytes if program.takes_arena else 0
-    folder = CFolder(path, name, arena_bytes, code, takes_inputs=plain)
+    folder = CFolder(path, name, graph.task, arena_bytes, code, takes_inputs=plain)
     count = math.prod(encoding.input_shape)
     inputs = "*const inputs = memory->input" if arena_bytes else f"inputs[{count}]"
     context: dict[str, Any] = {
         "plain": plain,
-        "quantity": graph.quantity,
         "code": code,
         "zero_point": codes.zero_point,
         "inputs": f"{code} {inputs};",
@@ -164,7 +163,7 @@ def _fields(graph: Graph, features: Floats) -> dict[str, Integers]:
     fields = {
         LOGITS: scaled(LOGITS, found.logits),
         SCORES: scaled(SCORES, found.scores),
-        **({"label": found.label} if graph.classes else {}),
+        **({"label": found.label} if graph.task.has_label else {}),
         "abstain": found.abstain.astype(np.int64),
         "stray_column": stray_columns(graph.encoding, features),
     }

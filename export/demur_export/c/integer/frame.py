@@ -7,7 +7,7 @@ import numpy as np
 from demur_export.templating import templates
 from demur_runtime.arrays import Integers
 from demur_runtime.c.frame import Frame
-from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SATURATED, SCORES, Graph
+from demur_runtime.graph import LOGITS, SATURATED, SCORES, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import INPUT_CODES
 
@@ -25,11 +25,7 @@ class IntegerFrame(Frame):
     constant_prefix = "c_"
 
     def __init__(self, graph: Graph) -> None:
-        outputs = [
-            name
-            for name in (LOGITS, SCORES, ABSTENTION_SCORE, NOVELTY)
-            if name in graph.quantizations
-        ]
+        outputs = [LOGITS, SCORES, *graph.scoring_values]
         # Each value is tested for saturation as soon as it is made, so none is kept for that.
         tests = [node for node in graph.nodes if node.name == SATURATED]
         self.watched = {source for node in tests for source in node.sources}

@@ -58,11 +58,12 @@ def _decide(frame: IntegerFrame) -> list[str]:
             given = frame.value(name), frame.size(name), codes.zero_point, output_scale(codes)[0]
             field = f"{'&' * (name == NOVELTY)}result->{name}"
             lines.append(call(f"hand_out{codes.bits}", *given, field))
-    offsets = label_offset_codes(graph)
-    table = frame.constant("label_offsets", offsets.astype("int32")) if offsets.any() else "NULL"
-    choice = f"result->label = label{graph.quantizations[LOGITS].bits}"
-    if graph.classes:
-        lines.append(call(choice, frame.value(LOGITS), graph.classes, table))
+    if graph.task.has_label:
+        offsets, bits = label_offset_codes(graph).astype("int32"), graph.quantizations[LOGITS].bits
+        table = frame.constant("label_offsets", offsets) if offsets.any() else "NULL"
+        lines.append(
+            call(f"result->label = label{bits}", frame.value(LOGITS), graph.classes, table)
+        )
     return [
         *lines,
         f"const int32_t score = {frame.value(ABSTENTION_SCORE)}[0];",

@@ -6,7 +6,7 @@ add_library({{ name }}_library STATIC {{ name }}.c)
 add_library(demur::{{ name }} ALIAS {{ name }}_library)
 target_include_directories({{ name }}_library PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_features({{ name }}_library PUBLIC c_std_99)
-{% if not integer or not schema.classes %}
+{% if not integer or not task.has_label %}
 if(NOT MSVC)
     target_link_libraries({{ name }}_library PUBLIC m)
 endif()

@@ -4,21 +4,7 @@
 #include <stdint.h>
 
 typedef struct {
-{% if quantity %}
-    /* value = {{ quantity.offset }} + {{ quantity.scale }} * logit / {{ NAME }}_LOGIT_ONE */
-    int32_t logits[1];
-    /* With s = score / {{ NAME }}_SCORE_ONE, uncertainty = {{ quantity.scale }} * exp(s[0]), and the
-     * interval is value +- {{ quantity.width }} * sqrt(exp(2 * s[0]) + exp(2 * s[1])).
-     * {{ name }}_decode in {{ name }}_encode.h works these out in floats. */
-    int32_t scores[2];
-{% else %}
-    /* Divided by {{ NAME }}_LOGIT_ONE, their softmax is the probability of each class. */
-    int32_t logits[{{ schema.classes | length }}];
-    /* With s = score / {{ NAME }}_SCORE_ONE, a class's uncertainty is
-     * {{ "s, held between 0 and 0.5" if plain_scores else "0.5 / (1 + exp(-s))" }}. */
-    int32_t scores[{{ schema.classes | length }}];
-    int32_t label;        /* the index of the likeliest class, or the cheapest under costs */
-{% endif %}
+{% include task.name ~ "/integer_fields.h" %}
     int32_t abstain;      /* 1 for "I do not know", else 0 */
     int32_t stray_column; /* the first column that is out of range, unexpectedly missing
                            * or an unknown category; -1 if there is none */

@@ -1,4 +1,4 @@
-/* A {{ "classifier" if schema.classes else "regression" }} with its uncertainty, written by demur. C99; {% block needs %}{% endblock %}.
+/* A {{ task.name }} model with its uncertainty, written by demur. C99; {% block needs %}{% endblock %}.
  * It uses no heap and no global state, so any number of threads may call it. */
 
 #ifndef {{ NAME }}_MODEL_H

@@ -1,7 +1,4 @@
-{% if quantity %}
-{% include "decode.h" %}
-
-{% endif %}
+{% include task.name ~ "/decode.h" ignore missing %}
 /* Scales a row and answers it. */
 static inline void {{ name }}_predict_features(const float *features, {{ name }}_answer *answer{{ arena.parameter }})
 {

@@ -12,7 +12,7 @@
 /* Floats as bits, since NAN is no constant to every compiler. */
 static const uint32_t feature_bits[ROWS][{{ NAME }}_FEATURES] = {{ rows | c_bits | c_array }};
 
-{% if not integer and schema.classes %}
+{% if not integer and "label" in expected %}
 /* A label is -1 where rounding may decide between two classes. */
 {% endif %}
 {% for field, values in expected.items() %}

@@ -35,16 +35,5 @@ void loop()
     if (!{{ name }}_push(&stream, reading, &answer)) {
         return;
     }
-    if (answer.stray_column >= 0) {
-        Serial.print("Check the channel ");
-        Serial.println({{ name }}_column_names[answer.stray_column]);
-    } else if (answer.abstain) {
-        Serial.println("I do not know");
-    } else {
-{% if schema.classes %}
-        Serial.println({{ name }}_class_names[answer.label]);
-{% else %}
-        Serial.println({{ "%s_decode(&answer)" % name if integer else "answer" }}.value);
-{% endif %}
-    }
+{% include "arduino_print.ino" %}
 }

@@ -16,14 +16,6 @@ int main(void)
         read_sensor(reading);
     } while (!{{ name }}_push(&stream, reading, &answer));
 
-    if (answer.stray_column >= 0) {
-        printf("Check the channel %s. ", {{ name }}_column_names[answer.stray_column]);
-    }
-{% if not schema.classes %}
-{% include "example_number.c" %}
-{% else %}
-    printf("%s%s\n", answer.abstain ? "I do not know. The likeliest class is " : "",
-           {{ name }}_class_names[answer.label]);
-{% endif %}
+{% include "example_print.c" %}
     return 0;
 }

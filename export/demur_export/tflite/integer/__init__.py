@@ -67,12 +67,13 @@ def export_integer(job: ExportJob, path: Path, bits: int) -> Check:
         encoding=graph.encoding,
         bits=scaling.quantize.result.bits,
         logits=graph.quantizations[LOGITS],
-        quantity=graph.quantity,
+        task=graph.task,
         offsets=label_offset_codes(graph),
         plain_scores=scores_are_uncertainty(graph),
     )
-    unit = graph.quantity.scale if graph.quantity else 1
-    largest = float(np.abs(np.hstack(actual[:2]) - np.hstack(expected[:2])).max()) / unit
+    largest = (
+        float(np.abs(np.hstack(actual[:2]) - np.hstack(expected[:2])).max()) / graph.task.scale
+    )
     return Check("LiteRT", len(rows), largest, details={**found.details, "tflite_micro": micro})
 
 
@@ -84,7 +85,7 @@ def exact_trial(graph: Graph, features: Floats) -> Trial:
         logits.astype(f"int{graph.quantizations[LOGITS].bits}"),
         scores.astype(f"int{graph.quantizations[SCORES].bits}"),
         abstain[:, None].astype(inputs[1].dtype),
-        *([label.astype(np.int32)] if graph.classes else []),
+        *([label.astype(np.int32)] if graph.task.has_label else []),
     ]
     if novelty is not None:
         outputs.append(novelty[:, None].astype(f"int{graph.quantizations[NOVELTY].bits}"))
@@ -97,7 +98,7 @@ def _self_test(graph: Graph, backend: IntegerTfliteBackend) -> Trial:
     trial = exact_trial(graph, features)
     logits, scores = (trial.outputs[index].astype(int) for index in (0, 1))
     allowed = [max(round(_BOARD_DRIFT * np.ptp(each)), _BOARD_CODES) for each in (logits, scores)]
-    allowed += [0, 0] if graph.classes else [0]
+    allowed += [0] * (1 + graph.task.has_label)  # the abstention and the label
     if graph.has_novelty:  # a rank, which is steep in the distance
         allowed.append(round(4 * _BOARD_DRIFT / graph.quantizations[NOVELTY].scale))
     drift = trial._replace(allowed=[each // 2 for each in allowed])

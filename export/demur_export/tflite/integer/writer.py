@@ -21,7 +21,6 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.decisions import (
     INPUT_CODES,
     label_offset_codes,
-    novelty_if_any,
     threshold_code,
 )
 from demur_runtime.graph.quantization import Quantization
@@ -53,9 +52,7 @@ class _Writer(CodeBuilder):
     def finish(self, model_id: str) -> bytes:
         graph = self.graph
         watched = [name for n in graph.nodes if n.name == SATURATED for name in n.sources]
-        for node in graph.nodes_for(
-            LOGITS, SCORES, ABSTENTION_SCORE, *novelty_if_any(graph), *watched
-        ):
+        for node in graph.nodes_for(LOGITS, SCORES, *graph.scoring_values, *watched):
             if node.name != INPUT_CODES:
                 self.values[node.name] = self._operation(node)
             if node.name in watched and len(graph.shapes[node.name]) > 1:
@@ -68,9 +65,9 @@ class _Writer(CodeBuilder):
             name: self.view(self.values[name], graph.shapes[name]) for name in (LOGITS, SCORES)
         }
         outputs["abstain"] = self._abstain()
-        if graph.classes:
+        if graph.task.has_label:
             outputs["label"] = self._label()
-        outputs |= {name: self.view(self.values[name], (1,)) for name in novelty_if_any(graph)}
+        outputs |= {name: self.view(self.values[name], (1,)) for name in graph.scoring_values[1:]}
         for name, tensor in (inputs | outputs).items():
             tensor.name = name
         return self.file.finish(list(inputs.values()), list(outputs.values()), model_id)

@@ -87,6 +87,7 @@ def export_for_micro(
         "name": prefix,
         "NAME": prefix.upper(),
         "model_id": job.model_id,
+        "task": job.graph.task,
         "schema": job.schema,
         "encoding": job.graph.encoding,
         "has_novelty": job.graph.has_novelty,

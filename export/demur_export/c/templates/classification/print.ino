@@ -1,0 +1,1 @@
+        Serial.println({{ name }}_class_names[answer.label]);

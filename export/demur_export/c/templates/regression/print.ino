@@ -1,0 +1,1 @@
+        Serial.println({{ "%s_decode(&answer)" % name if integer else "answer" }}.value);
