@@ -61,11 +61,12 @@ class DataSettings(ReadingSettings):
         description="Classes that the model should decline: left out of training, scored apart.",
     )
     window: int | None = Field(
-        default=None, ge=2, description="Cut a log into windows of this many readings."
+        default=None, ge=2, le=50_000, description="Cut a log into windows of this many readings."
     )
     hop: int | None = Field(
         default=None,
         ge=1,
+        lt=2**31,  # C counts it in an int
         description="Readings from one window to the next; half of one if unset.",
     )
     time: str | None = Field(

@@ -1,6 +1,6 @@
 """Data that is given as folders: their files, and the classes that subfolders stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from demur_runtime.errors import DemurError
@@ -33,13 +33,21 @@ def classes_of_folders(paths: Sequence[Path], files: Sequence[Path]) -> list[str
 
 
 def _listed(folder: Path) -> list[Path]:
-    files = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.is_file()
-        and file.stem.lower() not in _NOTES
-        and not any(part.startswith((".", "__")) for part in file.relative_to(folder).parts)
-    ]
-    if not files:
+    if not (files := sorted(_walked(folder, above=()))):
         raise DemurError(f"the folder {folder} holds no files; check the path")
     return files
+
+
+def _walked(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Links are followed, since a class is often a link to a folder, unless they lead back up."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if entry.name.startswith((".", "__")):
+            continue
+        if entry.is_dir():
+            yield from _walked(entry, (*above, real))
+        elif not entry.exists():
+            raise DemurError(f"{entry} is a link to nothing; fetch its file, or remove it")
+        elif entry.is_file() and entry.stem.lower() not in _NOTES:
+            yield entry

@@ -1,5 +1,6 @@
-"""PNG and JPEG files as arrays of pixels from 0 to 255, read by Pillow."""
+"""Image files as arrays of pixels from 0 to 255, read by Pillow."""
 
+import struct
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageChops, ImageOps
 
 from demur.data.folders import files_in
 from demur_runtime.errors import DemurError
 
 LONGEST_SIDE = 96  # as in MLPerf Tiny's largest images; more would not fit a microcontroller
 
-_SUFFIXES = (".png", ".jpg", ".jpeg")
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "PPM")
+# The second line's are refused when they are read, so that no image is left out without a word.
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".pgm", ".ppm",
+             ".tif", ".tiff", ".gif", ".heic", ".avif")  # fmt: skip
 _FILES_THAT_SHOW_THE_SHAPE = 500
+_ORIENTATION = ExifTags.Base.Orientation
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -29,9 +34,12 @@ def usual_shape(files: Sequence[Path]) -> tuple[int, int, int]:
     channels = 1
     for file in files[:: 1 + len(files) // _FILES_THAT_SHOW_THE_SHAPE]:
         with _opened(file) as image:
-            sizes[image.size] += 1
-            if channels == 1 and np.ptp(np.asarray(image.convert("RGB")), axis=-1).any():
-                channels = 3
+            # Orientations from 5 on are turned by a quarter.
+            sizes[image.size[:: -1 if image.getexif().get(_ORIENTATION, 1) > 4 else 1]] += 1
+            if channels == 1 and Image.getmodebase(image.mode) != "L":
+                colours = _upright(image, "RGB", LONGEST_SIDE)
+                grey = Image.merge("RGB", [colours.getchannel(0)] * 3)
+                channels = 3 if ImageChops.difference(colours, grey).getbbox() else 1
     ((size, _),) = sizes.most_common(1)
     width, height = (max(1, round(side * min(1, LONGEST_SIDE / max(size)))) for side in size)
     if len(sizes) > 1 or (width, height) != size:
@@ -49,21 +57,37 @@ def read_images(files: Sequence[Path], shape: tuple[int, ...]) -> NDArray[np.uin
     pixels = np.empty((len(files), *shape), np.uint8)
     for row, file in zip(pixels, files, strict=True):
         with _opened(file) as image:
-            plain = image.convert("RGB" if shape[2] == 3 else "L")
+            plain = _upright(image, "RGB" if shape[2] == 3 else "L", max(shape[:2]))
             resized = plain.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
             row[...] = np.asarray(resized).reshape(shape)
     return pixels
 
 
+def _upright(image: Image.Image, mode: str, side: int) -> Image.Image:
+    """As the camera's note says, and with 8 bits a channel, for resizing to at most `side`."""
+    image.draft(None, (2 * side, 2 * side))  # a JPEG is decoded at down to an eighth of its size
+    orientation = image.getexif().get(_ORIENTATION, 1)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them
+        image = Image.fromarray(np.uint8(np.asarray(image) >> 8))
+    image = image.convert(mode)
+    image.info.clear()  # or Pillow would write the camera's notes anew, and fail on an odd one
+    image.getexif()[_ORIENTATION] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
 @contextmanager
 def _opened(file: Path) -> Iterator[Image.Image]:
-    """Upright, as the camera's note says, and with 8 bits a channel."""
     try:
-        with Image.open(file, formats=("PNG", "JPEG")) as image:
-            upright = ImageOps.exif_transpose(image)
-            is_deep = upright.mode.startswith("I")  # Pillow would clip 16 bits, not scale them
-            yield Image.fromarray(np.uint8(np.asarray(upright) >> 8)) if is_deep else upright
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        # Pillow warns of large images and of odd notes, and reads both.
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            yield image
+    except Image.DecompressionBombError as error:
         raise DemurError(
-            f"{file} cannot be read as PNG or JPEG ({error}); save it again, or remove it"
+            f"{file} has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; "
+            "scale it down"
+        ) from error
+    except (OSError, SyntaxError, TypeError, ValueError, struct.error) as error:
+        raise DemurError(
+            f"{file} cannot be read ({error}); save it again as PNG or JPEG, or remove it"
         ) from error

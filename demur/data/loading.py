@@ -1,5 +1,6 @@
 """Tells what kind of data the user gave, and loads it: a table, a log, arrays or images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from demur.data.signals.windows import is_log
 from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.dataset import Dataset, load_dataset, load_labelled
 from demur.data.tables.labels import find_classes
+from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.rows import Rows, with_fewer_held_out
 from demur.data.unknown import without_unknown
 from demur.settings import DataSettings
@@ -42,6 +44,11 @@ def _load(paths: Sequence[Path], settings: DataSettings, network: Network) -> Da
     named = settings.target and without_part(settings.target).lower() not in (*LABEL_NAMES, "last")
     shape = examples and (examples.x.shape[1:] if images else shape_for(examples.x, network))
     if examples and shape and examples.y is not None and (images or not named):
+        if math.prod(shape) > MOST_INPUTS:
+            raise DemurError(
+                f"the rows of {examples.source} have the shape {shape}, and the limit is "
+                f"{MOST_INPUTS:,} numbers; scale them down, or save them as image files"
+            )
         classes = find_classes(
             examples.y, cells.missing_marks(settings.missing), False, settings.task
         )

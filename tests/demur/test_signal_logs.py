@@ -1,12 +1,15 @@
 """Logs become windows that cross no break, and whose overlaps stay on one side of the split."""
 
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
+import synthetic
+from demur.data.images import read_images, usual_shape
 from demur.data.loading import load_new_rows, load_training_data
 from demur.data.shapes import shape_for
 from demur.data.signals.windows import read_log
@@ -197,3 +200,74 @@ def test_a_folder_of_images_keeps_their_pixels(tmp_path):
     (tmp_path / "cat/broken.png").write_text("no image")
     with pytest.raises(DemurError, match=r"broken.png cannot be read"):
         load_new_rows(tmp_path, dataset.schema)
+
+
+def test_no_image_of_a_folder_is_left_out_without_a_word(tmp_path):
+    for number in range(24):
+        (folder := tmp_path / ["set/cat", "elsewhere"][number % 2]).mkdir(
+            exist_ok=True, parents=True
+        )
+        Image.new("L", (8, 8), number).save(
+            folder / f"{number}.{('png', 'bmp', 'pgm')[number % 3]}"
+        )
+    (tmp_path / "set/dog").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/cat/back").symlink_to(tmp_path / "set")
+    schema = load_training_data([tmp_path / "set"], DataSettings(), "auto").schema
+    rows = load_new_rows(tmp_path / "set", schema)
+    assert sorted(zip(rows.features[:, 0], rows.labels, strict=True)) == [
+        (n, n % 2) for n in range(24)
+    ]
+    (odd := tmp_path / "set/cat/odd.tif").symlink_to(tmp_path / "scan.tif")
+    with pytest.raises(DemurError, match=r"odd.tif is a link to nothing"):
+        load_new_rows(tmp_path / "set", schema)
+    Image.new("L", (8, 8)).save(odd)
+    with pytest.raises(DemurError, match=r"odd.tif cannot be read .* PNG or JPEG"):
+        load_new_rows(tmp_path / "set", schema)
+
+
+def test_a_photo_is_turned_upright_and_a_damaged_one_is_read_or_named(tmp_path):
+    photo, notes, path = Image.new("RGB", (800, 400)), Image.Exif(), tmp_path / "photo.jpg"
+    photo.paste("red", (0, 0, 400, 400))
+    notes[274], notes[271], notes[282] = 6, "maker", 72.0  # 6 means that the left is the top
+    photo.save(path, exif=notes)
+    with pytest.warns(UserWarning, match="48 wide and 96 high"):
+        (pixels,) = read_images([path], usual_shape([path]))
+    np.testing.assert_allclose(pixels[[10, 85], 24], [[255, 0, 0], [0, 0, 0]], atol=2)
+    content = path.read_bytes()
+    for seed in range(150):
+        path.write_bytes(synthetic.damaged(content[:100], seed) + content[100:])
+        with suppress(DemurError):
+            assert read_images([path], (4, 4, 3)).shape == (1, 4, 4, 3)
+
+
+def test_damaged_arrays_are_read_or_named(tmp_path):
+    x, path = np.random.default_rng(0).normal(size=(40, 8, 2)), tmp_path / "x.npz"
+    np.savez(path, x=x, y=np.array(["süß".encode(), b"b"] * 20), group=np.full(40, np.nan))
+    content = path.read_bytes()
+    assert load_training_data([path], DataSettings(), "auto").schema.classes == ("b", "süß")
+    for seed in range(60):
+        ends = synthetic.damaged(content[:200] + content[-200:], seed)
+        path.write_bytes(ends[:200] + content[200:-200] + ends[200:])
+        with suppress(DemurError):
+            assert load_training_data([path], DataSettings(), "auto").schema.shape == (8, 2)
+    np.savez(path, x=np.zeros((20, 300, 300), bool), y=np.arange(20) % 2)
+    with pytest.raises(DemurError, match="the limit is 50,000 numbers"):
+        load_training_data([path], DataSettings(), "auto")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning")
+def test_a_log_with_a_damaged_clock_or_header_gives_whole_windows_or_a_message(tmp_path):
+    frame, path = log(600, time=np.arange(600) / 50), tmp_path / "log.csv"
+    schema = load(path, frame).schema
+    cells = ["", "inf", "1e308", "-1", "x", "2024-13-45 99:99", "0001-01-01", "12:00", "9" * 30]
+    for seed, cell in enumerate(cells * 2):
+        random, changed = np.random.default_rng(seed), frame.astype({"time": object})
+        changed.loc[(start := random.integers(600)) : start + 30 * (seed % 2), "time"] = cell
+        content = changed.head(600 if seed else 0).to_csv(index=False).encode()
+        path.write_bytes(
+            content if seed % 3 < 2 else synthetic.damaged(content[:15], seed) + content[15:]
+        )
+        with suppress(DemurError):
+            assert np.isfinite(load(path).split.training.features).all()
+        with suppress(DemurError):
+            assert (np.diff(places(load_new_rows(path, schema))) == 1).all()

@@ -167,6 +167,8 @@ def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.Data
     expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=named)
     first = read_table(files[0], expected)
     names = first.source.names
+    if _FILE in names:
+        raise DemurError(f'demur gives the name "{_FILE}" to a column of its own; rename yours')
     alike = replace(expected, names=names, header=first.source.has_header, decimal=first.decimal)
     frames = [first.frame, *(read_table(file, alike).frame for file in files[1:])]
     for number, (file, frame) in enumerate(zip(files, frames, strict=True), start=1):

@@ -51,7 +51,7 @@ class Recordings:
         return int(np.sum(np.abs(periods - period) > RATE_TOLERANCE * period + self.tick / steps))
 
     def _periods(self) -> tuple[Floats, Integers]:
-        if self.times is None:
+        if self.times is None or not len(self.times):
             return np.zeros(0), np.zeros(0, int)
         steps = np.diff(self.edges) - 1
         spans = self.times[self.edges[1:] - 1] - self.times[self.edges[:-1]]

@@ -104,9 +104,10 @@ def _load(path: Path) -> Arrays:
             return {name: loaded[name] for name in loaded.dtype.names or ()} or {"x": loaded}
         with loaded:
             return {name: array for name in loaded if np.ndim(array := loaded[name])}
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+    except (MemoryError, ValueError, SyntaxError, tokenize.TokenError) as error:
         raise DemurError(
-            f"{path} cannot be read ({error}); save arrays of numbers or text, not of objects"
+            f"{path} cannot be read ({error}); save it again, with arrays of numbers or text, "
+            "not of objects"
         ) from error
 
 
@@ -145,10 +146,12 @@ def _flat(path: Path, name: str, array: NDArray[Any], rows: int) -> NDArray[Any]
             f"give each array {rows} rows of real numbers or text"
         )
     flat = array.reshape(rows, math.prod(array.shape[1:]))
+    if array.dtype.kind == "S":
+        return np.char.decode(flat, "utf-8", "backslashreplace")
     return flat.astype(_arrow_type(array.dtype), copy=False)
 
 
 def _arrow_type(dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         return np.float64
-    return str if dtype.kind == "S" else dtype.newbyteorder("=")
+    return dtype.newbyteorder("=")

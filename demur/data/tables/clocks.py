@@ -57,7 +57,7 @@ def read_clock(values: "pd.Series[Any]", groups: Integers | None = None) -> Floa
             return None
         values = pd.to_numeric(values.astype(str), errors="coerce")  # nanoseconds are kept as text
     times = values.to_numpy(float, na_value=np.nan)
-    known = np.isfinite(times)
+    times = np.where(known := np.isfinite(times), times, np.nan)
     name = name_in_words(str(values.name))
     is_clock = _is_clock(name, times[known], None if groups is None else groups[known])
     return times if is_clock else None

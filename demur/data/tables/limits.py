@@ -24,5 +24,5 @@ def require_small_unpacked(path: Path, size: int) -> None:
     if size > MOST_UNPACKED_BYTES:
         raise DemurError(
             f"{path} unpacks to more than the limit of {MOST_UNPACKED_BYTES / 1e9:g} GB; "
-            "give the table as plain CSV or as Parquet, which have no such limit"
+            "give it as plain CSV, as Parquet or from numpy.savez, which have no such limit"
         )

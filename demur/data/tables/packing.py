@@ -33,7 +33,8 @@ def zip_members(path: Path) -> list[str]:
     """The files in a zip archive, which is also what a workbook or an `.npz` is."""
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
-    require_small_unpacked(path, sum(entry.file_size for entry in entries))
+    if (size := sum(entry.file_size for entry in entries)) > path.stat().st_size:
+        require_small_unpacked(path, size)
     if any(entry.flag_bits & 1 for entry in entries):
         raise DemurError(f"{path} is locked with a password; unpack it first")
     names = [entry.filename for entry in entries if not entry.is_dir()]

@@ -1,6 +1,7 @@
 """What each kind of file is opened as: named columns, whose rows come in blocks."""
 
 import csv
+import errno
 import lzma
 import zipfile
 import zlib
@@ -41,9 +42,12 @@ def reading(path: Path, *others: type[Exception]) -> Iterator[None]:
     try:
         yield
     except (*_UNREADABLE, *others) as error:
-        if isinstance(error, MemoryError | DemurError) or getattr(error, "errno", None):
+        # A damaged archive can send its reader to a place before the file's start.
+        is_system = getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if is_system or isinstance(error, MemoryError | DemurError):
             raise  # the machine's fault, or put into words already
         cause = (str(error) or type(error).__name__).splitlines()[0][:200]
+        remedy = "copy or save it again"
         if isinstance(error, UnicodeError):
-            cause = "it is not text, or mixes encodings"
-        raise DemurError(f"{path} cannot be read ({cause}); save it again as UTF-8 CSV") from error
+            cause, remedy = "it is not text, or mixes encodings", "save it again as UTF-8 CSV"
+        raise DemurError(f"{path} cannot be read ({cause}); {remedy}") from error

@@ -61,7 +61,7 @@ def read_subgroups(
 
 def each_group(cells: "pd.Series[Any]") -> Subgroups:
     """A subgroup for each subject or the like. Only numbered names, such as S07, are kept."""
-    names, places = np.unique(cells.astype(str).str.removesuffix(".0"), return_inverse=True)
+    names, places = np.unique(cells.map(str).str.removesuffix(".0"), return_inverse=True)
     order = sorted(range(len(names)), key=lambda place: (len(names[place]), names[place]))
     is_numbered = all(re.fullmatch(r"[^\W\d]{0,12}[ -]?\d{1,4}", name) for name in names)
     shown = [names[k] if is_numbered else f"group {rank + 1}" for rank, k in enumerate(order)]
