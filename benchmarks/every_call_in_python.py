@@ -1,4 +1,4 @@
-"""The inputs and the Python calls of every_call.py, which runs this in its working folder."""
+"""The Python calls of every_call.py, which runs this in its working folder."""
 
 import inspect
 import json
@@ -16,36 +16,21 @@ import pandas as pd
 import demur
 from demur.cli import main as command_line
 from demur_runtime import Predictor
-from scaling import write_table
-
-COLUMNS = 20
-HOURS = 40
-SWEEP = """data = "table.csv"
-target = "label"
-hidden = [[16], [32]]
-epochs = 2
-student_rows = 4000
-student_epochs = 2
-"""
-
-
-def write_inputs(rows):
-    table = pd.read_csv(write_table(Path("table.csv"), rows, COLUMNS))
-    table[: rows // 10].to_csv("tenth.csv", index=False)
-    stay, hour = np.divmod(np.arange(rows), HOURS)
-    ward = table.drop(columns=["site", "label"]).assign(stay=stay, hour=hour)
-    ward.assign(ill=1 * ((stay % 3 == 0) & (hour > 30))).to_csv("ward.csv", index=False)
-    Path("sweep.toml").write_text(SWEEP)
-
+from every_call_inputs import COLUMNS
 
 # What the calls are given. None of it is timed.
 table = cache(lambda: pd.read_csv("table.csv"))
 X = cache(lambda: table().drop(columns="label"))
 tenth = cache(lambda: X()[: len(X()) // 10])
-run = cache(lambda: demur.open_run("run"))
+run = cache(lambda: demur.open_run("table"))
 cart = cache(lambda: demur.open_run("cart").model)
-predictor = cache(lambda backend="auto": Predictor("run/model", backend))
+predictor = cache(lambda backend="auto": Predictor("table/model", backend))
 features = cache(lambda: predictor().encode(X()))
+regression = cache(lambda: demur.open_run("values"))
+values = cache(lambda: pd.read_csv("values.csv").value)
+readings = cache(lambda: pd.read_csv("log.csv", nrows=len(X()))[[*"xyz"]].to_numpy(np.float32))
+windows = cache(lambda: np.load("windows.npz")["x"])
+imported = cache(lambda: Predictor("imported/model"))
 why = cache(lambda: demur.explain(run().teacher, tenth()))
 
 
@@ -78,6 +63,23 @@ def onnx_networks():
         yield model
 
 
+def sklearn_network():
+    from sklearn.neural_network import MLPClassifier
+
+    rows = np.random.default_rng(0).normal(size=(8, COLUMNS))
+    return MLPClassifier([hidden_units()] * 2).partial_fit(rows, [0, 1] * 4, classes=[0, 1])
+
+
+def pushing():
+    stream, rows = Predictor("log/model").stream(), readings()
+    return lambda: [stream.push(reading) for reading in rows]
+
+
+def updating():
+    monitor, rows = predictor().monitor(), features()[: len(X()) // 10]
+    return lambda: [monitor.update(row) for row in rows]
+
+
 def sampler(rows, n, seed):
     return np.random.default_rng(seed).dirichlet([1, 1], (n, len(rows)))
 
@@ -93,7 +95,7 @@ def on(owner, method, *arguments, **keywords):
 
 
 def opened_whole():
-    opened = demur.open_run("run")
+    opened = demur.open_run("table")
     return opened.teacher, opened.model, opened.metrics
 
 
@@ -108,6 +110,10 @@ def package():
 
 def teacher():
     return run().teacher
+
+
+def regressor():
+    return regression().teacher
 
 
 def model():
@@ -127,17 +133,21 @@ CALLS = {
     "open_run": lambda: opened_whole,
     "Run.figures": on(run, "figures"),
     "BayesianClassifier.fit, with TensorFlow's import": on(
-        demur.BayesianClassifier, "fit", X, labels
+        partial(demur.BayesianClassifier, epochs=2), "fit", X, labels
     ),
+    "BayesianRegressor.fit": on(partial(demur.BayesianRegressor, epochs=2), "fit", X, values),
     **{
-        f"BayesianClassifier.{name}": on(teacher, name, X)
-        for name in ("features", "predict", "predict_proba", "sample_proba")
+        f"BayesianRegressor.{name}, a tenth of the rows": on(regressor, name, tenth)
+        for name in ("predict", "sample", "moments", "noise")
     },
-    "BayesianClassifier.moments, a tenth of the rows": on(teacher, "moments", tenth),
-    "BayesianClassifier.entropy_parts, a tenth of the rows": on(teacher, "entropy_parts", tenth),
+    "BayesianClassifier.features": on(teacher, "features", X),
+    **{
+        f"BayesianClassifier.{name}, a tenth of the rows": on(teacher, name, tenth)
+        for name in ("predict", "predict_proba", "sample_proba", "moments", "entropy_parts")
+    },
     "BayesianClassifier.save": on(teacher, "save", lambda: Path("teacher")),
     "BayesianClassifier.load": on(teacher, "load", saved_teacher),
-    "distill": on(package, "distill", teacher, X),
+    "distill": on(package, "distill", teacher, X, student_rows=2000, student_epochs=2),
     "Model.predict": on(model, "predict", X),
     "Model.members": on(model, "members", n=100),
     "Model.export, float formats": on(model, "export", out="exported", to="onnx,tflite,c"),
@@ -152,8 +162,10 @@ CALLS = {
     "Explanation.plot_column": on(why, "plot_column", name="x0"),
     "from_keras": on(package, "from_keras", keras_network),
     "from_onnx": on(package, "from_onnx", lambda: [*onnx_networks()]),
+    "from_tflite": on(package, "from_tflite", lambda: "network.tflite"),
+    "from_sklearn": on(package, "from_sklearn", sklearn_network),
     "from_sampler": on(package, "from_sampler", lambda: sampler),
-    "Predictor": lambda: partial(Predictor, "run/model"),
+    "Predictor": lambda: partial(Predictor, "table/model"),
     "Predictor.encode": on(predictor, "encode", X),
     "Predictor.predict, a data frame": on(predictor, "predict", X),
     "Predictor.predict, one dict": on(predictor, "predict", one_dict),
@@ -163,6 +175,9 @@ CALLS = {
         for name in ("c", "tflite", "onnx", "numpy")
     },
     "Predictor.member_probabilities": on(members_predictor, "member_probabilities", features),
+    "Predictor.predict, an imported network's windows": on(imported, "predict", windows),
+    "Stream.push, once for each row": pushing,
+    "Monitor.update, once for each tenth row": updating,
     "Answer.reason": lambda: lambda: predictor().predict(features()).reason,
 }
 
@@ -185,19 +200,17 @@ def gigabytes(field):
 
 
 def measured(call):
-    """The median seconds of as many calls as fit in a moment, and the peak memory they add."""
+    """The median CPU seconds of as many calls as fit in a moment, and the peak memory they add."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, seconds = gigabytes("VmRSS"), []
-    while sum(seconds) < (2 if len(seconds) < 3 else 0.3) and len(seconds) < 9:
-        start = time.perf_counter()
+    while sum(seconds) < (0.5 if len(seconds) < 3 else 0.1) and len(seconds) < 9:
+        start = time.process_time()
         call()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return statistics.median_low(seconds), max(gigabytes("VmHWM") - before, 0)
 
 
 def answer(task, *arguments):
-    if task == "inputs":
-        return write_inputs(int(arguments[0]))
     if task == "list":
         timed = {name.split(",")[0] for name in CALLS} | {"BayesianClassifier.fit_rows"}  # in fit
         return {"calls": [*CALLS], "others": [n for n in public_names() if n not in timed]}
