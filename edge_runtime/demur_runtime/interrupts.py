@@ -1,4 +1,4 @@
-"""Ends a program on Ctrl-C with one line, and no traceback."""
+"""Ends a program on Ctrl-C with one line, and no traceback. A plain kill also cleans up."""
 
 import signal
 import sys
@@ -17,6 +17,8 @@ def ending_on_interrupt(status: int) -> Iterator[None]:
 
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a shell may have it ignored
         signal.signal(signal.SIGINT, interrupt)
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # as a shell counts
     try:
         yield
     except (KeyboardInterrupt, Exception):

@@ -117,6 +117,16 @@ def test_a_folder_gives_classes_and_whole_files_are_held_out(tmp_path, name):
     assert sum(len(np.unique(places(rows) // 103)) for rows in parts(dataset)) == 20
 
 
+def test_a_recording_at_another_rate_gives_no_windows(tmp_path):
+    time = np.r_[np.arange(1500) / 50, 100 + np.arange(500) / 100, 200 + np.arange(1000) / 50]
+    with pytest.warns(UserWarning, match="1 recordings .* are left out"):
+        dataset = load(tmp_path / "log.csv", log(3000, time=time))
+        again = load_new_rows(tmp_path / "log.csv", dataset.schema)
+    for rows in (*parts(dataset), again):
+        assert not np.isin(places(rows), range(1500, 2000)).any()
+    assert np.isin([1499, 2000], places(again)).all()
+
+
 def test_another_rate_is_refused_and_a_coarse_clock_is_not(tmp_path):
     schema = load(tmp_path / "log.csv", log(3000, time=np.arange(3000) / 50)).schema
     log(1000, time=np.arange(1000) // 25 / 2).to_csv(tmp_path / "coarse.csv", index=False)

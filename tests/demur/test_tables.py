@@ -197,3 +197,24 @@ def test_rows_keep_their_number_in_the_file(tmp_path):
     dataset = load_dataset(path, DataSettings(target="y"))
     for rows in (dataset.split.training, dataset.split.test, load_labelled(path, dataset.schema)):
         assert rows.features[:, 0].tolist() == numbers[rows.numbers - 1].tolist()
+
+
+def test_a_code_for_a_missing_value_is_found_unless_it_may_be_a_value(load):
+    with pytest.warns(UserWarning, match='-999 is read as a missing value in "oil"'):
+        coded = load(FRAME.assign(oil=FRAME.oil.fillna(-999)))
+    np.testing.assert_equal(coded.split.training.features, load(CLEAN).split.training.features)
+    balance = np.random.default_rng(0).permutation(np.arange(-1999, 2001, 20))
+    assert load(FRAME.assign(balance=balance)).schema.missing == ()
+    with pytest.warns(UserWarning, match='in "heat"'):
+        dataset = load(FRAME.assign(heat=FRAME.heat.where(FRAME.index > 4, -9999)), target="heat")
+    assert dataset.unlabelled_rows == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "classes"),
+    [("sign", 7, 40), ("age_group", 7, 40), ("RUL", 7, 0), ("cyclesLeft", 7, 0), ("out", -1, 0)],
+)
+def test_numbers_from_0_are_classes_unless_they_count_something(load, name, step, classes):
+    frame = FRAME.assign(**{name: np.arange(200) * step % 40})
+    assert len(load(frame, target=name).schema.classes) == classes
+    assert len(load(frame, target=name, task="classification").schema.classes) == 40

@@ -23,6 +23,7 @@ from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import class_indexes, find_classes, target_values
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
+from demur.data.tables.missing_codes import with_missing_codes
 from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import stretches
 from demur.data.tables.subgroups import spare_subgroups
@@ -38,8 +39,9 @@ _FEWEST_WINDOWS = 20
 def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     assert settings.window is not None
     window = settings.window
-    subject, marks = listed(map(str, paths)) if paths[1:] else paths[0], settings.missing
+    subject = listed(map(str, paths)) if paths[1:] else paths[0]
     table, frame, target = _read(paths, settings)
+    marks = with_missing_codes(frame, target, settings.missing)
     positions = () if table.source.has_header else tuple(frame.columns.drop(_FILE))
     named = {
         option: {
@@ -63,9 +65,10 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
         frame.drop(columns=_FILE), settings, named["keep"]
     )
     recordings = find_recordings([frame[k] for k in (_FILE, *keys)], clocks.get(clock), len(frame))
+    recordings = recordings.at_rate(period := recordings.period())
     if not len(recordings.starts(window, hop)):
         raise recordings.too_short(window, subject)
-    warn_of_other_rates(recordings, period := recordings.period(), subject)
+    warn_of_other_rates(recordings, period, subject)
 
     reasons |= dict.fromkeys(named["drop"], "dropped")
     found = {

@@ -1,7 +1,7 @@
 """Cuts a log into recordings: runs of readings that follow each other with no break."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,13 @@ class Recordings:
     edges: Integers  # where each recording starts, and where the last one ends
     times: Floats | None
     tick: float = 0.0  # the upper quartile of the clock's steps
+    at_other_rates: tuple[int, ...] = ()  # these recordings give no window
 
     def starts(self, window: int, hop: int) -> Integers:
         """The first reading of each window."""
         lengths = np.diff(self.edges)
         counts = np.maximum((lengths - window) // hop + 1, 0)
+        counts[list(self.at_other_rates)] = 0
         earlier = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         return np.asarray(np.repeat(self.edges[:-1], counts) + hop * earlier)
 
@@ -43,19 +45,22 @@ class Recordings:
     def period(self) -> float:
         """The usual time between readings, or 0 if no clock shows it."""
         periods, steps = self._periods()
-        return float(np.median(np.repeat(periods, steps))) if len(steps) else 0.0
+        periods = np.repeat(periods, steps * (periods > 0))
+        return float(np.quantile(periods, 0.5, method="lower")) if len(periods) else 0.0
 
-    def at_other_rates(self, period: float) -> int:
-        """How many recordings have another period, beyond what the clock's resolution explains."""
+    def at_rate(self, period: float) -> "Recordings":
+        """Without those of another period, beyond what the clock's resolution explains."""
         periods, steps = self._periods()
-        return int(np.sum(np.abs(periods - period) > RATE_TOLERANCE * period + self.tick / steps))
+        allowed = RATE_TOLERANCE * period + self.tick / steps
+        others = np.flatnonzero((periods > 0) & (np.abs(periods - period) > allowed))
+        return replace(self, at_other_rates=tuple(others.tolist()))
 
     def _periods(self) -> tuple[Floats, Integers]:
+        """Each recording's mean step, which is 0 where the clock shows none, and its steps."""
+        steps = np.maximum(np.diff(self.edges) - 1, 1)
         if self.times is None or not len(self.times):
-            return np.zeros(0), np.zeros(0, int)
-        steps = np.diff(self.edges) - 1
-        spans = self.times[self.edges[1:] - 1] - self.times[self.edges[:-1]]
-        return spans[spans > 0] / steps[spans > 0], steps[spans > 0]
+            return np.zeros(len(steps)), steps
+        return (self.times[self.edges[1:] - 1] - self.times[self.edges[:-1]]) / steps, steps
 
 
 def find_recordings(keys: Sequence[Any], times: Floats | None, rows: int) -> Recordings:

@@ -111,9 +111,10 @@ def read_log(path: Path, schema: Schema, sheet: str | None = None) -> tuple[Log,
     clock, *keys = (names.get(cells.fold_name(n)) for n in (sampling.clock, *sampling.keys))
     times = times_of(frame[clock]) if clock and sampling.clock else None
     recordings = find_recordings([frame[key] for key in keys if key], times, len(frame))
-    period = recordings.period()
-    if period and sampling.period and recordings.at_other_rates(sampling.period):
-        if abs(period - sampling.period) > RATE_TOLERANCE * sampling.period:
+    if sampling.period:
+        period, recordings = recordings.period(), recordings.at_rate(sampling.period)
+        is_near = abs(period - sampling.period) <= RATE_TOLERANCE * sampling.period
+        if recordings.at_other_rates and not is_near:
             raise DemurError(
                 f'{path} has another sampling rate: by "{clock}" its readings are {period:.4g} '
                 f"apart, and those of training were {sampling.period:.4g} apart; resample it, or "
@@ -124,9 +125,9 @@ def read_log(path: Path, schema: Schema, sheet: str | None = None) -> tuple[Log,
 
 
 def warn_of_other_rates(recordings: Recordings, period: float, subject: object) -> None:
-    if count := recordings.at_other_rates(period):
+    if count := len(recordings.at_other_rates):
         warnings.warn(
-            f"{count:,} recordings in {subject} have another sampling rate than one reading each "
-            f"{period:.4g}; resample them, since a window counts readings",
+            f"{count:,} recordings in {subject} are left out, since their sampling rate is not "
+            f"one reading each {period:.4g}; resample them to use them",
             stacklevel=1,
         )

@@ -18,6 +18,7 @@ from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes, target_values
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
+from demur.data.tables.missing_codes import with_missing_codes
 from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import (
     IDENTIFIERS,
@@ -83,7 +84,10 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
         }
         for option in ("drop", "categorical", "keep")
     )
-    marks = cells.missing_marks(settings.missing)
+    # An imported network was trained on the cells as they stand.
+    missing = settings.missing
+    missing = missing if network_inputs else with_missing_codes(frame, target, missing)
+    marks = cells.missing_marks(missing)
     classes = find_classes(frame[target], marks, target in categorical, settings.task)
     labels = class_indexes(frame[target], classes, marks)
     labelled = labels != NO_LABEL
@@ -132,7 +136,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
             "add one, or name one in --keep"
         )
 
-    schema = Schema(tuple(used), classes, settings.missing, target, positions)
+    schema = Schema(tuple(used), classes, missing, target, positions)
     numbers, group = frame.index.to_numpy(np.int64), plan.group
     # A test file may hold later rows of the same devices, but not of the same people.
     apart = group is not None and (is_wanted(group, settings.group) or names_people(group))

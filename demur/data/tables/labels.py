@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.data.tables.identifiers import name_in_words
 from demur.data.tables.limits import MOST_CLASSES
 from demur.data.tables.spellings import count_cells, distinct_values
 from demur_runtime import cells
@@ -16,6 +17,12 @@ from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, class_column
 
 NO_LABEL = -1
+
+_MOST_CODES = 20  # more whole numbers are a quantity, unless they count up as class codes do
+_QUANTITY = re.compile(
+    r"(.* )?(rul|remaining|life|age|count|cycles|days|hours|minutes|seconds|years)( .*)?"
+)
+_CODE = re.compile(r"(.* )?(class|label|code|id|group|type|category)( .*)?")
 
 
 def find_classes(
@@ -36,9 +43,10 @@ def find_classes(
         raise DemurError(f"{subject} holds {held}; it must have two classes or more, or vary")
     keys = [*map(cells.category_key, names)]
     numbers = [cells.read_number(key, ".") for key in keys]
-    if not categorical and _is_continuous(numbers):
-        if task == "auto":
-            return ()
+    is_continuous = _is_continuous(numbers)
+    if task == "auto" and not categorical and (is_continuous or _counts_something(target, numbers)):
+        return ()
+    if is_continuous and not categorical:
         raise DemurError(
             f"{subject} is continuous ({count} different numbers); pass --task regression, bin it "
             f'into classes, or pass --categorical "{target.name}" if these are class codes'
@@ -117,4 +125,13 @@ def _is_continuous(read: list[float | None]) -> bool:
     if (np.floor(numbers) != numbers).any():
         return True
     counts_classes = numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
-    return len(numbers) > 20 and not counts_classes
+    return len(numbers) > _MOST_CODES and not counts_classes
+
+
+def _counts_something(target: "pd.Series[Any]", numbers: list[float | None]) -> bool:
+    """Whether 0, 1, 2 and so on are no class codes: their name says so, or they count down."""
+    if len(numbers) <= _MOST_CODES or None in numbers:
+        return False
+    name, steps = name_in_words(str(target.name)), pd.to_numeric(target, errors="coerce").diff()
+    is_named = _QUANTITY.fullmatch(name) and not _CODE.fullmatch(name)
+    return bool(is_named or (steps == -1).mean() > 0.5)
