@@ -1,6 +1,6 @@
 """Figures and names in words, as both the commands and the report give them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
@@ -29,6 +29,10 @@ _MEASURES = {
     "agreement": ("agreement with the float model's labels", ".1%"),
     "rms_difference": ("the RMS difference from the float model", ".4g"),
 }
+
+
+def target_in_words(classes: Sized) -> str:
+    return f"{len(classes)} classes" if len(classes) else "a number to predict"
 
 
 def rule_in_words(rule: Mapping[str, float], settings: "Settings", covers: str = "") -> str:

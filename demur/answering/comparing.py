@@ -1,10 +1,8 @@
 """Scores two models on the same rows, with intervals for each figure and for its difference."""
 
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +10,24 @@ from demur.answering.predictions import model_of
 from demur.data.loading import load_new_rows
 from demur.data.tables.rows import Rows, with_classes
 from demur.evaluation.intervals import (
-    FEWEST_GROUPS,
-    TAILS,
     Estimate,
+    Measure,
     as_figures,
     independent_units,
+    percentile_interval,
+    resampled_weights,
     row_counts,
-    share,
 )
 from demur.evaluation.new_rows import used_in_training
-from demur.evaluation.scores import WeightedCurve, losses_by_row
+from demur.evaluation.tasks import TASKS
 from demur.run.run import Place, open_run
 from demur.storage.layout import is_run
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.cells import fold_name
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import Graph
 from demur_runtime.manifest import Manifest, model_id
 
 _RESAMPLES = 1000
-
-
-class _Measure(NamedTuple):
-    under: Callable[[Integers], float]  # the figure if each row counts so many times, or NaN
-    interval: list[float] | None = None  # if there is a better one than the bootstrap's
 
 
 def compare(first: Place, second: Place, data: Place, sheet: str | None = None) -> dict[str, Any]:
@@ -48,7 +40,10 @@ def compare(first: Place, second: Place, data: Place, sheet: str | None = None) 
     # Whichever run knows of groups, such as patients, makes both intervals allow for them.
     grouped = min(both, key=lambda rows: independent_units(rows).max())
     units = independent_units(grouped)
-    measures = [_measures(m.graph, rows, units) for m, rows in zip(manifests, both, strict=True)]
+    task = TASKS[manifests[0].schema.task]
+    measures = [
+        task.measures(m.graph, rows, units) for m, rows in zip(manifests, both, strict=True)
+    ]
     ours, theirs, difference = _estimates(measures[0], measures[1], units)
     runs = [
         {"path": os.fspath(path), "model_id": model_id(each.schema, each.graph)} | as_figures(found)
@@ -64,11 +59,10 @@ def compare(first: Place, second: Place, data: Place, sheet: str | None = None) 
 def _require_one_task(paths: tuple[Path, Path], manifests: list[Manifest]) -> None:
     schemas = [manifest.schema for manifest in manifests]
     ours, theirs = ({*map(str, each.classes)} or {fold_name(each.target)} for each in schemas)
-    if ours.isdisjoint(theirs):
-        lacking = "class" if any(each.classes for each in schemas) else "target"
+    if ours.isdisjoint(theirs) or schemas[0].task != schemas[1].task:
         raise DemurError(
-            f"{paths[0]} and {paths[1]} have no {lacking} in common, so they answer different "
-            "questions; compare runs of one target"
+            f"{paths[0]} and {paths[1]} have no class or target in common, so they answer "
+            "different questions; compare runs of one target"
         )
 
 
@@ -97,69 +91,22 @@ def _shared_rows(read: list[tuple[Rows, Flags]], data: Path) -> tuple[list[Rows]
     return [ours.take(here[new]), theirs.take(there[new])], int(np.sum(~new))
 
 
-def _measures(graph: Graph, rows: Rows, units: Integers) -> dict[str, _Measure]:
-    outputs, everywhere = graph.run(rows.features), np.ones(len(rows), bool)
-    answered = ~outputs.abstain
-
-    def share_of(hits: Flags, among: Flags = everywhere) -> _Measure:
-        return _Measure(partial(_mean, hits, among), share(hits, among, units).interval)
-
-    def mean_of(values: Floats) -> _Measure:
-        return _Measure(partial(_mean, values, everywhere))
-
-    measures = {"abstain_rate": share_of(outputs.abstain)}
-    if graph.quantity:
-        value, low, high = outputs.probability.T
-        errors = np.abs(value - rows.targets)
-        return measures | {
-            "rmse": _Measure(lambda weights: _mean(errors**2, everywhere, weights) ** 0.5),
-            "mae": mean_of(errors),
-            "answered_rmse": _Measure(lambda weights: _mean(errors**2, answered, weights) ** 0.5),
-            "coverage": share_of((low <= rows.targets) & (rows.targets <= high)),
-            "width": mean_of(high - low),
-        }
-    right = graph.choose(outputs.probability) == rows.labels
-    measures |= {
-        "accuracy": share_of(right),
-        "answered_accuracy": share_of(right, answered),
-        "errors_caught": share_of(outputs.abstain, ~right),
-    }
-    for name, losses in losses_by_row(outputs.probability, rows.labels).items():
-        measures[name] = mean_of(losses)
-    if graph.classes == 2:
-        curve = WeightedCurve(outputs.probability[:, 1], rows.labels == 1)
-        measures["auroc"] = _Measure(lambda weights: curve.areas(weights)[0])
-    return measures
-
-
-def _mean(values: Floats | Flags, among: Flags, weights: Integers) -> float:
-    counted = weights * among
-    return float(counted @ values / total) if (total := counted.sum()) else np.nan
-
-
 def _estimates(
-    first: dict[str, _Measure], second: dict[str, _Measure], units: Integers
+    first: dict[str, Measure], second: dict[str, Measure], units: Integers
 ) -> list[dict[str, Estimate]]:
     """Of each model, and of the second less the first. Both get the same resampled groups."""
-    names, groups = [name for name in first if name in second], int(units.max()) + 1
+    names = [name for name in first if name in second]
 
-    def figures(counts: Integers) -> Floats:
-        weights = counts[units]
+    def figures(weights: Integers) -> Floats:
         ours, theirs = ([each[name].under(weights) for name in names] for each in (first, second))
         return np.array([ours, theirs, np.subtract(theirs, ours)])
 
-    random = np.random.default_rng(0)
-    draws = [
-        figures(np.bincount(random.integers(groups, size=groups), minlength=groups))
-        for _ in range(_RESAMPLES if groups >= FEWEST_GROUPS else 0)
-    ]
-    values = figures(np.ones(groups, int))
-    resampled = np.reshape(draws, (-1, *values.shape))
+    values, draws = figures(np.ones_like(units)), resampled_weights(units, _RESAMPLES)
+    resampled = np.reshape([*map(figures, draws)], (-1, *values.shape))
     found: list[dict[str, Estimate]] = [{}, {}, {}]
     for (side, place), value in np.ndenumerate(values):
         name, drawn = names[place], resampled[:, side, place]
         interval = (first, second)[side][name].interval if side < 2 else None
-        if interval is None and not np.isnan(drawn).all():
-            interval = np.nanquantile(drawn, TAILS).tolist()
+        interval = interval or percentile_interval(drawn)
         found[side][name] = Estimate() if np.isnan(value) else Estimate(float(value), interval)
     return found

@@ -9,7 +9,7 @@ import click
 from demur.cli import summaries
 from demur.cli.terminal import show_lines
 from demur.data.loading import load_new_rows
-from demur.evaluation.classification import Classified, positive_class
+from demur.evaluation.classification.outcomes import Classified, positive_class
 from demur.evaluation.intervals import row_counts
 from demur.evaluation.latency import python_timer, side_by_side
 from demur.storage.layout import is_run
@@ -30,7 +30,7 @@ def is_model_folder(path: Path) -> bool:
 def evaluate_folder(folder: Path, data: Path | None, as_json: bool, has_options: bool) -> None:
     predictor = Predictor(folder)
     graph, classes = predictor.graph, predictor.classes
-    if data is None or has_options or graph.quantity:
+    if data is None or has_options or not graph.task.has_label:
         raise DemurError(
             f"{folder} holds a model alone, so only a classifier's own figures on a file can be "
             "given; name a file of rows and no other option, or name a run"

@@ -125,8 +125,8 @@ def evaluate(run: Path, data: Path | None, as_json: bool, **options: Any) -> Non
         click.echo(json.dumps(figures, indent=2))
     else:
         schema, has_costs = opened.model.schema, opened.model.graph.costs is not None
-        summaries.show_evaluation(figures, opened.settings, schema.classes)
-        summaries.show_comparison(figures, schema.classes)
+        summaries.show_evaluation(figures, opened.settings, schema)
+        summaries.show_details(figures, schema)
         summaries.show_findings(findings({"evaluation": figures}, schema, (), has_costs))
 
 
@@ -161,7 +161,7 @@ def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
 
     run: Run = working(demur.build, data, **keywords)
     summaries.show_data(run.metrics["data"])
-    summaries.show_evaluation(run.metrics["evaluation"], run.settings, run.model.schema.classes)
+    summaries.show_evaluation(run.metrics["evaluation"], run.settings, run.model.schema)
     summaries.show_cost(run.metrics)
     summaries.show_latency(run.metrics["latency"], in_full=False)
     _show_exports(run.metrics, run.path)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
 from demur.cli.terminal import plain_console, plain_table, show_lines
 from demur.data.tables.labels import looks_like_a_quantity
-from demur.evaluation import regression_tables, tables
+from demur.evaluation.findings import Finding
+from demur.evaluation.tasks import TASKS
+from demur.evaluation.text import Block, TextTable
 from demur.wording import (
     NOT_GIVEN,
     RUNTIME_NAMES,
@@ -19,15 +21,15 @@ from demur.wording import (
     processor,
     rule_in_words,
     some_of,
+    target_in_words,
     three_digits,
 )
+from demur_runtime.schema import Schema
 
 if TYPE_CHECKING:
     from demur.data.patients.framing import Framed
-    from demur.report.attention import Finding
     from demur.settings import Settings
 
-_SUBGROUPS_SIDE_BY_SIDE = 3  # fit a terminal of 100 columns
 _SYNTHESISED = {"luts": "{:,} LUTs", "flip_flops": "{:,} flip-flops", "megahertz": "{:.0f} MHz"}
 
 
@@ -35,7 +37,7 @@ def show_data(data: Figures) -> None:
     rows = ", ".join(
         f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
     )
-    kind = f"{len(data['classes'])} classes" if data["classes"] else "a number to predict"
+    kind = target_in_words(data["classes"])
     count, shape = len(data["columns"]), data.get("spatial_shape")
     inputs = f"{count:,} {'channel' if shape else 'column'}{'' if count == 1 else 's'}"
     lines = {"Data": f'{inputs}, {kind} in "{data["target"]}"', "Rows": rows}
@@ -91,85 +93,41 @@ def show_cost(metrics: Figures) -> None:
         show_lines(budget_in_words(metrics["budget"]))
 
 
-def show_evaluation(figures: Figures, settings: "Settings", classes: Sequence[Any]) -> None:
+def show_evaluation(figures: Figures, settings: "Settings", schema: Schema) -> None:
     fidelity = "cannot be measured on these rows"
     if figures["fidelity"] is not None:
         fidelity = f"{figures['fidelity']:.3f}"
     if figures["samples_worth"] is not None:
         fidelity += f", worth about {figures['samples_worth']} Monte Carlo samples"
-    if not classes:
-        lines = regression_tables.summary_lines(figures)
-        if left_out := figures["training_rows_left_out"]:
-            lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
-        show_lines(lines | {"Rule": rule_in_words(figures["rule"], settings), "Fidelity": fidelity})
-        return
-    model = figures["model"]
-    abstains = f"on {model['abstain_rate']:.1%} of {figures['rows']:,} rows"
-    if model["answered_accuracy"] is not None:
-        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
-    accuracy = "absent, since the rows have no labels"
-    if labelled := model["accuracy"] is not None:
-        accuracy = (
-            f"{model['accuracy']:.1%} (teacher {figures['teacher']['accuracy']:.1%}, "
-            f"largest class {figures['majority_share']:.1%})"
-        )
-    rule = rule_in_words(figures["rule"], settings, figures["rule_covers"])
-    lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
-    lines["Verdict"] = tables.VERDICTS[figures["against_confidence"]["verdict"]]
     if left_out := figures["training_rows_left_out"]:
-        lines = {"Left out": f"{left_out:,} rows that served to train this run"} | lines
-    if labelled and (basis := tables.intervals_in_words(figures)):
-        lines["Intervals"] = basis
-    show_lines(lines)
-    _show_table(tables.confidence_table(figures))
-    if labelled:
-        _show_table(tables.class_table(model, classes))
-    plain_console().print()
+        show_lines({"Left out": f"{left_out:,} rows that served to train this run"})
+    rule = rule_in_words(figures["rule"], settings, figures["rule_covers"])
+    _show_blocks(TASKS[schema.task].summary(figures, schema.classes, rule, fidelity))
 
 
-def _show_table(text: tables.TextTable) -> None:
-    table = plain_table(*map(printable, text.header))
-    for row in text.rows:
-        table.add_row(*map(printable, row))
-    plain_console().print("", table)
+def show_details(figures: Figures, schema: Schema) -> None:
+    _show_blocks(TASKS[schema.task].details(figures, schema.classes))
 
 
-def show_findings(findings: Sequence["Finding"]) -> None:
+def _show_blocks(blocks: Sequence[Block]) -> None:
+    """A blank line stands before each table, and between a table and lines that follow it."""
+    for before, block in zip([None, *blocks], blocks, strict=False):
+        if isinstance(block, TextTable):
+            table = plain_table(*map(printable, block.header))
+            for row in block.rows:
+                table.add_row(*map(printable, row))
+            plain_console().print("", table)
+            continue
+        if isinstance(before, TextTable):
+            plain_console().print()
+        show_lines(block)
+
+
+def show_findings(findings: Sequence[Finding]) -> None:
     if findings:
         plain_console().print()
     for finding in findings:
         show_lines({"Attention": f"{finding.title}. {finding.text}"})
-
-
-def show_comparison(figures: Figures, classes: Sequence[Any]) -> None:
-    """The teacher, the model and the plain network, side by side."""
-    if not classes:
-        for text in regression_tables.figure_tables(figures, _SUBGROUPS_SIDE_BY_SIDE):
-            _show_table(text)
-    if figures["model"].get("accuracy") is None:
-        return
-    if figures["positive"] is not None:
-        note = "sensitivity, specificity and predictive values are among the answered rows"
-        show_lines({"Positive": f'class "{figures["positive"]}"; {note}'})
-    _show_table(tables.comparison_table(figures, classes))
-    plain_console().print()
-    teacher, distance = figures["teacher"], figures["rank_distance"]
-    ranks = "by uncertainty, rows lie on average {:.1%} of the list from the teacher's order"
-    show_lines(
-        {
-            "Ranks": NOT_GIVEN if distance is None else ranks.format(distance),
-            "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
-            f"{teacher['epistemic_entropy']:.3f} epistemic nats, in the teacher",
-        }
-    )
-    if len(classes) <= 10:
-        names = [printable(str(label)) for label in classes]
-        table = plain_table("True class; model's answer", *names, "Abstains")
-        for name, counts in zip(names, figures["model"]["confusion"], strict=True):
-            table.add_row(name, *(f"{count:,}" for count in counts))
-        plain_console().print("", table)
-    for text in tables.subgroup_tables(figures, classes, _SUBGROUPS_SIDE_BY_SIDE):
-        _show_table(text)
 
 
 def show_latency(figures: Figures, in_full: bool) -> None:

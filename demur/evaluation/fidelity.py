@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.estimators.classifier import BayesianClassifier
+from demur.estimators.base import BayesianEstimator
 from demur.evaluation.metrics import fidelity, rank_distance
 from demur.model import Model
 from demur_runtime.arrays import Floats
@@ -23,11 +23,11 @@ _WEIGHTS = {10: 12, 30: 8, 100: 5, 300: 2}
 Moments = tuple[Floats, Floats]  # the mean and the spread over some members, each rows × classes
 
 
-def fidelity_figures(teacher: BayesianClassifier, model: Model, features: Floats) -> dict[str, Any]:
-    probability, uncertainty, *_ = model.graph.run(features)
-    inputs = teacher.encoding_.inputs(features)
+def fidelity_figures(teacher: BayesianEstimator, model: Model, features: Floats) -> dict[str, Any]:
+    graph, inputs = model.graph, teacher.encoding_.inputs(features)
+    prediction, uncertainty = graph.values(features, *graph.answer_values[:2])
     (mean, reference), draws = reference_and_draws(teacher.teacher_, inputs)
-    judged = judged_entries(model.graph, probability)
+    judged, alike_labels = judged_entries(graph, prediction), prediction.argmax(1) == mean.argmax(1)
     reference, uncertainty = reference[judged], uncertainty[judged]
     student = fidelity(reference, uncertainty)
     sampled = {
@@ -38,7 +38,7 @@ def fidelity_figures(teacher: BayesianClassifier, model: Model, features: Floats
     return {
         "fidelity": student,
         "rank_distance": None if student is None else rank_distance(reference, uncertainty),
-        "same_class_as_teacher": float(np.mean(probability.argmax(1) == mean.argmax(1))),
+        **({"same_class_as_teacher": float(alike_labels.mean())} if graph.task.has_label else {}),
         "fidelity_rows": len(features),
         "reference_members": teacher.teacher_.size or REFERENCE_MEMBERS,
         "monte_carlo_fidelity": {str(members): value for members, value in sampled.items()},
@@ -46,11 +46,11 @@ def fidelity_figures(teacher: BayesianClassifier, model: Model, features: Floats
     }
 
 
-def judged_entries(graph: Graph, probability: Floats) -> Any:
-    """An index into rows × classes. A student of the top class alone is judged on that."""
+def judged_entries(graph: Graph, prediction: Floats) -> Any:
+    """An index into the teacher's spread. A student of the top class alone is judged on that."""
     if TOP_SCORE in graph.shapes:
-        return np.arange(len(probability)), probability.argmax(axis=1)
-    return ...
+        return np.arange(len(prediction)), prediction.argmax(axis=1)
+    return np.s_[:, : prediction.shape[1]]
 
 
 def reference_and_draws(

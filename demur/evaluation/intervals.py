@@ -1,14 +1,16 @@
 """95% confidence intervals that allow for groups of rows, such as a patient's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from demur.data.tables.rows import Rows
-from demur_runtime.arrays import Flags, Integers
+from demur_runtime.arrays import Flags, Floats, Integers
 
+RESAMPLES = 300
 TAILS = (0.025, 0.975)
 # With fewer groups, resampling them or summing their residuals gives intervals far too narrow.
 FEWEST_GROUPS = 10
@@ -19,6 +21,13 @@ class Estimate(NamedTuple):
 
     value: float | None = None
     interval: list[float] | None = None
+
+
+class Measure(NamedTuple):
+    """A figure that can be resampled."""
+
+    under: Callable[[Integers], float]  # its value if each row counts so many times, or NaN
+    interval: list[float] | None = None  # if there is a better one than the bootstrap's
 
 
 def as_figures(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -64,3 +73,30 @@ def share(hits: Flags, among: Flags, units: Integers) -> Estimate:
     low = betaincinv(found, missed + 1, TAILS[0]) if found else 0.0
     high = betaincinv(found + 1, missed, TAILS[1]) if missed else 1.0
     return Estimate(value, [float(low), float(high)])
+
+
+def mean_of(values: Floats | Flags, among: Flags | bool = True, power: float = 1) -> Measure:
+    def under(weights: Integers) -> float:
+        counted = weights * among
+        return float(counted @ values / total) ** power if (total := counted.sum()) else np.nan
+
+    return Measure(under)
+
+
+def share_of(hits: Flags, units: Integers, among: Flags | bool = True) -> Measure:
+    interval = share(hits, np.broadcast_to(among, hits.shape), units).interval
+    return Measure(mean_of(hits, among).under, interval)
+
+
+def resampled_weights(units: Integers, count: int) -> Iterator[Integers]:
+    """How often each row comes in each bootstrap sample of whole groups. Few groups give none."""
+    groups, random = int(units.max()) + 1, np.random.default_rng(0)
+    for _ in range(count if groups >= FEWEST_GROUPS else 0):
+        yield np.bincount(random.integers(groups, size=groups), minlength=groups)[units]
+
+
+def percentile_interval(draws: ArrayLike) -> list[float] | None:
+    """A draw is NaN if its sample gives no figure."""
+    return (
+        None if np.isnan(draws).all() else list(np.nanquantile(np.asarray(draws), TAILS).tolist())
+    )

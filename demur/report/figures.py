@@ -35,28 +35,43 @@ def model_figures(view: RunView) -> dict[str, Figure]:
     figures = {}
     if "training" in view.metrics:
         figures["training"] = quality_plots.training_curves(view.metrics["training"])
-    if view.schema.spatial_shape and view.labelled and view.schema.classes:
-        figures |= _signals(view)
-    if view.has_model and view.labelled:
-        figures |= _answers(view)
+    if view.labelled:
+        figures |= _TASK_PLOTS[view.schema.task](view)
     if view.has_model:
         teacher, student, _ = view.uncertainties
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
-    if "evaluation" in view.metrics and view.labelled:
-        figures |= _evaluated(view)
     return figures | _explained(view)
 
 
-def _answers(view: RunView) -> dict[str, Figure]:
-    outputs, truth, coverage = view.outputs, view.test.targets, view.run.settings.coverage
-    if view.schema.classes:
-        return quality_plots.ranking_curves(outputs.probability, truth, view.schema.classes)
-    return {
-        "values": regression_plots.true_against_predicted(
-            outputs, truth, view.schema.target, coverage
-        ),
-        "intervals": regression_plots.error_against_width(outputs, truth, coverage),
-    }
+def _classification(view: RunView) -> dict[str, Figure]:
+    classes, figures = view.schema.classes, _signals(view) if view.schema.spatial_shape else {}
+    if view.has_model:
+        figures |= quality_plots.ranking_curves(view.outputs.probability, view.test.labels, classes)
+    if evaluation := view.metrics.get("evaluation"):
+        for judge in ("model", "teacher"):
+            plot = quality_plots.reliability(evaluation, judge, len(classes) == 2)
+            figures[f"reliability_{judge}"] = plot
+        figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation, classes)
+        if len(classes) <= quality_plots.MOST_CLASSES:
+            counts = evaluation["model"]["confusion"]
+            figures["confusion"] = quality_plots.confusion(counts, classes)
+    return figures
+
+
+def _regression(view: RunView) -> dict[str, Figure]:
+    figures, coverage = {}, view.run.settings.coverage
+    if view.has_model:
+        given = view.outputs, view.test.targets
+        figures["values"] = regression_plots.true_against_predicted(
+            *given, view.schema.target, coverage
+        )
+        figures["intervals"] = regression_plots.error_against_width(*given, coverage)
+    if evaluation := view.metrics.get("evaluation"):
+        figures["abstention"] = regression_plots.error_against_share_answered(evaluation)
+    return figures
+
+
+_TASK_PLOTS = {"classification": _classification, "regression": _regression}
 
 
 def _signals(view: RunView) -> dict[str, Figure]:
@@ -65,21 +80,6 @@ def _signals(view: RunView) -> dict[str, Figure]:
     for place, (row, label) in enumerate(zip(rows.features, rows.labels, strict=True), start=1):
         title = f"Uncertain: {schema.classes[label]}"
         figures[f"uncertain_{place}"] = signal_plots.row_plot(schema, row, title)
-    return figures
-
-
-def _evaluated(view: RunView) -> dict[str, Figure]:
-    evaluation, classes = view.metrics["evaluation"], view.schema.classes
-    if classes:
-        figures = {
-            f"reliability_{judge}": quality_plots.reliability(evaluation, judge, len(classes) == 2)
-            for judge in ("model", "teacher")
-        }
-        figures["abstention"] = uncertainty_plots.error_against_share_answered(evaluation, classes)
-    else:
-        figures = {"abstention": regression_plots.error_against_share_answered(evaluation)}
-    if 0 < len(classes) <= quality_plots.MOST_CLASSES:
-        figures["confusion"] = quality_plots.confusion(evaluation["model"]["confusion"], classes)
     return figures
 
 

@@ -14,9 +14,10 @@ from rich.filesize import decimal
 
 from demur import wording
 from demur.data.tables.writing import writing
-from demur.evaluation import regression_tables, tables
+from demur.evaluation.classification import tables
+from demur.evaluation.findings import FEW_TEST_ROWS, WEAK_FIDELITY
+from demur.evaluation.regression import tables as regression_tables
 from demur.plotting import to_bytes
-from demur.report.attention import FEW_TEST_ROWS, WEAK_FIDELITY
 from demur.report.figures import cost_figures, model_figures
 from demur.report.settings import ReportSettings
 from demur.report.view import RunView
@@ -92,6 +93,7 @@ def _templates() -> jinja2.Environment:
         three_digits=wording.three_digits,
         rule_in_words=wording.rule_in_words,
         budget_in_words=wording.budget_in_words,
+        target_in_words=wording.target_in_words,
         export_size=wording.export_size,
         processor=wording.processor,
         without_folders=_without_folders,

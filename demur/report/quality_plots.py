@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn import metrics
 
-from demur.evaluation.tables import JUDGES
+from demur.evaluation.classification.tables import JUDGES
 from demur.plotting import BLUE, GUIDE, INK, SERIES, VERMILION, add_legend, new_plot, plain
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.schema import Label

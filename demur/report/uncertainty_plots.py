@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from demur.evaluation.classification import by_class
-from demur.evaluation.tables import JUDGES, most_wrong_classes
+from demur.evaluation.classification.outcomes import by_class
+from demur.evaluation.classification.tables import JUDGES, most_wrong_classes
 from demur.plotting import BLUE, GUIDE, INK, SERIES, add_legend, in_percent, new_plot, plain
 from demur.report.quality_plots import style_of
 from demur.wording import RUNTIME_NAMES

@@ -7,9 +7,10 @@ import numpy as np
 
 from demur.data.tables.rows import Rows
 from demur.estimators.classifier import BayesianClassifier
+from demur.evaluation.findings import Finding
 from demur.explaining.explanation import Explanation, explain
 from demur.model import Model
-from demur.report.attention import Finding, findings
+from demur.report.attention import findings
 from demur.report.leakage import find_leaks
 from demur.report.settings import ReportSettings
 from demur.run.files import RunFiles
@@ -65,7 +66,7 @@ class RunView:
     def findings(self) -> list[Finding]:
         split, encoding = self.run.split, self.run.teacher.encoding_
         leaks = []
-        if self.labelled and self.schema.classes and not encoding.spatial_shape:
+        if self.labelled and not encoding.spatial_shape:
             leaks = find_leaks(split.training, split.validation, encoding.categories)
         return findings(self.metrics, self.schema, leaks, self.has_costs)
 
@@ -94,7 +95,7 @@ class RunView:
     @cached_property
     def true_positives(self) -> Explanation | None:
         """Those of the overview's rows that are surely and rightly answered, if asked for."""
-        if self.settings.true_positives is None or not (self.labelled and self.schema.classes):
+        if self.settings.true_positives is None or not self.labelled:
             return None
         rows = self._many_rows
         why = explain(self._explained, rows.features)

@@ -5,20 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from demur.answering.predictions import answer_table
+from demur.answering.predictions import answer_table, class_texts
 from demur.data.loading import load_new_rows
 from demur.data.signals.windows import is_log
 from demur.data.tables.columns import find_column
 from demur.data.tables.files import read_for_schema
 from demur.data.tables.rows import Rows, UnknownClass, with_classes
 from demur.data.tables.subgroups import Subgroups, read_subgroups, subgroups_of
-from demur.data.tables.writing import as_text, write_csv, writing
+from demur.data.tables.writing import write_csv, writing
 from demur.data.unknown import known_and_unknown
-from demur.evaluation.figures import evaluate_model
 from demur.evaluation.new_rows import used_in_training
-from demur.evaluation.regression import evaluate_regression
+from demur.evaluation.tasks import evaluate_model
 from demur.run.files import RunFiles
 from demur_runtime.cells import fold_name
 from demur_runtime.errors import DemurError
@@ -49,11 +47,8 @@ def evaluate_run(
     if run.model.schema.spatial_shape and data is None and not by:
         # Signals differ most from one wearer or patient to the next.
         subgroups = [each for each in run.subgroups if each.column == run.metrics["data"]["group"]]
-    if run.model.schema.classes:
-        options: dict[str, Any] = {"plain": run.plain, "by": subgroups, "unknown": never_seen}
-        figures = evaluate_model(run.teacher, run.model, rows, progress, **options)
-    else:
-        figures = evaluate_regression(run.model, rows, progress, subgroups)
+    options: dict[str, Any] = {"plain": run.plain, "by": subgroups, "unknown": never_seen}
+    figures = evaluate_model(run.teacher, run.model, rows, progress, **options)
     if predictions is not None:
         _write_predictions(run, rows, predictions)
     return figures | {"training_rows_left_out": left_out}
@@ -109,11 +104,12 @@ def _require_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
 def _write_predictions(run: RunFiles, rows: Rows, out: Path) -> None:
     """In the order of the user's file."""
     rows, model = rows.take(np.argsort(np.asarray(rows.numbers))), run.model
-    name, truth = "true_value", [rows.values]
-    if classes := model.schema.classes:
-        name, truth = "true_label", pa.array([as_text(str(c)) for c in classes]).take(rows.labels)
     table = answer_table(model.graph.run(rows.features), model.schema, model.graph)
-    table = table.add_column(0, name, truth) if rows.labelled else table
+    if rows.labelled:  # beside the first column, which is the label or the value
+        truth = (
+            class_texts(model.schema).take(rows.labels) if rows.values is None else [rows.values]
+        )
+        table = table.add_column(0, f"true_{table.column_names[0]}", truth)
     table = table.add_column(0, "row", [rows.numbers])
     with writing(out) as file:
         write_csv(table, file)

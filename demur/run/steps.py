@@ -11,7 +11,7 @@ from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
 from demur.estimators.base import estimator_for
 from demur.evaluation import latency
-from demur.evaluation.figures import evaluate_model
+from demur.evaluation.tasks import evaluate_model
 from demur.exporting import (
     default_formats,
     export_formats,

@@ -12,6 +12,7 @@ from typing import Any
 
 from demur.data.loading import load_training_data
 from demur.data.tables.writing import replacing
+from demur.evaluation.tasks import TASKS
 from demur.importing import load_network
 from demur.importing.network import ImportedNetwork
 from demur.importing.network_data import load_network_data
@@ -21,7 +22,6 @@ from demur.storage.folder import is_vacant, locked, remove
 from demur.sweeping.folds import Folds, make_folds, without_unseen_half
 from demur.sweeping.plan import Plan, read_plan
 from demur.sweeping.ranking import Standing, ranked, standing, write_config, write_ranking
-from demur.sweeping.settings import FOR_BOTH_TASKS, FOR_REGRESSION
 from demur.sweeping.trial import Job, Outcome
 from demur_runtime import __version__
 from demur_runtime.errors import DemurError, UnavailableError
@@ -134,11 +134,12 @@ class _Tables:
 
 
 def _require_metric(plan: Plan, schema: Schema) -> None:
-    metric, is_regression = plan.sweep.metric, not schema.classes
-    if metric not in FOR_BOTH_TASKS and (metric in FOR_REGRESSION) != is_regression:
-        task = "a regression" if is_regression else "a classifier"
-        raise DemurError(f"{task} has no {metric}; choose another metric, such as log_loss")
-    if is_regression and not plan.sweep.distill:
+    metric, task = plan.sweep.metric, TASKS[schema.task]
+    if metric not in task.sweep_metrics:
+        raise DemurError(
+            f"a {schema.task} has no {metric}; choose another metric, such as log_loss"
+        )
+    if task.teacher_scores is None and not plan.sweep.distill:
         raise DemurError("a regression is judged with its interval; sweep it with distill = true")
 
 

@@ -11,7 +11,6 @@ Metric = Literal[
 ]
 
 LOWER_IS_BETTER = ("log_loss", "brier", "ece", "rmse", "mae", "width")
-FOR_BOTH_TASKS, FOR_REGRESSION = ("log_loss", "fidelity"), ("rmse", "mae", "width")
 MOST_TRIALS = 100_000
 
 

@@ -5,18 +5,17 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from demur.data.tables.rows import Rows, early_stopping_half
+from demur.data.tables.rows import early_stopping_half
 from demur.estimators.base import BayesianEstimator, estimator_for
 from demur.evaluation import metrics
 from demur.evaluation.fidelity import REFERENCE_SEED, judged_entries
-from demur.evaluation.regression import model_fidelity, model_scores
-from demur.evaluation.scores import scores
+from demur.evaluation.tasks import TASKS
 from demur.importing.network import ImportedNetwork
 from demur.model import distill_by_rule, rule_on_split
 from demur.settings import Settings
 from demur.sweeping.folds import Fold
 from demur_runtime import __version__
-from demur_runtime.arrays import Floats, Integers
+from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import Graph
 from demur_runtime.graph.operations import Trees
@@ -27,7 +26,6 @@ from demur_train.students.distillation_set import has_noisy_convolutions
 Outcome = dict[str, Any]  # `metrics`, or `error` and whether to `retry`
 
 _REFERENCE_MEMBERS = 1000
-_TEACHER_MEMBERS = 200
 _FIDELITY_ROWS = 2000
 _CONVOLUTIONAL_FIDELITY_ROWS = 500
 _ONE_AT_A_TIME = threading.Lock()  # training redirects the whole process's standard error
@@ -60,28 +58,16 @@ def _figures(job: Job) -> dict[str, Any]:
     rule = None
     if job.distill:  # one that these rows cannot meet is refused before training
         rule = rule_on_split(settings, job.schema, job.fold.split, lambda: teacher)
-    teacher: Any = _teacher(job)
-    if rule is not None and not job.schema.classes:
-        model = distill_by_rule(teacher, rule, settings, settings.seed, silent)
-        figures = model_scores(model, rows)
-        del figures["intervals"]
-        figures["log_loss"] = -figures.pop("log_likelihood")
-        followed = model_fidelity(teacher.teacher_, model.graph, rows.features[:_FIDELITY_ROWS])
-        return figures | {"fidelity": followed["fidelity"], "cost": sum(model.macs)}
+    teacher: BayesianEstimator = _teacher(job)
+    task = TASKS[job.schema.task]
     if rule is None:
-        probability, _ = teacher.moments(rows.features, _TEACHER_MEMBERS)
-        cost = teacher.teacher_.macs
-        return _quality(probability, probability.argmax(axis=1), rows) | {"cost": cost}
-    graph = distill_by_rule(teacher, rule, settings, settings.seed, silent).graph
-    probability, _, abstain, _ = graph.run(rows.features)
-    answers = graph.choose(probability)
-    right = (answers == rows.labels)[~abstain]
-    comparisons = sum(len(n.roots) * n.depth for n in graph.nodes if isinstance(n, Trees))
-    return _quality(probability, answers, rows) | {
-        "fidelity": _fidelity(teacher, graph, rows.features[:_FIDELITY_ROWS]),
-        "abstain_rate": float(abstain.mean()),
-        "answered_accuracy": float(right.mean()) if len(right) else None,
-        "cost": sum(graph.macs) + comparisons,
+        assert task.teacher_scores is not None  # the sweep checks that before it starts
+        return task.teacher_scores(teacher, rows) | {"cost": teacher.teacher_.macs}
+    model = distill_by_rule(teacher, rule, settings, settings.seed, silent)
+    comparisons = sum(len(n.roots) * n.depth for n in model.graph.nodes if isinstance(n, Trees))
+    return task.model_scores(model, rows) | {
+        "fidelity": _fidelity(teacher, model.graph, rows.features[:_FIDELITY_ROWS]),
+        "cost": sum(model.macs) + comparisons,
     }
 
 
@@ -94,16 +80,11 @@ def _teacher(job: Job) -> BayesianEstimator:
     return blank.fit_rows(job.schema, split.training, early_stopping_half(split.validation), seed)
 
 
-def _quality(probability: Floats, answers: Integers, rows: Rows) -> dict[str, Any]:
-    figures = scores(probability, answers, rows)
-    del figures["intervals"]
-    return figures | {"ece": metrics.expected_calibration_error(probability, rows.labels)}
-
-
-def _fidelity(teacher: Any, graph: Graph, features: Floats) -> float | None:
+def _fidelity(teacher: BayesianEstimator, graph: Graph, features: Floats) -> float | None:
     if has_noisy_convolutions(teacher.teacher_):
         features = features[:_CONVOLUTIONAL_FIDELITY_ROWS]
-    probability, uncertainty, *_ = graph.run(features)
-    _, reference = teacher.moments(features, _REFERENCE_MEMBERS, REFERENCE_SEED)
-    judged = judged_entries(graph, probability)
+    prediction, uncertainty = graph.values(features, *graph.answer_values[:2])
+    inputs = teacher.encoding_.inputs(features)
+    _, reference = teacher.teacher_.moments(inputs, _REFERENCE_MEMBERS, REFERENCE_SEED)
+    judged = judged_entries(graph, prediction)
     return metrics.fidelity(reference[judged], uncertainty[judged])

@@ -165,6 +165,11 @@ class Schema:
     sampling: Sampling | None = None  # if the rows are windows of a log
 
     @property
+    def task(self) -> str:
+        """The key to each package's table of tasks."""
+        return "classification" if self.classes else "regression"
+
+    @property
     def is_signal(self) -> bool:
         """Whether a row is a window of readings × channels."""
         return len(self.spatial_shape) == 1 and not self.planes

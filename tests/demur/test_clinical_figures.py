@@ -18,9 +18,9 @@ import synthetic
 from demur.cli import main
 from demur.data.tables.rows import Rows, Split
 from demur.data.tables.subgroups import read_subgroups
-from demur.evaluation import tables
-from demur.evaluation.calibration import calibration_line
-from demur.evaluation.classification import Classified, class_errors_by_share_answered
+from demur.evaluation.classification import tables
+from demur.evaluation.classification.calibration import calibration_line
+from demur.evaluation.classification.outcomes import Classified, class_errors_by_share_answered
 from demur.evaluation.intervals import share
 from demur.evaluation.new_rows import used_in_training
 

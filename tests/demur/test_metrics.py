@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from demur.data.tables.rows import Rows
 from demur.evaluation import metrics
-from demur.evaluation.scores import WeightedCurve, scores
+from demur.evaluation.classification.scores import WeightedCurve, scores
 
 
 def calibrated(rows=1000, classes=2, seed=0):

@@ -161,7 +161,7 @@ def test_compare_leaves_out_rows_that_either_run_was_built_from(built, worse, ta
 
 
 def test_compare_refuses_models_of_other_classes(built, log, table):
-    assert "no class in common" in command("compare", built.path, log[0], table, status=1)
+    assert "no class or target in common" in command("compare", built.path, log[0], table, status=1)
 
 
 def test_every_export_carries_the_identifier_that_predictor_shows(built):

@@ -6,7 +6,8 @@ import pytest
 import synthetic
 from demur.data.tables.rows import Rows, UnknownClass
 from demur.evaluation import probes
-from demur.evaluation.verdict import against_confidence, rough_rate
+from demur.evaluation.classification.verdict import against_confidence
+from demur.evaluation.evaluation import rough_rate
 from demur_export.reference_rows import ordinary_rows
 from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op

@@ -19,7 +19,7 @@ import synthetic
 from demur.cli import main
 from demur.data.tables.dataset import Dataset
 from demur.data.tables.rows import Rows, Split
-from demur.evaluation.figures import evaluate_model
+from demur.evaluation.tasks import evaluate_model
 from demur.report.figures import report_figures
 from demur.report.page import write_report
 from demur.report.settings import ReportSettings

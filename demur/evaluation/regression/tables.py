@@ -1,9 +1,10 @@
 """A regression's figures as text, which both the terminal and the report show."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from demur.evaluation.tables import TextTable
+from demur.evaluation.text import TERMINAL_SUBGROUPS, Block, TextTable, subgroup_pages
 from demur.wording import Figures, with_interval
+from demur_runtime.schema import Label
 
 _FIGURES = {
     "rmse": ("RMSE", ".4g"),
@@ -19,6 +20,14 @@ _FIGURES = {
     "faulty_abstain_rate": ("  on faulty rows", ".1%"),
     "out_of_range_abstain_rate": ("  on rows out of range", ".1%"),
 }
+
+
+def summary(evaluation: Figures, _: Sequence[Label], rule: str, fidelity: str) -> list[Block]:
+    return [summary_lines(evaluation) | {"Rule": rule, "Fidelity": fidelity}]
+
+
+def details(evaluation: Figures, _: Sequence[Label]) -> list[Block]:
+    return [*figure_tables(evaluation, TERMINAL_SUBGROUPS)]
 
 
 def summary_lines(evaluation: Figures) -> dict[str, str]:
@@ -42,19 +51,10 @@ def summary_lines(evaluation: Figures) -> dict[str, str]:
 
 def figure_tables(evaluation: Figures, width: int) -> list[TextTable]:
     """All rows, and then each column of `--by` with at most `width` subgroups to a table."""
-    found = [_table("With 95% intervals", {"Model": evaluation["model"]})]
-    for column, subgroups in evaluation["subgroups"].items():
-        for start in range(0, len(subgroups), width):
-            some = {each["name"]: each for each in subgroups[start : start + width]}
-            found.append(table := _table(f"By {column}", some))
-            table.rows.insert(0, ["Rows", *(f"{each['rows']:,}" for each in some.values())])
-    return found
-
-
-def _table(title: str, judges: Mapping[str, Figures]) -> TextTable:
-    rows = [
-        [name, *(with_interval(each, key, spec) for each in judges.values())]
-        for key, (name, spec) in _FIGURES.items()
-        if all(key in each for each in judges.values())
-    ]
-    return TextTable([title, *judges], rows)
+    whole = TextTable(["With 95% intervals", "Model"], []), {"Model": evaluation["model"]}
+    pages = [whole, *subgroup_pages(evaluation, width)]
+    for table, judges in pages:
+        for key, (name, spec) in _FIGURES.items():
+            if all(key in each for each in judges.values()):
+                table.rows.append([name, *(with_interval(x, key, spec) for x in judges.values())])
+    return [table for table, _ in pages]

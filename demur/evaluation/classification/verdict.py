@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import beta, binom
+from scipy.stats import binom
 
 from demur.data.tables.rows import Rows, UnknownClass
 from demur_runtime.arrays import Flags, Floats
@@ -16,7 +16,6 @@ _CLEAR_GAIN = 0.05  # in the share of odd rows that are declined
 _MOST_OF_THEM = 0.5
 _FEWER_ERRORS = 0.7  # of those that confidence catches
 _SIGNIFICANCE = 0.05
-_FEWEST_DECLINED = 10  # held-out rows beyond a threshold; fewer fix its share only roughly
 
 
 def against_confidence(
@@ -38,15 +37,6 @@ def against_confidence(
     figures["catches_fewer_errors"] = _catches_fewer(abstain[wrong], odds[wrong] > cut)
     odd = [figures[kind] for kind in probes if figures[kind]["rows"]]
     return figures | {"verdict": _verdict(odd, figures["unknown"], figures["catches_fewer_errors"])}
-
-
-def rough_rate(rate: float, held_out: int) -> list[float] | None:
-    """If a threshold rests on few rows, the 95% range of the share that it declines of new ones."""
-    if rate == 0 or rate * held_out >= _FEWEST_DECLINED:
-        return None
-    above = round(rate * held_out)  # and the threshold lies between that row and the next
-    low = beta.ppf(0.025, above, held_out + 1 - above) if above else 0.0
-    return [float(low), float(beta.ppf(0.975, above + 1, max(held_out - above, 1)))]
 
 
 def is_missed(caught: Mapping[str, Any]) -> bool:

@@ -7,10 +7,15 @@ import numpy as np
 from sklearn import metrics
 
 from demur.data.tables.rows import Rows
-from demur.evaluation.intervals import FEWEST_GROUPS, TAILS, independent_units, share
+from demur.evaluation.intervals import (
+    RESAMPLES,
+    independent_units,
+    percentile_interval,
+    resampled_weights,
+    share,
+)
 from demur_runtime.arrays import Floats, Integers
 
-_RESAMPLES = 300
 _SMALLEST_PROBABILITY = 1e-7  # about what float32 can tell from certainty
 
 
@@ -78,17 +83,12 @@ def _intervals(
     by_row: dict[str, Any], curves: list[WeightedCurve], units: Integers
 ) -> dict[str, Any]:
     """Percentile intervals, from resampling whole groups."""
-    groups = int(units.max()) + 1
     draws: dict[str, list[float]] = {name: [] for name in (*by_row, "auroc", "auprc")}
-    random = np.random.default_rng(0)
-    for _ in range(_RESAMPLES if groups >= FEWEST_GROUPS else 0):
-        weights = np.bincount(random.integers(groups, size=groups), minlength=groups)[units]
+    for weights in resampled_weights(units, RESAMPLES):
         for name, values in by_row.items():
             draws[name].append(weights @ values / weights.sum())
         areas = [pair for curve in curves if not np.isnan((pair := curve.areas(weights))[0])]
         if areas:
             for name, area in zip(("auroc", "auprc"), np.mean(areas, axis=0), strict=True):
                 draws[name].append(area)
-    return {
-        name: np.quantile(each, TAILS).tolist() if each else None for name, each in draws.items()
-    }
+    return {name: percentile_interval(each) for name, each in draws.items()}

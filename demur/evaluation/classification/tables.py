@@ -1,10 +1,10 @@
 """A classifier's figures as tables of text, which both the terminal and the report show."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from demur.evaluation.classification import by_class
+from demur.evaluation.classification.outcomes import by_class
 from demur.evaluation.intervals import FEWEST_GROUPS
+from demur.evaluation.text import TERMINAL_SUBGROUPS, Block, TextTable, subgroup_pages
 from demur.wording import NOT_GIVEN, Figures, with_interval
 from demur_runtime.schema import Label
 
@@ -17,6 +17,7 @@ VERDICTS = {
 }
 
 _MOST_CLASSES = 30
+_MOST_CLASSES_IN_A_CONFUSION = 10
 _MOST_CLASSES_UNDER_A_FIGURE = 5
 _MOST_CLASSES_IN_A_SENTENCE = 3
 _SHARES_SHOWN = (0.8, 0.5)
@@ -44,11 +45,48 @@ _CAUGHT = {"errors": "Errors", "shifted": "Shifted rows", "faulty": "Faulty rows
 _GROUPS = {"groups": "groups", "copies": "distinct rows", "time": "stretches of time"}
 
 
-class TextTable(NamedTuple):
-    """A row's first cell is its title, which is indented if it belongs to the row above."""
+def summary(evaluation: Figures, classes: Sequence[Label], rule: str, fidelity: str) -> list[Block]:
+    model = evaluation["model"]
+    abstains = f"on {model['abstain_rate']:.1%} of {evaluation['rows']:,} rows"
+    if model["answered_accuracy"] is not None:
+        abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
+    accuracy = "absent, since the rows have no labels"
+    lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
+    lines["Verdict"] = VERDICTS[evaluation["against_confidence"]["verdict"]]
+    if model["accuracy"] is None:
+        return [lines, confidence_table(evaluation), {}]
+    lines["Accuracy"] = (
+        f"{model['accuracy']:.1%} (teacher {evaluation['teacher']['accuracy']:.1%}, "
+        f"largest class {evaluation['majority_share']:.1%})"
+    )
+    if basis := intervals_in_words(evaluation):
+        lines["Intervals"] = basis
+    return [lines, confidence_table(evaluation), class_table(model, classes), {}]
 
-    header: list[str]
-    rows: list[list[str]]
+
+def details(evaluation: Figures, classes: Sequence[Label]) -> list[Block]:
+    """The teacher, the model and the plain network side by side, and the model's subgroups."""
+    model, teacher, distance = (evaluation[key] for key in ("model", "teacher", "rank_distance"))
+    if model["accuracy"] is None:
+        return []
+    blocks: list[Block] = []
+    if evaluation["positive"] is not None:
+        note = "sensitivity, specificity and predictive values are among the answered rows"
+        blocks.append({"Positive": f'class "{evaluation["positive"]}"; {note}'})
+    ranks = "by uncertainty, rows lie on average {:.1%} of the list from the teacher's order"
+    lines = {
+        "Ranks": NOT_GIVEN if distance is None else ranks.format(distance),
+        "Entropy": f"{teacher['aleatoric_entropy']:.3f} aleatoric and "
+        f"{teacher['epistemic_entropy']:.3f} epistemic nats, in the teacher",
+    }
+    blocks += [comparison_table(evaluation, classes), lines]
+    if len(classes) <= _MOST_CLASSES_IN_A_CONFUSION:
+        pairs = zip(classes, model["confusion"], strict=True)
+        rows = [[str(label), *(f"{count:,}" for count in counts)] for label, counts in pairs]
+        blocks.append(
+            TextTable(["True class; model's answer", *map(str, classes), "Abstains"], rows)
+        )
+    return [*blocks, *subgroup_tables(evaluation, classes, TERMINAL_SUBGROUPS)]
 
 
 def class_table(judge: Figures, classes: Sequence[Label]) -> TextTable:
@@ -97,15 +135,12 @@ def comparison_table(evaluation: Figures, classes: Sequence[Label]) -> TextTable
 def subgroup_tables(evaluation: Figures, classes: Sequence[Label], width: int) -> list[TextTable]:
     """For each column of `--by`, its subgroups side by side, at most `width` to a table."""
     shown, tables = most_wrong_classes(evaluation["model"], classes), []
-    for column, subgroups in evaluation.get("subgroups", {}).items():
-        for start in range(0, len(subgroups), width):
-            some = {each["name"]: each for each in subgroups[start : start + width]}
-            rows = [["Rows", *(f"{each['rows']:,}" for each in some.values())]]
-            for k in shown:
-                counts = (f"{each['classes'][k]['rows']:,}" for each in some.values())
-                rows.append([f"  of class {classes[k]}", *counts])
-            rows += _figure_rows(some, classes, shown)
-            tables.append(TextTable([f"By {column}", *some], rows))
+    for table, some in subgroup_pages(evaluation, width):
+        for k in shown:
+            counts = (f"{each['classes'][k]['rows']:,}" for each in some.values())
+            table.rows.append([f"  of class {classes[k]}", *counts])
+        table.rows.extend(_figure_rows(some, classes, shown))
+        tables.append(table)
     return tables
 
 

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.data.tables.rows import Rows
-from demur.data.tables.subgroups import Subgroups
-from demur.evaluation.calibration import calibration_line
-from demur.evaluation.intervals import Estimate, as_figures, independent_units, row_counts, share
-from demur.evaluation.scores import scores
+from demur.evaluation.classification.calibration import calibration_line
+from demur.evaluation.classification.scores import scores
+from demur.evaluation.intervals import Estimate, as_figures, independent_units, share
 from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.schema import Label, class_column
 
@@ -49,18 +48,13 @@ class Classified(NamedTuple):
             "confusion": confusion.tolist(),
         }
 
-    def subgroup_figures(self, subgroups: Subgroups) -> list[dict[str, Any]]:
-        found = []
-        for index, name in enumerate(subgroups.names):
-            places = np.flatnonzero(subgroups.indexes == index)
-            part = self._replace(
-                rows=self.rows.take(places),
-                probability=self.probability[places],
-                answers=self.answers[places],
-                declined=self.declined[places],
-            )
-            found.append({"name": name, **row_counts(part.rows), **part.figures()})
-        return found
+    def figures_at(self, places: Integers) -> dict[str, Any]:
+        return self._replace(
+            rows=self.rows.take(places),
+            probability=self.probability[places],
+            answers=self.answers[places],
+            declined=self.declined[places],
+        ).figures()
 
 
 def positive_class(classes: Sequence[Label], named: str | None) -> int | None:

@@ -1,0 +1,1 @@
+"""A classifier's figures, their tables, and what a reviewer should be told of them."""
