@@ -60,16 +60,23 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
 def show_student(why: StudentExplanation) -> None:
     """`why` holds one row."""
     plain_console().print()
-    estimate = f'{why.estimate[0]:.3f} for "{why.label[0]}", from a mean of {why.base[0]:.3f}'
+    is_number = not why.model.schema.classes
+
+    def shown(estimate: float) -> str:
+        return f"{np.exp(estimate):.3g}" if is_number else f"{estimate:.3f}"
+
+    whose = "" if is_number else f' for "{why.label[0]}"'
+    estimate = f"{shown(why.estimate[0])}{whose}, from a mean of {shown(why.base[0])}"
     show_lines({"Student": f"estimates an uncertainty of {estimate}"})
     if has_rules(why.model.graph):
         table = plain_table("Its path", "Holds", "Estimate")
         for test, holds, reached in why.path(0):
-            table.add_row(test, "yes" if holds else "no", f"{reached:.3f}")
+            table.add_row(test, "yes" if holds else "no", shown(reached))
     else:
         table, moved = plain_table("Its splits on", "Contribution"), why.contributions[0]
         for place in np.argsort(-np.abs(moved), kind="stable")[:_COLUMNS_SHOWN]:
-            table.add_row(printable(why.names[place]), f"{moved[place]:+.4f}")
+            change = f"× {np.exp(moved[place]):.3f}" if is_number else f"{moved[place]:+.4f}"
+            table.add_row(printable(why.names[place]), change)
     plain_console().print("", table)
 
 

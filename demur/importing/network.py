@@ -182,11 +182,6 @@ class ImportedNetwork(ImportedTeacher):
                 "a regression needs a network with one linear output, and this one gives classes; "
                 "name the column of classes in --target, and leave out --task"
             )
-        if self.is_quantized:
-            raise DemurError(
-                "an int8 network cannot be imported as a regression; give its float file, and "
-                "export to tflite-int8"
-            )
 
     def require_columns(self, names: tuple[str, ...], hint: str = "--keep keeps one") -> None:
         if len(names) != self.width:

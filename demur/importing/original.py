@@ -93,12 +93,11 @@ class Original(ABC):
         if theirs is not None:
             inputs = features.reshape(-1, *self.input_shape)
             ours = softmax(logits := values_of(self._graph.nodes, inputs, LOGITS)[0])
-            if self.gives_a_number and not self.rounds:  # which a softmax would flatten
-                size = max(float(np.abs(theirs).max()), 1)
-                self._require_near(
-                    np.abs(theirs.ravel() - logits[:, 1]).max() / size, _TOLERANCE, "answers"
-                )
             apart = np.abs(self._probabilities(theirs, ours.size) - ours).max(axis=1)
+            if self.gives_a_number:  # which a softmax would flatten
+                size = max(float(np.abs(theirs).max()), 1)
+                relative = np.abs(theirs.ravel() - logits[:, 1]) / size
+                apart = relative if self.rounds else np.maximum(apart, relative)
             if self.rounds:
                 self._require_near(np.median(apart), _INTEGER_TOLERANCE, "answers")
             else:

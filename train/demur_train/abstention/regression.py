@@ -32,10 +32,9 @@ class RegressionRule(AbstainRate):
                     f"--{name.replace('_', '-')} is for classes, and this is a regression; use "
                     "--abstain-rate or --max-uncertainty, and --coverage for the interval"
                 )
-        if (student := getattr(settings, "student", "head")) != "head":
+        if getattr(settings, "student_outputs", None) == "top":
             raise DemurError(
-                f"--student {student} reads a classifier's probabilities, and this is a "
-                "regression; use --student head"
+                "--student-outputs top is for classes, and this is a regression; use all or each"
             )
         super().__init__(evidence)
         if evidence.unseen_labels is None:

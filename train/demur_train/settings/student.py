@@ -12,7 +12,7 @@ class StudentSettings(SettingsGroup):
     student: StudentName = Field(
         default="head",
         description="Kind of student: head reads the classifier's activations, and the others "
-        "its inputs and probabilities.",
+        "its inputs and probabilities, or a regression's inputs.",
     )
     student_budget: float = Field(
         default=0.5,

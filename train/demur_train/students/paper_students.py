@@ -1,6 +1,7 @@
 """Students that read only a classifier's inputs and probabilities.
 
-They follow "Learning to Estimate Epistemic Uncertainty in Neural Networks".
+They follow "Learning to Estimate Epistemic Uncertainty in Neural Networks". In a regression they
+read the inputs alone, and learn the logarithms of the uncertainty and the noise.
 """
 
 from collections.abc import Callable
@@ -37,6 +38,7 @@ TOP_SCORE = "top_score"
 
 _MEMBERS_FOR_A_REAL_ROW = 200  # each row is seen once, so its label has to be good
 _ROWS_IN_A_BLOCK = 1024
+_LEAST_SPREAD = 1e-6  # keeps a logarithm finite
 
 
 def distill_regressor(
@@ -61,12 +63,20 @@ def distill_regressor(
             teacher, encoding, features, settings.student_rows, random, progress
         )
 
-    classifier, epochs = teacher.central_network, settings.student_epochs
+    task, epochs = teacher.task, settings.student_epochs
+    classifier = task.student_network(teacher.central_network)
     if not teacher.kept:
         from demur_train.students.head_training import train_classifier  # imports TensorFlow
 
-        classifier = train_classifier(classifier, teacher.task, labelled, epochs, random, progress)
-    return fit_regressor(regressor, classifier, labelled, settings, random, progress)
+        classifier = train_classifier(classifier, task, labelled, epochs, random, progress)
+    if not task.quantity:
+        return fit_regressor(regressor, classifier, labelled, settings, random, progress)
+    logarithms = np.log(np.maximum(labelled.spread, _LEAST_SPREAD))
+    student = [
+        replace(node, sources=tuple(name for name in node.sources if name != PROBABILITY))
+        for node in regressor(labelled.inputs, logarithms, settings, random, progress)
+    ]
+    return (*classifier, *student, *task.head_ends(False).outputs)
 
 
 def real_distillation_set(
@@ -76,7 +86,8 @@ def real_distillation_set(
     answers: list[tuple[Floats, Floats]] = []
     for block in _blocks(inputs):
         progress("Sampling the teacher", len(answers) * _ROWS_IN_A_BLOCK, len(inputs))
-        answers.append(teacher.moments(block, _MEMBERS_FOR_A_REAL_ROW, int(random.integers(2**63))))
+        mean, spread = teacher.moments(block, _MEMBERS_FOR_A_REAL_ROW, int(random.integers(2**63)))
+        answers.append((mean, teacher.task.head_targets(mean, spread)))
     progress("Sampling the teacher", len(inputs), len(inputs))
     return DistillationSet(inputs, *np.concatenate(answers, axis=1))
 

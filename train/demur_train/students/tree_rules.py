@@ -13,6 +13,7 @@ from demur_runtime.schema import Schema
 
 _INDENT = "  "
 _MOST_CLASSES_SHOWN = 4
+_DEVIATIONS = ("uncertainty", "noise")  # a regression's scores are their logarithms
 
 
 def has_rules(graph: Graph) -> bool:
@@ -31,32 +32,37 @@ def rules_text(schema: Schema, graph: Graph) -> str:
     names = [_printable(label) for label in schema.classes]
     lines = []
     for root, first in zip(trees.roots, trees.first_output, strict=True):
-        if len(trees.bias) < len(names):
+        if graph.quantity:
+            shown = _DEVIATIONS[first : first + trees.values.shape[1]]
+            lines.append(f"{' and '.join(shown).capitalize()}, in the target's units")
+        elif len(trees.bias) < len(names):
             lines.append("Uncertainty of the top class")
         elif len(trees.roots) > 1:
             lines.append(f"Uncertainty of {names[first]}")
         else:
             lines.append("Uncertainty")
-        lines += [*_tree_lines(schema, graph.encoding, trees, root, first), ""]
+        lines += [*_tree_lines(schema, graph, trees, root, first), ""]
     return "\n".join(lines)
 
 
-def _tree_lines(
-    schema: Schema, encoding: Encoding, trees: Trees, root: int, first: int
-) -> Iterator[str]:
+def _tree_lines(schema: Schema, graph: Graph, trees: Trees, root: int, first: int) -> Iterator[str]:
     bias = trees.bias[first : first + trees.values.shape[1]]
     waiting = [(root, 0, "")]  # a tree with no limit on its depth is too deep to recurse into
     while waiting:
         node, depth, lead = waiting.pop()
         left = trees.left[node]
         if left == node:
-            answer = _answer(schema, np.clip(trees.values[node] + bias, 0, 0.5))
+            scores = trees.values[node] + bias
+            if graph.quantity:
+                answer = ", ".join(f"{each:.3g}" for each in graph.quantity.scale * np.exp(scores))
+            else:
+                answer = _answer(schema, np.clip(scores, 0, 0.5))
             yield f"{_INDENT * max(depth, 1)}{lead or 'always'}: {answer}"
             continue
         if lead:
             yield f"{_INDENT * depth}{lead}:"
         test, holds_on_the_left = split_in_words(
-            schema, encoding, trees.feature[node], trees.threshold[node]
+            schema, graph.encoding, trees.feature[node], trees.threshold[node]
         )
         then, otherwise = (left, left + 1) if holds_on_the_left else (left + 1, left)
         waiting += [(otherwise, depth + 1, "else"), (then, depth + 1, f"if {test}")]

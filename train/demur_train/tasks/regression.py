@@ -14,7 +14,6 @@ from demur_runtime.graph import operations as op
 from demur_runtime.graph.quantity import Quantity
 from demur_runtime.stored import stored
 from demur_train.networks.curves import layer
-from demur_train.networks.folding import fold
 from demur_train.networks.parameters import Nodes
 from demur_train.settings import TeacherSettings
 from demur_train.tasks import HeadEnds, Likelihood, Targets, Task, Tensor
@@ -108,8 +107,11 @@ class Regression(Task):
     def student_network(self, network: Nodes) -> Nodes:
         """The mean alone, which then has an integer format's codes to itself."""
         *earlier, last = network
-        both = replace(last, name="both_logits")
-        return fold((*earlier, both, layer(LOGITS, [both.name], [1, 0], 0)))
+        assert isinstance(last, op.Dense)
+        scales = last.weight_scales
+        scales = scales[:1] if scales is not None and scales.ndim else scales
+        weights, bias = last.weights[:, :1].copy(), last.bias[:1]
+        return (*earlier, replace(last, weights=weights, bias=bias, weight_scales=scales))
 
     def head_ends(self, has_dropout: bool) -> HeadEnds:
         outputs = (
