@@ -1,13 +1,19 @@
 """A regression, from the table to each format. The true mean and noise are known."""
 
+import copy
 import ctypes
 import shutil
+from dataclasses import replace
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from click.testing import CliRunner
+from sklearn.metrics import r2_score
 from sklearn.neural_network import MLPRegressor
+from tflite_micro import runtime
 
 import demur
 import synthetic
@@ -156,9 +162,9 @@ def test_sampled_members_export_with_a_calibrated_interval(run, folder):
 
 def test_a_limit_on_uncertainty_is_in_the_targets_units(run, tmp_path):
     limit = float(np.median(run.model.predict(NEW).uncertainty))
-    copy = demur.open_run(shutil.copytree(run.path, tmp_path / "run"))
-    copy.settings = copy.settings.model_copy(update={"max_uncertainty": limit})
-    outputs = copy.rule(run.model.schema).compile(run.model.graph).run(run.teacher.features(NEW))
+    other = demur.open_run(shutil.copytree(run.path, tmp_path / "run"))
+    other.settings = other.settings.model_copy(update={"max_uncertainty": limit})
+    outputs = other.rule(run.model.schema).compile(run.model.graph).run(run.teacher.features(NEW))
     assert np.mean(outputs.abstain == (outputs.uncertainty[:, 0] > limit)) > 0.999
 
 
@@ -186,6 +192,50 @@ def test_an_imported_network_keeps_its_values_and_gains_an_interval():
         demur.distill(demur.from_sklearn(network), X, y + 100)
     with pytest.raises(demur.DemurError, match="needs true values"):
         demur.distill(demur.from_sklearn(network), X)
+
+
+def test_an_int8_network_keeps_its_values_in_the_integer_formats(tmp_path):
+    X, y = NEW[["speed", "load"]].to_numpy("f"), NEW.flow - OFFSET + 5
+    fitted = MLPRegressor(hidden_layer_sizes=(16,), learning_rate_init=0.02, random_state=0)
+    fitted.fit(X[:1000], y[:1000])
+    layers = [keras.Input((2,), 1), keras.layers.Dense(16, "relu"), keras.layers.Dense(1)]
+    network = keras.Sequential(layers)
+    network.set_weights(
+        [a for pair in zip(fitted.coefs_, fitted.intercepts_, strict=True) for a in pair]
+    )
+    converter = tf.lite.TFLiteConverter.from_keras_model(network)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([row[None]] for row in X[:100])
+    content = converter.convert()
+    model = demur.distill(demur.from_tflite(content), X[1000:3000], y[1000:3000], **QUICK)
+    micro, expected = runtime.Interpreter.from_bytes(content), []
+    for row in X[3000:3100]:
+        micro.set_input(row[None], 0)
+        micro.invoke()
+        expected.append(micro.get_output(0).item())
+    model.export(tmp_path / "model", "tflite-int8,c-int")
+    answer = Predictor(tmp_path / "model", "c-int").predict(X[3000:])
+    assert answer.value[:100] == pytest.approx(expected, abs=1e-5)
+    assert y[3000:].between(answer.low, answer.high).mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("student", ["mlp", "cart", "xgboost"])
+def test_the_other_students_follow_the_teacher_and_cover(run, student, tmp_path):
+    teacher = copy.copy(run.teacher)
+    teacher.teacher_ = replace(teacher.teacher_, kept=True)  # which spares training the network
+    settings = {"student_rows": 6000, "student_epochs": 20, "tree_rounds": 30}
+    model = demur.distill(teacher, NEW[:3000], NEW.flow[:3000], student=student, **settings)
+    model.export(tmp_path / "model", "onnx,tflite-int16")
+    rows = NEW[3000:]
+    answer = Predictor(tmp_path / "model", "tflite-int16").predict(rows)
+    assert rows.flow.between(answer.low, answer.high).mean() == pytest.approx(0.9, abs=0.04)
+    assert np.corrcoef(answer.high - answer.low, noise_of(rows))[0, 1] > 0.85
+    assert r2_score(teacher.moments(rows, 300)[1], answer.uncertainty) > 0.6
+    if student == "cart":
+        why, exact = demur.explain_student(model, rows[:50]), model.predict(rows[:50]).uncertainty
+        assert np.exp(why.estimate) == pytest.approx(exact, 1e-4)
+        assert why.path(0)[-1].estimate == pytest.approx(why.estimate[0])
+        assert f": {exact[0]:.3g}, " in model.rules()
 
 
 def test_a_window_takes_the_value_of_its_last_reading(tmp_path):
@@ -219,7 +269,7 @@ def test_whole_numbers_stay_classes_unless_the_task_says_otherwise(tmp_path):
         (NEW.assign(flow=2.5), {}, "only the value 2.5"),
         (NEW.assign(flow=NEW.kind), {}, "must hold numbers"),
         (NEW, {"max_error": 0.1}, "--max-error is for classes"),
-        (NEW, {"student": "cart"}, "use --student head"),
+        (NEW, {"student": "cart", "student_outputs": "top"}, "top is for classes"),
         (NEW, {"class_weights": "balanced"}, "--class-weights is for classes"),
         (NEW, {"unknown": "3"}, "a regression has none"),
     ],

@@ -128,6 +128,13 @@ def test_independent_rows_that_are_merely_sorted_keep_the_random_split(load, key
     assert load(frame.sort_values(keys)).split_kind == "random"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_experiment_in_the_order_of_its_design_is_no_log_until_a_column_drifts(load, seed):
+    frame = independent(seed).iloc[PLACES // 20].assign(speed=PLACES % 20, y=PLACES % 2)
+    assert load(frame).split_kind == "random"
+    assert load(frame.assign(c=log(seed).c.to_numpy())).split_kind == "time"
+
+
 @pytest.mark.parametrize("rows", [1, 2, 30, ROWS])
 def test_a_later_log_is_resampled_in_stretches_and_independent_rows_are_not(load, tmp_path, rows):
     schema = load(log()).schema

@@ -17,6 +17,8 @@ _NOISE = 4  # over √pairs, about five standard errors of the variogram of inde
 _SLOW_SHARE = 1 / 3  # of the columns, in a log
 _SLOW_SHARE_WITH_A_CLOCK = 1 / 10
 _FEW_VALUES = 12  # such a column may be a setting of a designed experiment, or a month
+_HELD_SHARE, _JUMP = 0.25, 0.4  # of the steps, and of the difference between distant rows
+_FEWEST_REPEATS = 4  # of each level of a balanced design
 _MOST_SOURCES = 8  # of rows that take turns in one log
 _MOST_COLUMNS, _MOST_PAIRS = 64, 5000  # that are looked at
 
@@ -44,6 +46,9 @@ def correlation_length(frame: pd.DataFrame, labels: Integers, has_clock: bool) -
     if not varying.any():
         return None
     ranks, distant, fine = ranks[:, varying], distant[varying], fine[varying]
+    settings = ~fine | _is_balanced(ranks) | _holds_and_jumps(steps[:, varying], distant)
+    if settings.all() and not has_clock:  # an experiment, listed in the order of its design
+        return None
     near = np.fmin.reduce([_differences(ranks, labels, lag + 1) for lag in range(_MOST_SOURCES)])
     alike = near < min(_ALIKE, 1 - _NOISE / np.sqrt(len(steps))) * distant
     slow = alike & (fine | has_clock)
@@ -69,6 +74,22 @@ def _ranks(frame: pd.DataFrame) -> Floats:
     ]
     ranks = [column.rank(na_option="bottom").to_numpy(np.float32) for column in columns]
     return np.array(ranks).reshape(len(columns), len(frame)).T
+
+
+def _holds_and_jumps(steps: Floats, distant: Floats) -> Flags:
+    """Which columns often repeat the row before, and otherwise go far from it.
+
+    That is a recipe or a specimen that was measured several times. A sensor moves to a near value.
+    """
+    changes = np.count_nonzero(steps, axis=0)
+    holds = changes < (1 - _HELD_SHARE) * len(steps)
+    return np.asarray(holds & (np.abs(steps).sum(axis=0) > _JUMP * distant * changes))
+
+
+def _is_balanced(ranks: Floats) -> Flags:
+    """Which columns take each of their values about equally often."""
+    counts = (np.unique(column, return_counts=True)[1] for column in ranks.T)
+    return np.array([each.min() >= max(each.max() / 2, _FEWEST_REPEATS) for each in counts], bool)
 
 
 def _goes_with(ranks: Floats, labels: Integers, column: int) -> Flags:
