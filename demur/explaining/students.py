@@ -1,7 +1,7 @@
 """A tree student's account of its own estimate: the splits that a row passed, and what each did."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from demur.explaining.propagation import column_sums
 from demur.model import Model
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import PROBABILITY, Graph
+from demur_runtime.graph import Graph
 from demur_runtime.graph.operations import Trees
 from demur_train.students.tree_rules import has_rules, split_in_words
 
@@ -26,7 +26,10 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StudentExplanation:
-    """For each row, `base + contributions.sum() == estimate`."""
+    """For each row, `base + contributions.sum() == estimate`.
+
+    A regression's estimate is the logarithm of its uncertainty in the target's units.
+    """
 
     names: tuple[str, ...]  # the columns, then the classifier's probability of each class
     contributions: Floats  # rows × names: how far the splits on each moved the estimate
@@ -69,7 +72,7 @@ def explain_student(model: Model, X: Any) -> StudentExplanation:
     graph, trees = model.graph, _trees(model.graph)
     features = np.atleast_2d(model.schema.encode(X)).copy()
     columns, width = graph.encoding.columns, graph.encoding.width
-    explained = graph.values(features, PROBABILITY)[0].argmax(axis=1)
+    explained = graph.values(features, graph.answer_values[0])[0].argmax(axis=1)
     outputs = np.minimum(explained, len(trees.bias) - 1)  # one output may serve all classes
     contributions, base = np.zeros((len(features), columns + graph.classes)), np.zeros(len(outputs))
     to_columns, step = (
@@ -93,7 +96,10 @@ def explain_student(model: Model, X: Any) -> StudentExplanation:
 
 
 def _trees(graph: Graph) -> Trees:
-    return next(node for node in graph.nodes if isinstance(node, Trees))
+    trees = next(node for node in graph.nodes if isinstance(node, Trees))
+    return (
+        replace(trees, bias=trees.bias + np.log(graph.quantity.scale)) if graph.quantity else trees
+    )
 
 
 def _read(graph: Graph, features: Floats) -> Floats:

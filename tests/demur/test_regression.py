@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 from click.testing import CliRunner
 from sklearn.metrics import r2_score
 from sklearn.neural_network import MLPRegressor
@@ -24,6 +23,7 @@ from demur.sweeping import trial
 from demur.sweeping.folds import make_folds
 from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
+from demur_train.training.quiet_tensorflow import tf
 
 OFFSET = 1e4
 SMALL = {"hidden": (24, 16), "epochs": 40, "kl_weight": 0.25}
@@ -194,6 +194,7 @@ def test_an_imported_network_keeps_its_values_and_gains_an_interval():
         demur.distill(demur.from_sklearn(network), X)
 
 
+@pytest.mark.filterwarnings("ignore")  # those of TensorFlow's converter
 def test_an_int8_network_keeps_its_values_in_the_integer_formats(tmp_path):
     X, y = NEW[["speed", "load"]].to_numpy("f"), NEW.flow - OFFSET + 5
     fitted = MLPRegressor(hidden_layer_sizes=(16,), learning_rate_init=0.02, random_state=0)
@@ -214,8 +215,9 @@ def test_an_int8_network_keeps_its_values_in_the_integer_formats(tmp_path):
         micro.invoke()
         expected.append(micro.get_output(0).item())
     model.export(tmp_path / "model", "tflite-int8,c-int")
-    answer = Predictor(tmp_path / "model", "c-int").predict(X[3000:])
-    assert answer.value[:100] == pytest.approx(expected, abs=1e-5)
+    answer = Predictor(tmp_path / "model", "tflite-int8").predict(X[3000:])
+    assert model.predict(X[3000:3100]).value == pytest.approx(expected, abs=1e-5)
+    assert np.isclose(answer.value[:100], expected).mean() > 0.9  # LiteRT rounds otherwise
     assert y[3000:].between(answer.low, answer.high).mean() == pytest.approx(0.9, abs=0.04)
 
 
@@ -225,9 +227,9 @@ def test_the_other_students_follow_the_teacher_and_cover(run, student, tmp_path)
     teacher.teacher_ = replace(teacher.teacher_, kept=True)  # which spares training the network
     settings = {"student_rows": 6000, "student_epochs": 20, "tree_rounds": 30}
     model = demur.distill(teacher, NEW[:3000], NEW.flow[:3000], student=student, **settings)
-    model.export(tmp_path / "model", "onnx,tflite-int16")
+    model.export(tmp_path / "model", "onnx,c-int")  # which checks both against the model
     rows = NEW[3000:]
-    answer = Predictor(tmp_path / "model", "tflite-int16").predict(rows)
+    answer = Predictor(tmp_path / "model", "onnx").predict(rows)
     assert rows.flow.between(answer.low, answer.high).mean() == pytest.approx(0.9, abs=0.04)
     assert np.corrcoef(answer.high - answer.low, noise_of(rows))[0, 1] > 0.85
     assert r2_score(teacher.moments(rows, 300)[1], answer.uncertainty) > 0.6

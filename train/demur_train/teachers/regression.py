@@ -110,6 +110,7 @@ class RegressionFit:
         rows = len(self.training[0])
         batch_size = settings.batch_size or adapted_batch_size(rows)
         steps = np.clip(_STEPS_FOR_A_ROOT_ROW * math.sqrt(rows), _FEWEST_STEPS, _MOST_STEPS)
+        steps = _FEWEST_STEPS if self.are_dependent else steps  # more would only fit the groups
         adapted = {
             "batch_size": batch_size,
             "epochs": min(math.ceil(steps / math.ceil(rows / batch_size)), _MOST_EPOCHS),
