@@ -62,7 +62,7 @@ def _rescaled(graph: StochasticGraph, scale: float) -> StochasticGraph:
     if isinstance(nodes[-1], Dense) and not nodes[-1].relu and len(nodes[-1].bias) == 1:
         *nodes, last = nodes
     assert isinstance(last, Dense) and last.weight_scales is not None
-    share, steps = np.float32([1 / scale, 0]), last.weight_scales / np.float32(scale)
+    share, steps = np.array([1 / scale, 0], np.float32), last.weight_scales / np.float32(scale)
     logits = replace(
         last,
         name=LOGITS,
