@@ -72,12 +72,12 @@ def short_schedule(hls4ml=False):
             short["learned_prior"] = False  # or it may train three times
         if getattr(asked, "members", None):
             short["members"] = 2
-        if not hls4ml and "hls4ml" in getattr(asked, "to", ()):
-            short["to"] = tuple(name for name in asked.to if name != "hls4ml")
         return asked.model_copy(update={n: v for n, v in short.items() if n in group.model_fields})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(BaseModel, "model_validate", classmethod(shortened))
+        if not hls4ml:
+            patch.setattr("demur.exporting._MOST_MACS_FOR_AN_FPGA", 0)
         patch.setattr("demur.evaluation.latency.MEMBERS", (2,))
         patch.setattr("demur.evaluation.latency._SECONDS_A_TURN", 0.001)
         patch.setattr("demur.report.page._drawn", lambda *_: {})
@@ -112,14 +112,26 @@ def test_a_reader_can_follow_the_page(page, finished_run, tmp_path, monkeypatch)
             getattr(reader, language)(code)
 
 
+def parse(command):
+    _, name, *arguments = shlex.split(command, comments=True)
+    main.commands[name].make_context(name, arguments)
+
+
+def test_the_builds_that_tables_and_prose_show_parse():
+    prose = " ".join(re.sub(r"```.*?```", "", read(page), flags=re.S) for page in PAGES)
+    builds = re.findall(r"`(demur build [^`]+--out [^`]+)`", prose)
+    assert len(builds) >= 3  # the README's ways in
+    for command in builds:
+        parse(command)
+
+
 def test_what_is_excused_still_parses_and_each_excuse_is_needed():
     excused = [step for page in PAGES for step in steps(page) if is_excused(step[1])]
     for language, code in excused:
         if language == "python":
             compile(code, "the manual", "exec")
         elif code.startswith("demur "):
-            _, name, *arguments = shlex.split(code, comments=True)
-            main.commands[name].make_context(name, arguments)
+            parse(code)
         elif code.startswith("python "):
             assert (ROOT / code.split()[1]).is_file()
     for pattern in EXCUSES:

@@ -146,7 +146,6 @@ def engine_runs(_):
 def for_page(name, run):
     """Fill the working directory, and return the names. Most pages start from a finished run."""
     return {
-        "README.md": lambda _: a_table(),
         "method.md": lambda _: a_table(),
         "tutorial.md": lambda _: {},
         "abstention.md": machines_in_three_states,
