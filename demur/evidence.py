@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from demur.data.tables.logs import one_for_each_stretch
 from demur.data.tables.rows import Rows
+from demur.data.tasks import task_of
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.schema import Label
 from demur_train.abstention import Evidence
@@ -36,7 +37,7 @@ def gather_evidence(
     in_order = partial(_in_order, training, held_out)
     labelled &= held_out.labelled
     units, few_groups = "rows" if unseen.groups is None else _UNITS[unseen.grouping], None
-    if not classes:  # a conformal interval weighs each group's rows itself
+    if task_of(classes).calibrates:  # a conformal interval weighs each group's rows itself
         few_groups = unseen.groups
     elif units == "groups" and _are_too_few(unseen, settings):
         held_out, unseen = _within_groups(held_out), _within_groups(unseen)

@@ -15,14 +15,16 @@ from demur.budget.least import require_possible
 from demur.budget.search import Fit, fit_budget
 from demur.data.example_split import plan_shaped
 from demur.data.tables.in_memory import as_frame
-from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
+from demur.data.tables.labels import NO_LABEL
 from demur.data.tables.rows import Rows, Split, early_stopping_half, unseen_half
 from demur.data.tables.splitting import plan_split
+from demur.data.tasks import task_of
 from demur.estimators.base import BayesianEstimator
 from demur.evidence import gather_evidence, never_seen
 from demur.exporting import Exported, default_formats, export_folder
 from demur.importing import ImportedTeacher
 from demur.settings import DistillStep, ExportStep, validated
+from demur.wording import target_in_words
 from demur_export.job import ExportJob
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.backends import Backend
@@ -131,7 +133,7 @@ class Model:
             return self.graph.run
 
     def __repr__(self) -> str:
-        kind = f"{self.graph.classes} classes" if self.graph.classes else "regression"
+        kind = target_in_words(self.schema.classes)
         return f"Model({len(self.schema.columns)} columns, {kind}, {self.macs})"
 
 
@@ -171,7 +173,7 @@ def distill(
     rows = plan.grouped(replace(rows, numbers=np.arange(1, len(rows) + 1)))
     parts = plan.parts
     reserved: Integers = np.arange(0)
-    if step.has_guarantee or not teacher.schema_.classes:
+    if step.has_guarantee or task_of(teacher.schema_.classes).calibrates:
         reserved = never_seen(rows, teacher.seen_, seed)
         rest = np.delete(np.arange(len(rows)), reserved)
         parts = [rest[part] for part in rows.take(rest).parts(1, seed)]
@@ -216,7 +218,7 @@ def distill_by_rule(
     )
     graph = with_novelty(graph, rule.evidence.training, rule.evidence.held_out, seed, progress)
     graph = rule.compile(graph)
-    if rule.evidence.few_groups is not None and graph.classes:
+    if rule.evidence.few_groups is not None and settings.has_guarantee:
         warnings.warn(f"the bound on the error covers {rule.covers}", stacklevel=2)
     if not settings.has_budget:
         return Model(teacher.schema_, graph, rule)
@@ -229,8 +231,7 @@ def distill_by_rule(
 
 
 def _rows(teacher: BayesianEstimator, features: Floats, y: Any) -> Rows:
-    target, classes = pd.Series(np.ravel(y), name="y"), teacher.schema_.classes
-    labels = class_indexes(target, classes, ())
+    labels, values = task_of(teacher.schema_.classes).read(pd.Series(np.ravel(y), name="y"), ())
     if (labels == NO_LABEL).any():
         raise DemurError("y has missing values; leave out the rows that have no label")
-    return Rows(features, labels, values=target_values(target, classes, ()))
+    return Rows(features, labels, values=values)

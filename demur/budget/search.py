@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.budget.candidates import Candidates
+from demur.budget.judge import Judge
 from demur.budget.least import least_refusal, least_size
 from demur.budget.limits import Budget, Measured
 from demur.budget.sizes import Kind, Size, largest, smaller_classifiers, smaller_heads
@@ -23,22 +24,19 @@ from demur_export.devices.estimates import estimated_cost
 from demur_export.job import ExportJob
 from demur_export.quantization import smallest
 from demur_export.quantization.pruning import without_idle_units
-from demur_export.quantization.rows import afforded, calibration_rows, spaced_rows
+from demur_export.quantization.rows import calibration_rows
 from demur_export.tolerances import Quantized
-from demur_runtime.arrays import Floats
 from demur_runtime.graph import LOGITS, Graph
 from demur_train.abstention import Rule
 from demur_train.progress import Progress
 from demur_train.students.head_student import keeps_classifier
 from demur_train.students.pruning import hidden_layers
-from demur_train.tasks import Targets
 from demur_train.teachers.teacher import Teacher
 
 _STAGE = "Fitting the budget"
 _MOST_TRAININGS = 4  # and then the least model, if none has fitted
 _MARGIN = 0.015  # of the budget is left unplanned, and as much again after each miss
 _WELL_USED = 0.9  # of the budget; the rest would not repay another training
-_JUDGED_ROWS = 20_000
 
 
 class Fit(NamedTuple):
@@ -81,7 +79,7 @@ def fit_budget(
             lean = without_idle_units(whole, calibration_rows(job_of(whole)))
         network = lean.nodes_for(LOGITS)
         given = teacher, whole.encoding, rule, settings, seed, network, whole, progress
-        judge = _Judge.of(rule, whole)
+        judge = Judge.of(evidence, whole)
         search = _Search(budget, Candidates(*given), build, judge, [_point(budget, lean, first)])
         best = search.best()
         scores = [judge.score(each.integer.graph) for each in (first, best)]
@@ -93,44 +91,6 @@ def fit_budget(
     return Fit(best.graph, best.integer, figures | {"widths": [len(n.bias) for n in layers]})
 
 
-class _Judge(NamedTuple):
-    """Held-out rows, with their labels or else the answers of the model without a budget."""
-
-    rows: Floats
-    truth: Targets  # a class index or a number for each row
-    wanted: Floats  # what steers the choice, in the form of `_prediction`
-    measure: str
-
-    @classmethod
-    def of(cls, rule: Rule, whole: Graph) -> "_Judge":
-        evidence, count = rule.evidence, afforded(whole, _JUDGED_ROWS) * 4
-        rows, labels = spaced_rows(evidence.held_out, count), evidence.held_out_labels
-        wanted = _prediction(whole, rows)
-        if labels is None:
-            truth = whole.choose(wanted) if whole.classes else wanted[:, 0]
-            return cls(rows, truth, wanted, "agreement" if whole.classes else "rms_difference")
-        truth = spaced_rows(labels, count)
-        # Labels that test a guarantee or calibrate an interval must steer no choice.
-        if whole.classes and not evidence.settings.has_guarantee:
-            wanted = np.eye(whole.classes)[truth.astype(int)]
-        return cls(rows, truth, wanted, "accuracy" if whole.classes else "rmse")
-
-    def error(self, graph: Graph) -> float:
-        """The mean squared error. For classes that is Brier's score, less noisy than accuracy."""
-        return float(np.square(_prediction(graph, self.rows) - self.wanted).mean())
-
-    def score(self, graph: Graph) -> float:
-        prediction = _prediction(graph, self.rows)
-        if graph.classes:
-            return float(np.mean(graph.choose(prediction) == self.truth))
-        return float(np.sqrt(np.mean(np.square(prediction[:, 0] - self.truth))))
-
-
-def _prediction(graph: Graph, rows: Floats) -> Floats:
-    """Each class's probability, or a regression's value."""
-    return graph.run(rows).probability[:, : graph.classes or 1]
-
-
 def _point(budget: Budget, graph: Graph, built: _Built) -> tuple[Cost, Cost]:
     return estimated_cost(graph, budget.device), built.measured.cost
 
@@ -140,7 +100,7 @@ class _Search:
     budget: Budget
     candidates: Candidates
     build: Callable[[Graph], _Built]
-    judge: _Judge
+    judge: Judge
     points: list[tuple[Cost, Cost]]  # of each model so far: its estimated and its measured cost
     room: float = 1 - _MARGIN
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import demur
-from demur.cli.options import PATH, data_argument
+from demur.cli.options import PATH, data_argument, sheet_option
 
 # Each figure's title and format, and whether more is better (1), worse (-1) or neither.
 _FIGURES = {
@@ -31,7 +31,7 @@ _FIGURES = {
 @click.argument("second", metavar="RUN", type=PATH)
 @data_argument
 @click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
-@click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+@sheet_option
 def compare(first: Path, second: Path, data: Path, as_json: bool, sheet: str | None) -> None:
     """Score two runs on the same labelled rows, with intervals."""
     found = demur.compare(first, second, data, sheet)

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import demur
-from demur.cli.options import PATH, data_argument, given, run_argument, settings_options
+from demur.cli.options import (
+    PATH,
+    data_argument,
+    given,
+    run_argument,
+    settings_options,
+    sheet_option,
+)
 from demur.explaining.settings import ExplainSettings, PlotSettings
 from demur.settings import validated
 
@@ -22,7 +29,7 @@ from demur.settings import validated
     "file for the diagram.",
 )
 @click.option("--plots", type=PATH, help="A PDF file for the plots over all rows.")
-@click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+@sheet_option
 @settings_options(PlotSettings)
 @settings_options(ExplainSettings)
 def explain(

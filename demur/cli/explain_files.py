@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from demur.answering.predictions import feature_blocks
+from demur.answering.predictions import class_texts, feature_blocks
 from demur.cli import explain_summaries
 from demur.data.loading import load_new_rows
 from demur.data.tables.writing import as_text, needs_quotes, require_writable, write_csv, writing
@@ -88,8 +88,7 @@ class FileExplainer:
     def _true_positives(self, min_probability: float) -> Explanation:
         """From as many rows of each class, so that a rare one has enough."""
         schema = self._propagation.schema
-        if not schema.classes:
-            raise DemurError("--true-positives is for classes, and this is a regression; drop it")
+        schema.require_classes("--true-positives")
         rows = load_new_rows(self._data, schema, sheet=self._sheet)
         order = np.random.default_rng(0).permutation(len(rows))
         rank = pd.Series(order).groupby(rows.labels[order]).cumcount().to_numpy()
@@ -129,8 +128,7 @@ class FileExplainer:
     def _table(self, why: Explanation, start: int) -> pa.Table:
         columns: list[tuple[str, Any]] = [("row", np.arange(len(why.output)) + start + 1)]
         if classes := why.schema.classes:
-            labels = pa.array([as_text(str(label)) for label in classes])
-            columns.append(("label", labels.take(why.explained)))
+            columns.append(("label", class_texts(why.schema).take(why.explained)))
         for name in ("probability" if classes else "value", "uncertainty", "output", "remainder"):
             columns.append((name, getattr(why, name).astype(np.float32)))
         for column, (_, values) in zip(why.schema.columns, why.values.items(), strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import demur
-from demur.cli.options import PATH, run_argument
+from demur.cli.options import PATH, run_argument, sheet_option
 
 _MOST_COLUMNS = 10  # that are described; the JSON has all
 
@@ -16,7 +16,7 @@ _MOST_COLUMNS = 10  # that are described; the JSON has all
 @run_argument
 @click.argument("data", type=PATH, nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+@sheet_option
 def monitor(run: Path, data: tuple[Path, ...], as_json: bool, sheet: str | None) -> None:
     """Say whether the rows of DATA drift from the training data.
 

@@ -16,6 +16,7 @@ Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
 run_argument = click.argument("run", type=PATH)
 data_argument = click.argument("data", type=PATH)
+sheet_option = click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
 force_option = click.option("--force", is_flag=True, help="Replace an existing run.")
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from demur.cli.options import PATH, run_argument
+from demur.cli.options import PATH, run_argument, sheet_option
 
 
 @click.command()
@@ -19,7 +19,7 @@ from demur.cli.options import PATH, run_argument
     multiple=True,
     help="Copy these columns of DATA, such as an identifier, into the answers.",
 )
-@click.option("--sheet", help="A workbook's sheet, by name or by place from 1.")
+@sheet_option
 def predict(
     run: Path,
     data: tuple[Path, ...],

@@ -20,6 +20,6 @@ def sweep(config: Path, out: Path, scheduler: str | None, **options: Any) -> Non
 
     CONFIG is a TOML or JSON file with data = "FILE" and settings, any of which may be a list.
     """
-    from demur.sweeping.summary import show_sweep
+    from demur.cli.sweep_summary import show_sweep
 
     show_sweep(working(demur.sweep, config, out, scheduler, **given(options, SweepSettings)))

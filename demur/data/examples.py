@@ -20,11 +20,12 @@ from demur.data.tables.array_files import (
     read_parts,
 )
 from demur.data.tables.groups import group_indexes
-from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
+from demur.data.tables.labels import NO_LABEL
 from demur.data.tables.layout import positional_names
 from demur.data.tables.limits import LARGEST_VALUE
 from demur.data.tables.rows import Rows
 from demur.data.tables.source import reading
+from demur.data.tasks import task_of
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import Column, Label, Schema
@@ -54,10 +55,9 @@ class Examples:
         groups = None if self.group is None else group_indexes(self.group)
         if self.y is None:
             return Rows(features, 0 * numbers, groups, numbers, labelled=False)
-        labels = class_indexes(self.y, schema.classes, schema.marks)
+        labels, values = task_of(schema.classes).read(self.y, schema.marks)
         if (labels == NO_LABEL).all():
             raise DemurError(f"{self.source} has no row with a label; fill y, or leave it out")
-        values = target_values(self.y, schema.classes, schema.marks)
         rows = Rows(features, labels, groups, numbers, values=values)
         return rows.take(np.flatnonzero(labels != NO_LABEL)) if NO_LABEL in labels else rows
 

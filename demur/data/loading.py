@@ -14,7 +14,8 @@ from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.dataset import Dataset, load_dataset, load_labelled
 from demur.data.tables.labels import find_classes
 from demur.data.tables.limits import MOST_INPUTS
-from demur.data.tables.rows import Rows, with_fewer_held_out
+from demur.data.tables.rows import Rows
+from demur.data.tasks import task_of
 from demur.data.unknown import without_unknown
 from demur.settings import DataSettings
 from demur_runtime import cells
@@ -26,9 +27,7 @@ from demur_train.settings.teacher import Network
 def load_training_data(paths: Sequence[Path], settings: DataSettings, network: Network) -> Dataset:
     """The rows for a teacher that is trained here. Arrays are a table for a dense `network`."""
     dataset = without_unknown(_load(paths, settings, network), settings.unknown)
-    if dataset.schema.classes:
-        return dataset
-    training, validation = with_fewer_held_out(dataset.split.training, dataset.split.validation)
+    training, validation = task_of(dataset.schema.classes).held_out(*dataset.split.parts[:2])
     return replace(dataset, split=replace(dataset.split, training=training, validation=validation))
 
 

@@ -40,7 +40,7 @@ def known_and_unknown(
     rows: Rows, schema: Schema, wanted: Sequence[str], possible: Sequence[str]
 ) -> tuple[Rows, tuple[UnknownClass, ...]]:
     """Parts new rows, which were read with the `possible` classes and must hold the `wanted`."""
-    if not schema.classes:
+    if not possible:
         return rows, ()
     for name in wanted:
         if class_column(schema.classes).index(name) != UNKNOWN_CATEGORY:

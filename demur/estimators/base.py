@@ -19,8 +19,9 @@ from demur.data.shapes import shape_for
 from demur.data.tables import columns
 from demur.data.tables.in_memory import as_array, as_frame, is_named, not_rows
 from demur.data.tables.layout import positional_names
-from demur.data.tables.rows import Rows, early_stopping_half, with_fewer_held_out
-from demur.data.tables.splitting import SplitPlan, plan_split, strata_of
+from demur.data.tables.rows import Rows, early_stopping_half
+from demur.data.tables.splitting import SplitPlan, plan_split
+from demur.data.tasks import task_of
 from demur.settings import validated
 from demur.storage.layout import TEACHER_RECORD
 from demur_runtime.arrays import Floats, Integers
@@ -130,9 +131,7 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
             rows = Rows(Examples("X", shaped).features(schema), labels, values=values)
             return self._fit_planned(schema, rows, plan_shaped(rows, seed), seed)
         try:
-            plan = plan_split(
-                frame, labels if values is None else strata_of(values), 1, seed, strict=False
-            )
+            plan = plan_split(frame, task_of(classes).strata(labels, values), 1, seed, strict=False)
             if is_named(X) and 0 < len(plan.no_inputs) < frame.shape[1]:
                 frame = frame.drop(columns=[*plan.no_inputs])
                 left_out = listed(plan.no_inputs)
@@ -153,8 +152,7 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         training, validation = plan.split(rows)
         if not self.settings.early_stopping:
             return self.fit_rows(schema, rows, rows.take(np.arange(0)), seed)
-        if not schema.classes:
-            training, validation = with_fewer_held_out(training, validation)
+        training, validation = task_of(schema.classes).held_out(training, validation)
         return self.fit_rows(schema, training, early_stopping_half(validation), seed)
 
     def fit_rows(
@@ -216,22 +214,11 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         with as_damage(folder / TEACHER_RECORD), np.errstate(all="ignore"):
             kind = estimator_for(saved["schema"])
             blank = kind.from_settings(validated(TeacherSettings, saved["settings"]), saved["seed"])
-            loaded = blank._become(
-                saved["schema"],
-                saved["encoding"],
-                saved["teacher"],
-                saved["seed"],
-                saved.get("seen"),
-            )
-            tried = np.array(
-                loaded.teacher_.moments(loaded._inputs(loaded.encoding_.usual_row), 2, 0)
-            )
-            fits = describes(
-                loaded.schema_,
-                loaded.encoding_,
-                0 if loaded.teacher_.task.quantity else tried.shape[-1],
-            )
-            if not fits or not np.isfinite(tried).all():
+            schema, encoding, teacher = saved["schema"], saved["encoding"], saved["teacher"]
+            loaded = blank._become(schema, encoding, teacher, saved["seed"], saved.get("seen"))
+            tried = np.array(teacher.moments(loaded._inputs(encoding.usual_row), 2, 0))
+            classes = 0 if teacher.task.quantity else tried.shape[-1]
+            if not (describes(schema, encoding, classes) and np.isfinite(tried).all()):
                 raise ValueError("its schema and its network do not match")
         return loaded
 

@@ -9,7 +9,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from demur import plotting
-from demur.explaining.maps import mean_map, row_map
+from demur.explaining.maps import mean_map, row_map, subject_of
 from demur.explaining.overview import FEWEST_IN_A_BIN, relevance_by_value
 from demur.explaining.relevance import Relevance
 from demur.plotting import BLUE, GREY, GUIDE, INK, SERIES, VERMILION, plain
@@ -31,9 +31,7 @@ def row_diagram(why: Relevance, row: int, columns: int) -> Figure:
     shown = pd.unique(leaders)[:columns]
     shown = shown[np.argsort(-why.variance[row, shown], kind="stable")]
     low, high = members.probability.min(), members.probability.max()
-    subject, spec = (
-        (f"Class {plain(why.label[row], 12)}", ".2f") if why.schema.classes else ("Value", ".4g")
-    )
+    subject, spec = subject_of(why, row)
     title = f"{subject}: {why.probability[row]:{spec}} ({low:{spec}} to {high:{spec}})"
     figure, axes = plotting.new_plot(title, "Relevance", height=_height(len(shown)))
     places = np.tile(np.arange(len(shown)), len(members.relevance))
@@ -66,9 +64,9 @@ def value_diagram(why: Relevance, column: int) -> Figure:
     """Median and quartiles of relevance by value, apart for each class if there are few."""
     categories, name = why.schema.columns[column].categories, plain(why.columns[column], 30)
     groups = [
-        (f"For class {plain(why.schema.classes[k], 11)}", why.explained == k)
-        for k in np.unique(why.explained)
-        if why.schema.classes
+        (f"For class {plain(label, 11)}", rows)
+        for k, label in enumerate(why.schema.classes)
+        if (rows := why.explained == k).any()
     ]
     if not 0 < len(groups) <= len(SERIES):
         groups = [("For each row's answer", np.ones(len(why.explained), bool))]

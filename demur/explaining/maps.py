@@ -13,10 +13,14 @@ from demur_runtime.arrays import Floats
 from demur_runtime.schema import Schema
 
 
+def subject_of(why: Relevance, row: int) -> tuple[str, str]:
+    """For a title: what a row's relevance speaks for, and the format of its number."""
+    return (f"Class {plain(why.label[row], 12)}", ".2f") if why.schema.classes else ("Value", ".4g")
+
+
 def row_map(why: Relevance, row: int) -> Figure:
-    title = f"Value: {why.probability[row]:.4g}"
-    if why.schema.classes:
-        title = f"Class {plain(why.label[row], 12)}: {why.probability[row]:.2f}"
+    subject, spec = subject_of(why, row)
+    title = f"{subject}: {why.probability[row]:{spec}}"
     panels = {
         "Input": why.features[row],
         "Relevance": why.relevance[row],

@@ -46,12 +46,8 @@ class Propagation:
     def __init__(
         self, teacher: BayesianEstimator, settings: ExplainSettings, model: Graph | None = None
     ) -> None:
-        if not teacher.schema_.classes and (
-            settings.label is not None or settings.start != "margin"
-        ):
-            raise DemurError(
-                "--label and --start are for classes, and this is a regression; drop them"
-            )
+        if settings.label is not None or settings.start != "margin":
+            teacher.schema_.require_classes("--start" if settings.label is None else "--label")
         self._model = model
         self.settings, self.schema, self.encoding = settings, teacher.schema_, teacher.encoding_
         self.teacher = source = teacher.teacher_

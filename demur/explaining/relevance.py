@@ -115,8 +115,7 @@ class Relevance:
 
         The thesis draws value against relevance from these, since uncertain rows add outliers.
         """
-        if not self.schema.classes:
-            raise DemurError("true positives are a classifier's; explain all rows of a regression")
+        self.schema.require_classes("true_positives")
         labels = class_indexes(pd.Series(np.ravel(y), name="y"), self.schema.classes, ())
         if len(labels) != len(self.explained):
             raise DemurError(

@@ -97,6 +97,7 @@ class RunView:
         """Those of the overview's rows that are surely and rightly answered, if asked for."""
         if self.settings.true_positives is None or not self.labelled:
             return None
+        self.schema.require_classes("--true-positives")
         rows = self._many_rows
         why = explain(self._explained, rows.features)
         return why.true_positives(self.schema.labels[rows.labels], self.settings.true_positives)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from demur.data.tables.writing import writing
+from demur.plotting import to_bytes
 from demur.sweeping.ranking import Standing
 from demur.sweeping.settings import LOWER_IS_BETTER
 
@@ -29,7 +29,5 @@ def write_plot(standings: Sequence[Standing], metric: str, path: Path) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter(NullFormatter())
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    # The salt makes the file the same each time.
-    style = matplotlib.rc_context({"svg.hashsalt": "demur", "svg.fonttype": "none"})
-    with style, writing(path) as file:
-        figure.savefig(file, format="svg", metadata={"Date": None})
+    with writing(path) as file:
+        file.write(to_bytes(figure, "svg"))

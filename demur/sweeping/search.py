@@ -12,6 +12,7 @@ from typing import Any
 
 from demur.data.loading import load_training_data
 from demur.data.tables.writing import replacing
+from demur.data.tasks import task_of
 from demur.evaluation.tasks import TASKS
 from demur.importing import load_network
 from demur.importing.network import ImportedNetwork
@@ -128,7 +129,7 @@ class _Tables:
             dataset = load_network_data(network, self.plan.data, settings)
         else:
             dataset = load_training_data(self.plan.data, settings, kind)
-        guaranteed |= not dataset.schema.classes  # a regression's interval is a guarantee too
+        guaranteed |= task_of(dataset.schema.classes).calibrates
         split = without_unseen_half(dataset.split, settings.seed) if guaranteed else dataset.split
         return dataset.schema, make_folds(split, self.plan.sweep.folds, settings.seed), network
 

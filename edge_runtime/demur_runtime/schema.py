@@ -169,6 +169,10 @@ class Schema:
         """The key to each package's table of tasks."""
         return "classification" if self.classes else "regression"
 
+    def require_classes(self, option: str) -> None:
+        if not self.classes:
+            raise DemurError(f"{option} is for classes, and a regression has none; drop it")
+
     @property
     def is_signal(self) -> bool:
         """Whether a row is a window of readings × channels."""

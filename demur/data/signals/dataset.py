@@ -14,19 +14,20 @@ from demur.data.signals.roles import find_roles, read_channel
 from demur.data.signals.splitting import dependent_windows, plan_windows
 from demur.data.signals.windows import Log, read_log, warn_of_other_rates
 from demur.data.tables import columns
-from demur.data.tables.array_files import LABEL_NAMES
-from demur.data.tables.class_files import FILE_NAME, classes_of_files
-from demur.data.tables.dataset import Dataset, find_target
+from demur.data.tables.class_files import FILE_NAME, classes_of_files, has_label_column
+from demur.data.tables.dataset import Dataset, find_target, named_columns
 from demur.data.tables.files import Table, read_table
-from demur.data.tables.groups import group_indexes, require_new_groups
+from demur.data.tables.groups import groups_of_new_rows
 from demur.data.tables.identifiers import names_people
-from demur.data.tables.labels import class_indexes, find_classes, target_values
+from demur.data.tables.labels import find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.missing_codes import with_missing_codes
+from demur.data.tables.opening import other_columns, require_distinct
 from demur.data.tables.rows import Rows, Split, with_classes
-from demur.data.tables.splitting import stretches
+from demur.data.tables.splitting import in_stretches
 from demur.data.tables.subgroups import spare_subgroups
+from demur.data.tasks import task_of
 from demur.settings import DataSettings
 from demur_runtime import cells
 from demur_runtime.errors import DemurError, listed
@@ -43,36 +44,27 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     table, frame, target = _read(paths, settings)
     marks = with_missing_codes(frame, target, settings.missing)
     positions = () if table.source.has_header else tuple(frame.columns.drop(_FILE))
-    named = {
-        option: {
-            columns.find_column(n, frame.columns, f"--{option}") for n in getattr(settings, option)
-        }
-        for option in ("drop", "keep", "categorical")
-    }
+    dropped, categorical, kept = named_columns(frame, settings)
     classes = find_classes(
-        frame[target], cells.missing_marks(marks), target in named["categorical"], settings.task
+        frame[target], cells.missing_marks(marks), target in categorical, settings.task
     )
-    targets = target_values(frame[target], classes, cells.missing_marks(marks))
-    # A number changes from one reading to the next, so each reading gets an answer.
-    hop = settings.hop or (max(1, window // 2) if classes else 1)
-    labels = class_indexes(frame.pop(target), classes, cells.missing_marks(marks))
-    if others := named["categorical"] - {target}:
+    hop = settings.hop or task_of(classes).hop(window)
+    labels, targets = task_of(classes).read(frame.pop(target), cells.missing_marks(marks))
+    if others := categorical - {target}:
         raise DemurError(
             f'a window\'s channels are numbers; take "{min(others)}" out of --categorical'
         )
 
-    candidates, keys, clock, clocks, reasons = find_roles(
-        frame.drop(columns=_FILE), settings, named["keep"]
-    )
+    candidates, keys, clock, clocks, reasons = find_roles(frame.drop(columns=_FILE), settings, kept)
     recordings = find_recordings([frame[k] for k in (_FILE, *keys)], clocks.get(clock), len(frame))
     recordings = recordings.at_rate(period := recordings.period())
     if not len(recordings.starts(window, hop)):
         raise recordings.too_short(window, subject)
     warn_of_other_rates(recordings, period, subject)
 
-    reasons |= dict.fromkeys(named["drop"], "dropped")
+    reasons |= dict.fromkeys(dropped, "dropped")
     found = {
-        name: reasons.get(name) or read_channel(frame[name], table, marks, name in named["keep"])
+        name: reasons.get(name) or read_channel(frame[name], table, marks, name in kept)
         for name in frame.columns.drop(_FILE)
     }
     left_out = {name: why for name, why in found.items() if isinstance(why, str)}
@@ -133,8 +125,7 @@ def load_windows(
             if folders:
                 frame[FILE_NAME] = folders[place]
             target = frame[columns.find_column(schema.target, frame.columns, str(file))]
-            read = target, schema.classes, schema.marks
-            rows, places, _ = log.labelled(class_indexes(*read), target_values(*read))
+            rows, places, _ = log.labelled(*task_of(schema.classes).read(target, schema.marks))
             parts.append(replace(rows, numbers=np.asarray(rows.numbers) + before))
             frames.append(frame.iloc[places])
         before += len(frame)
@@ -151,21 +142,15 @@ def load_windows(
             f'{path} has no whole window with one label in "{schema.target}"; label it'
         )
     firsts = pd.concat(frames, ignore_index=True)
-    if group and (trained is not None or cells.fold_name(group) in map(cells.fold_name, firsts)):
-        values = firsts[columns.find_column(group, firsts.columns, str(path))]
-        if trained is not None:
-            require_new_groups(path, values, trained)
-        return replace(rows, groups=group_indexes(values)), firsts
-    places, length = np.arange(len(rows)), dependent_windows(rows, len(schema.columns))
-    groups = stretches([places[:0], places], rows.labels, places, length)
-    return replace(rows, groups=groups, grouping="time"), firsts
+    if (groups := groups_of_new_rows(path, firsts, group, trained)) is not None:
+        return replace(rows, groups=groups), firsts
+    return in_stretches(rows, dependent_windows(rows, len(schema.columns))), firsts
 
 
 def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.DataFrame, str]:
     """The first file's table, all files' rows, and the name of the column of labels."""
     files = files_in(paths)
-    if len({file.resolve() for file in files}) < len(files):
-        raise DemurError("a file is named twice, so its rows would be tested on too; name it once")
+    require_distinct(files)
     named = [settings.target] if settings.target else []
     expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=named)
     first = read_table(files[0], expected)
@@ -176,20 +161,15 @@ def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.Data
     frames = [first.frame, *(read_table(file, alike).frame for file in files[1:])]
     for number, (file, frame) in enumerate(zip(files, frames, strict=True), start=1):
         if odd := set(frame.columns) ^ set(names):
-            raise DemurError(
-                f'{file} and {files[0]} differ in their columns, such as "{min(odd)}"; '
-                "give each file the same ones"
-            )
+            raise other_columns(file, files[0], min(odd))
         frames[number - 1] = frame.assign(**{_FILE: number})
     whole = pd.concat(frames) if frames[1:] else frames[0]
-    has_labels = settings.target or first.source.target
-    if not has_labels and {"class", *LABEL_NAMES[1:]}.isdisjoint(map(cells.fold_name, names)):
+    if not (settings.target or first.source.target or has_label_column(names)):
         classes = classes_of_folders(paths, files) or classes_of_files(files, names)
         if classes:
             whole[FILE_NAME] = pd.Categorical(classes)[whole[_FILE].to_numpy() - 1]
             return first, whole, FILE_NAME
-    kept, target = find_target(first, settings.target)
-    return first, whole[[*kept.columns, _FILE]], target
+    return first, whole, find_target(first, settings.target)
 
 
 def _rows_before(frame: pd.DataFrame) -> Any:

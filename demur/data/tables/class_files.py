@@ -14,7 +14,7 @@ FILE_NAME = "file name"  # the target of such a table
 
 def classes_of_files(paths: Sequence[Path], columns: Sequence[str]) -> list[str]:
     """Each file's class, or none if the files hold their own labels or name a single class."""
-    if {"class", FILE_NAME, *LABEL_NAMES[1:]}.intersection(map(cells.fold_name, columns)):
+    if has_label_column(columns):
         return []
     names, unnumbered = zip(*map(possible_classes, paths), strict=True)
     # walk_1, walk_2 and run_1 are recordings of two classes; speed_1, speed_2 and idle are three.
@@ -27,6 +27,11 @@ def classes_of_files(paths: Sequence[Path], columns: Sequence[str]) -> list[str]
         stacklevel=1,
     )
     return list(classes)
+
+
+def has_label_column(columns: Sequence[str]) -> bool:
+    """`y` does not count, since it is as often a sensor's axis."""
+    return not {"class", FILE_NAME, *LABEL_NAMES[1:]}.isdisjoint(map(cells.fold_name, columns))
 
 
 def possible_classes(path: Path) -> tuple[str, str]:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from demur.data.examples import examples_for
 from demur.data.tables import columns
 from demur.data.tables.array_files import LABEL_NAMES, without_part
-from demur.data.tables.files import Paths, Table, as_paths, read_for_schema, read_table
-from demur.data.tables.groups import USUAL_GROUP, group_indexes, is_wanted, require_new_groups
+from demur.data.tables.files import Paths, Table, as_paths, by_name, read_for_schema, read_table
+from demur.data.tables.groups import USUAL_GROUP, groups_of_new_rows, is_wanted
 from demur.data.tables.identifiers import names_people
-from demur.data.tables.labels import NO_LABEL, class_indexes, find_classes, target_values
+from demur.data.tables.labels import NO_LABEL, find_classes
 from demur.data.tables.layout import Expected
 from demur.data.tables.limits import MOST_INPUTS
 from demur.data.tables.missing_codes import with_missing_codes
@@ -25,11 +25,11 @@ from demur.data.tables.splitting import (
     TIME_STAMPS,
     SplitPlan,
     plan_split,
-    strata_of,
     with_stretches,
 )
 from demur.data.tables.subgroups import Subgroups, spare_subgroups
-from demur.settings import DataSettings
+from demur.data.tasks import task_of
+from demur.settings import DataSettings, flag
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
@@ -55,7 +55,7 @@ class Dataset:
             "group": self.group,
             "split": self.split_kind,
             "split_reason": self.split_reason,
-            "task": "classification" if self.schema.classes else "regression",
+            "task": self.schema.task,
             "classes": list(self.schema.classes),
             "columns": list(self.schema.names),
             "spatial_shape": list(self.schema.spatial_shape),
@@ -75,24 +75,17 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     text = [*named, settings.group or USUAL_GROUP, *settings.categorical]
     expected = Expected(named, sheet=settings.sheet, decimal=settings.decimal or "", text=text)
     table, path = read_table(paths, expected), paths[0]
-    frame, target = find_target(table, settings.target)
+    frame, target = table.frame, find_target(table, settings.target)
     test_file = settings.test or (path if table.source.has_test_rows else None)
-    dropped, categorical, kept = (
-        {
-            columns.find_column(name, frame.columns, f"--{option}")
-            for name in getattr(settings, option)
-        }
-        for option in ("drop", "categorical", "keep")
-    )
+    dropped, categorical, kept = named_columns(frame, settings)
     # An imported network was trained on the cells as they stand.
     missing = settings.missing
     missing = missing if network_inputs else with_missing_codes(frame, target, missing)
     marks = cells.missing_marks(missing)
     classes = find_classes(frame[target], marks, target in categorical, settings.task)
-    labels = class_indexes(frame[target], classes, marks)
-    labelled = labels != NO_LABEL
-    targets = target_values(frame[target][labelled], classes, marks)
-    places, labels = np.flatnonzero(labelled), labels[labelled]
+    labels, targets = task_of(classes).read(frame[target], marks)
+    places = np.flatnonzero(labelled := labels != NO_LABEL)
+    labels, targets = labels[places], None if targets is None else targets[places]
     positions = () if table.source.has_header else tuple(frame.columns)
     frame = frame.drop(columns=target)
     frame = frame if labelled.all() else frame.iloc[places]
@@ -104,7 +97,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
         raise too_few
     plan = plan_split(
         frame,
-        labels if targets is None else strata_of(targets),
+        task_of(classes).strata(labels, targets),
         1 if test_file else 2,
         settings.seed,
         split=settings.split,
@@ -219,22 +212,17 @@ def load_labelled(
         return examples.rows(schema)
     frame = read_for_schema(path, schema, sheet)
     target = columns.find_column(schema.target, frame.columns, str(path))
-    labels = class_indexes(frame[target], schema.classes, schema.marks)
+    labels, values = task_of(schema.classes).read(frame[target], schema.marks)
     labelled = labels != NO_LABEL
     if not labelled.any():
         raise DemurError(f'{path} has no row with a label in "{target}"; give a labelled table')
-    frame, groups = frame[labelled], None
-    has_groups = cells.fold_name(group) in map(cells.fold_name, frame.columns)
-    if group is not None and (has_groups or trained is not None):
-        values = frame[columns.find_column(group, frame.columns, str(path))]
-        groups = group_indexes(values)
-        if trained is not None:
-            require_new_groups(path, values, trained)
-    numbers = frame.index.to_numpy(np.int64)
-    targets = target_values(frame[target], schema.classes, schema.marks)
-    return with_stretches(
-        Rows(schema.encode(frame), labels[labelled], groups, numbers, values=targets)
+    frame, values = frame[labelled], None if values is None else values[labelled]
+    groups, numbers = (
+        groups_of_new_rows(path, frame, group, trained),
+        frame.index.to_numpy(np.int64),
     )
+    rows = Rows(schema.encode(frame), labels[labelled], groups, numbers, values=values)
+    return with_stretches(rows)
 
 
 def _require_few_inputs(used: list[Column]) -> None:
@@ -246,13 +234,21 @@ def _require_few_inputs(used: list[Column]) -> None:
         )
 
 
-def find_target(table: Table, name: str | None) -> tuple[pd.DataFrame, str]:
-    frame, own = table.frame, table.source.target
+def find_target(table: Table, name: str | None) -> str:
+    names, own = table.frame.columns, table.source.target
     if own and (name is None or without_part(name).lower() in (own.lower(), *LABEL_NAMES)):
-        return frame, name if name and name in frame.columns else own
+        return name if name and name in names else own
     if name is None:
         raise DemurError("no target is given; name the column to predict with --target")
-    place = {"first": 0, "last": -1}.get(name)
-    if place is not None and name not in frame.columns:
-        return frame, frame.columns[place]
-    return frame, columns.find_column(name, frame.columns, "--target")
+    return columns.find_column(by_name([name], table.source)[0], names, "--target")
+
+
+def named_columns(frame: pd.DataFrame, settings: DataSettings) -> list[set[str]]:
+    """Those of `--drop`, of `--categorical` and of `--keep`."""
+    return [
+        {
+            columns.find_column(name, frame.columns, flag(option))
+            for name in getattr(settings, option)
+        }
+        for option in ("drop", "categorical", "keep")
+    ]

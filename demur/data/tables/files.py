@@ -45,7 +45,7 @@ def as_paths(paths: Paths) -> tuple[Path, ...]:
 def read_table(paths: Paths, expected: Expected) -> Table:
     """One file, or the rows of several that have the same columns."""
     source = _without_empty_end(open_files(as_paths(paths), expected), fewest=1)
-    surveys = _survey(source, source.names, _by_name(expected.text, source))
+    surveys = _survey(source, source.names, by_name(expected.text, source))
     decimal = expected.decimal or agreed_mark(surveys.values())
     unsettled = [name for name, each in surveys.items() if each.ambiguous and not each.shown]
     for survey in surveys.values():
@@ -61,7 +61,7 @@ def read_table(paths: Paths, expected: Expected) -> Table:
     )
 
 
-def _by_name(columns: Sequence[str], source: Source) -> list[str]:
+def by_name(columns: Sequence[str], source: Source) -> list[str]:
     """With `first` and `last` as the names of those columns, unless a column is called so."""
     places = {"first": source.names[0], "last": source.names[-1]}
     return [name if name in source.names else places.get(name, name) for name in columns]

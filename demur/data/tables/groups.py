@@ -49,7 +49,20 @@ def group_indexes(values: "pd.Series[Any]", required: bool = False) -> Integers:
     return groups
 
 
-def require_new_groups(path: Path, values: "pd.Series[Any]", trained: "pd.Series[Any]") -> None:
+def groups_of_new_rows(
+    path: Path, frame: pd.DataFrame, group: str | None, trained: "pd.Series[Any] | None"
+) -> Integers | None:
+    """Each row's group, if the file has that column. With `trained` it must, and all are new."""
+    has_column = cells.fold_name(group) in map(cells.fold_name, frame.columns)
+    if group is None or not (has_column or trained is not None):
+        return None
+    values = frame[columns.find_column(group, frame.columns, str(path))]
+    if trained is not None:
+        _require_new_groups(path, values, trained)
+    return group_indexes(values)
+
+
+def _require_new_groups(path: Path, values: "pd.Series[Any]", trained: "pd.Series[Any]") -> None:
     new, old = (spellings(count_cells(each, ())) for each in (values, trained))
     if shared := new.keys() & old.keys():
         raise DemurError(

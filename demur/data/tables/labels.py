@@ -73,8 +73,6 @@ def class_indexes(
     target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
 ) -> Integers:
     """Each row's place in `classes`, or `NO_LABEL` where the cell is empty."""
-    if (values := target_values(target, classes, marks)) is not None:
-        return np.where(np.isnan(values), NO_LABEL, 0)
     indexes = class_column(classes).encode(target, frozenset(marks))
     unknown = indexes == UNKNOWN_CATEGORY
     if unknown.all() and target.name == "y" and target.isin(range(len(classes))).all():
@@ -87,12 +85,8 @@ def class_indexes(
     return np.nan_to_num(indexes, nan=NO_LABEL).astype(int)
 
 
-def target_values(
-    target: "pd.Series[Any]", classes: tuple[Label, ...], marks: Collection[str]
-) -> Floats | None:
-    """Each row's number, or NaN where the cell is empty; None unless it is a regression."""
-    if classes:
-        return None
+def target_values(target: "pd.Series[Any]", marks: Collection[str]) -> Floats:
+    """Each row's number, or NaN where the cell is empty."""
     try:
         values = Column(str(target.name)).encode(target, frozenset(marks)).astype(np.float64)
     except DemurError as error:
@@ -109,7 +103,7 @@ def looks_like_a_quantity(classes: Collection[Label]) -> bool:
 
 
 def _no_classes(target: "pd.Series[Any]", marks: Collection[str]) -> tuple[()]:
-    values = pd.Series(target_values(target, (), marks)).dropna()
+    values = pd.Series(target_values(target, marks)).dropna()
     if values.nunique() < 2:
         held = f"only the value {values.iloc[0]:g}" if len(values) else "no numbers"
         raise DemurError(

@@ -65,8 +65,7 @@ def open_files(paths: Sequence[Path], expected: Expected) -> Source:
     if not paths:
         raise DemurError("no table is given; name its file")
     first = open_file(paths[0], expected)
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DemurError("a file is named twice, so its rows would be tested on too; name it once")
+    require_distinct(paths)
     alike = replace(expected, names=first.names, header=first.has_header)
     sources = [first, *(open_file(path, alike) for path in paths[1:])]
     if len(paths) > 1 and any(source.has_test_rows for source in sources):
@@ -99,9 +98,17 @@ def _order(source: Source, path: Path, first: Source, first_path: Path) -> list[
         return list(range(len(own)))
     places = {name: place for place, name in enumerate(own)}
     if sorted(places) != sorted(wanted) or len(places) < len(own):
-        odd = min(set(own) ^ set(wanted), default=own[0])
-        raise DemurError(
-            f'{path} and {first_path} differ in their columns, such as "{odd}"; '
-            "give each file the same ones"
-        )
+        raise other_columns(path, first_path, min(set(own) ^ set(wanted), default=own[0]))
     return [places[name] for name in wanted]
+
+
+def require_distinct(paths: Sequence[Path]) -> None:
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DemurError("a file is named twice, so its rows would be tested on too; name it once")
+
+
+def other_columns(path: Path, first: Path, example: str) -> DemurError:
+    return DemurError(
+        f'{path} and {first} differ in their columns, such as "{example}"; '
+        "give each file the same ones"
+    )

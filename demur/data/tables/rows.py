@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from demur.data.tables.limits import MOST_CLASSES
 from demur_runtime.arrays import Floats, Integers
-from demur_runtime.errors import DemurError
 from demur_runtime.migration import renamed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_runtime.stored import stored
@@ -99,9 +98,8 @@ class UnknownClass:
 
 def with_classes(schema: Schema, names: Sequence[str]) -> Schema:
     """The schema with those of the named classes that it lacks, after its own."""
-    if names and not schema.classes:
-        raise DemurError("--unknown names classes, and a regression has none; leave it out")
     for name in names:
+        schema.require_classes("--unknown")
         if class_column(schema.classes).index(name) == UNKNOWN_CATEGORY:
             schema = replace(schema, classes=(*schema.classes, name))
     return schema

@@ -90,24 +90,16 @@ def plan_split(
     return replace(plan, no_inputs=no_inputs, owners=owners)
 
 
-def strata_of(values: Floats) -> Integers:
-    """What stands for the labels when a regression is split: one class, as a rule.
-
-    A table that is sorted by its target gets ten, or its largest values would all be held out.
-    """
-    steps = np.diff(values)
-    if (steps > 0).any() and (steps < 0).any():
-        return np.zeros(len(values), int)
-    return np.arange(len(values)) * min(10, len(values) // 20 + 1) // len(values)
-
-
 def with_stretches(rows: Rows) -> Rows:
     """Test rows in their file's order, grouped into stretches if they are a log with no groups."""
     if rows.groups is not None:
         return rows
     length = correlation_length(pd.DataFrame(rows.features), rows.labels, has_clock=False)
-    if length is None:
-        return rows
+    return rows if length is None else in_stretches(rows, length)
+
+
+def in_stretches(rows: Rows, length: int) -> Rows:
+    """Rows in the order of time, grouped into stretches of about `length` rows of one class."""
     places = np.arange(len(rows))
     groups = stretches([places[:0], places], rows.labels, places, length)
     return replace(rows, groups=groups, grouping="time")

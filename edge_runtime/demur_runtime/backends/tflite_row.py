@@ -28,7 +28,9 @@ class _Ports(ctypes.Structure):
 def has_row_call(reasons: Reasons) -> bool:
     """For a classifier of format 2 whose label is its likeliest class, if the bridge builds."""
     graph = reasons.graph
-    return bool(graph.classes and graph.has_novelty and graph.costs is None and load_bridge())
+    return bool(
+        graph.task.has_label and graph.has_novelty and graph.costs is None and load_bridge()
+    )
 
 
 def interpreted_row_call(

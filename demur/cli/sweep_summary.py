@@ -2,9 +2,9 @@
 
 import shlex
 
-from rich.console import Console
 from rich.table import Table
 
+from demur.cli.terminal import plain_console
 from demur.sweeping.search import BEST, PLOT, RANKING, Sweep
 
 _SHOWN = 10
@@ -23,9 +23,7 @@ def show_sweep(sweep: Sweep) -> None:
         values[0] += "" if each.spread is None else f" ± {each.spread:.4f}"
         rank = f"{each.rank}{'*' * each.best_trade_off}"
         table.add_row(rank, *each.varied.values(), *values, f"{each.metrics['cost']:,.0f}")
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 200
+    console = plain_console()
     console.print(table)
     lines = [
         "* No other candidate is both better and cheaper. All figures are on validation rows.",
@@ -35,4 +33,4 @@ def show_sweep(sweep: Sweep) -> None:
         lines.append(f"{len(failed)} failed, the first because {failed[0].error}")
     build = ["demur", "build", *sweep.plan.data, "--config", sweep.path / BEST, "--out", "run"]
     lines.append(f"The whole ranking is in {sweep.path / RANKING}, and a plot in {PLOT} beside it")
-    console.print(*lines, f"\nNext: {shlex.join(map(str, build))}", sep="\n")
+    console.print(*lines, f"\nNext: {shlex.join(map(str, build))}", sep="\n", soft_wrap=True)
