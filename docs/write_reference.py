@@ -12,9 +12,28 @@ from demur.cli import main
 INTRODUCTION = """\
 # Reference
 
+This page lists every command, setting and Python call. [Concepts](concepts.md) defines the words.
+`RUN` is a run's folder, and `DATA` a file of rows.
+
 Each option is also a keyword of the Python call of the same name, with `_` for `-` (`--from` is
 `from_`), and a key in a TOML or JSON file for `--config`. Flags and keywords win over that file.
 """
+PAGES = {  # that explain each command
+    "build": "tutorial",
+    "train": "tables signals method imported-networks",
+    "distill": "abstention students regression microcontrollers",
+    "export": "files microcontrollers fpga",
+    "evaluate": "evaluation",
+    "bench": "microcontrollers",
+    "report": "report",
+    "predict": "files",
+    "monitor": "monitoring",
+    "compare": "monitoring",
+    "explain": "explanations",
+    "rules": "students",
+    "frame": "sepsis",
+    "sweep": "sweeps",
+}
 
 
 def command_section(command):
@@ -26,8 +45,14 @@ def command_section(command):
         "",
         inspect.cleandoc(command.help),
     ]
+    if pages := PAGES.get(command.name):
+        links = (f"[{page.replace('-', ' ')}]({page}.md)" for page in pages.split())
+        lines += ["", f"Explained in: {', '.join(links)}."]
     if command.name == "build":
-        lines += ["", "It takes the options of `train`, `distill` and `export`, but `--members`."]
+        lines += [
+            "",
+            "It takes the options of `train`, `distill` and `export`, except `--members`.",
+        ]
     elif options:
         lines += ["", "| Option | Meaning |", "|---|---|"]
         for option in options:
