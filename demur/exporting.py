@@ -2,13 +2,16 @@
 
 import dataclasses
 import filecmp
+import itertools
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from demur.formats import DEFAULT_FORMATS, FORMATS, INTEGER_FORMATS
+from demur.run.background import in_background
 from demur.storage.folder import changing, is_vacant, remove, settle
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.settings import ExportSettings
@@ -18,10 +21,12 @@ from demur_runtime.manifest import ARRAYS, MANIFEST, Manifest
 from demur_runtime.records import file_digest
 from demur_train.progress import Progress
 
+_STAGE = "Exporting and checking"
 _MOST_MACS_FOR_AN_FPGA = 200_000  # fully parallel, more would fit no part that users have
 
 Exported = dict[str, dict[str, Any]]  # for each format: its path, its size and its check
 Failures = dict[str, DemurError]  # for each format that was not written, why
+_Outcome = dict[str, Any] | DemurError  # of one format
 
 
 class PartialExportError(DemurError):
@@ -69,25 +74,41 @@ def export_formats(
     if earlier is not None:
         files |= Manifest.read(earlier / model).files
         _copy(map(Path, _entries(model)), earlier, root)
-    exported, failures = {}, {}
-    rounding = job.for_integers()
-    for done, name in enumerate(names):
-        progress("Exporting and checking", done, len(names))
-        _clear(name, root, model)
-        try:
-            require_formats(Outline.of(job.graph), [name], job.settings)
-            _require_kept(job.graph, name)
-            own = job if FORMATS[name].is_float else rounding
-            exported[name] = _export(own, name, root, _place(name, model), destination)
-        except DemurError as error:
-            failures[name] = error
+    rounding, begun = job.for_integers(), itertools.count()
+
+    def export_each(some: Sequence[str], progress: Progress) -> dict[str, _Outcome]:
+        outcomes: dict[str, _Outcome] = {}
+        for name in some:
+            progress(_STAGE, next(begun), len(names))
             _clear(name, root, model)
-            if earlier is not None:
-                _copy(_places(name, model), earlier, root)
+            try:
+                require_formats(Outline.of(job.graph), [name], job.settings)
+                _require_kept(job.graph, name)
+                own = job if FORMATS[name].is_float else rounding
+                outcomes[name] = _export(own, name, root, _place(name, model), destination)
+            except DemurError as error:
+                outcomes[name] = error
+                _clear(name, root, model)
+                if earlier is not None:
+                    _copy(_places(name, model), earlier, root)
+        return outcomes
+
+    # An FPGA project takes longer than all float formats together.
+    floats = [name for name in names if FORMATS[name].is_float]
+    has_fpga = any(FORMATS[name].is_fpga for name in names)
+    for name in names:
+        FORMATS[name].load_module()  # so that two threads do not import at once
+    with in_background(partial(export_each, floats), progress, overlap=has_fpga) as float_outcomes:
+        outcomes = export_each([name for name in names if name not in floats], progress)
+        outcomes |= float_outcomes()
+    progress(_STAGE, len(names), len(names))
+    exported, failures = {}, {}
+    for name in names:
+        if isinstance(outcome := outcomes[name], DemurError):
+            failures[name] = outcome
         else:
-            written = (root / each for each in _places(name, model))
+            exported[name], written = outcome, (root / each for each in _places(name, model))
             files |= {each.name: file_digest(each) for each in written if each.is_file()}
-    progress("Exporting and checking", len(names), len(names))
     # A link that was carried over must not be written through.
     for name in (MANIFEST, ARRAYS):
         remove(root / model / name)
