@@ -42,9 +42,15 @@ def flat_activations(network: Nodes, input_shape: Shape) -> tuple[Nodes, list[st
     read = list(dict.fromkeys(unflattened(name) for layer in layers for name in layer.sources))
     maps = [name for name in read if len(shapes[name]) > 1]
     places = np.linspace(0, len(maps) - 1, min(len(maps), _MOST_FEATURE_MAPS)).round().astype(int)
-    pools = {maps[i]: GlobalAveragePool(f"{maps[i]}_means", (maps[i],)) for i in places}
+    pools = {maps[i]: _channel_means(maps[i], shapes[maps[i]]) for i in places}
     names = [pools[n].name if n in pools else n for n in read if n in pools or n not in maps]
     return tuple(pools.values()), names
+
+
+def _channel_means(name: str, shape: Shape) -> Operation:
+    if math.prod(shape[:-1]) == 1:  # as after an imported network's own pooling
+        return Reshape(f"{name}_means", (name,), shape[-1:])
+    return GlobalAveragePool(f"{name}_means", (name,))
 
 
 def untrained_head(
