@@ -18,7 +18,7 @@ from demur_train.teachers.posterior import Kronecker
 
 DIRECTIONS, _LENGTH = "head_directions", "head_length"
 # All were set by trial on held-out rows of DS-CNN and ResNet-8, for fidelity within 16 kB of flash.
-MOST_MACS, EPOCHS = 5300, 76
+MOST_MACS, EPOCHS = 5560, 76
 _SHARE_OF_LENGTH = 0.98  # of its variance, that the directions should hold
 _LENGTHS = 2  # the integer kernels compute two outputs for the price of one
 _WIDTHS, _LEAN_WIDTHS = (40, 16), (8, 8)

@@ -25,7 +25,8 @@ def integer_case(frame: IntegerFrame, node: op.Operation) -> list[str]:
         sides = "TOP" if rectified or least == node.result.lowest else "TOP_OR_BOTTOM"
         frame.include("saturation.h", bits=node.result.bits)
         given = frame.value(node.name), frame.size(node.name), sides
-        lines.append(call(f"saturated |= at_limit{node.result.bits}", *given))
+        shared = frame.shared if frame.positions(node.name) == 1 else ""
+        lines.append(call(f"saturated |= {shared}at_limit{node.result.bits}", *given))
     return lines
 
 

@@ -16,6 +16,7 @@ from demur_runtime.graph.decisions import INPUT_CODES
 # targets for MLPerf Tiny's networks leave.
 _WIDE_WEIGHT_BYTES = 7000
 _LEAST_WIDE_POSITIONS = 100  # so that each further byte saves four instructions or more
+_LARGE_MACS = 1_000_000  # beside so many, the calls of all small steps add under 0.2%
 
 
 class IntegerFrame(Frame):
@@ -35,6 +36,9 @@ class IntegerFrame(Frame):
         self.given = INPUT_CODES
         self.types[INPUT_CODES] = self.code_type(INPUT_CODES)
         self.widths[INPUT_CODES] = self.size(INPUT_CODES)
+        # In a large model, steps on flat values share one copy of their code, which saves flash.
+        macs = sum(node.macs * self.positions(node.name) for node in self.nodes)
+        self.shared = "shared_" if macs > _LARGE_MACS else ""
         self.wide: set[str] = set()  # the layers whose weights may have 16 bits
         spare = _WIDE_WEIGHT_BYTES
         layers = [n for n in self.nodes if isinstance(n, op.Conv) and n.groups == 1]
@@ -61,7 +65,7 @@ class IntegerFrame(Frame):
         return f"{name} + member * {array.size // members}" if members else name
 
     def include(self, template: str, **context: Any) -> None:
-        self.require(self._templates.get_template(template).render(context))
+        self.require(self._templates.get_template(template).render(context, shared=self.shared))
 
     def kernel(self, template: str, **context: Any) -> str:
         """The name of a function that is written for these sizes. Like layers share one."""

@@ -32,7 +32,8 @@ def dense(frame: IntegerFrame, node: op.Dense) -> list[str]:
         frame.include("widen.h", bits=bits)
         x, place = frame.scratch(node, "row", "int16_t", len(order)), 0
         for source, count in zip(node.sources, counts, strict=True):
-            lines.append(call(f"widen_row{bits}", frame.value(source), count, f"{x} + {place}"))
+            given = frame.value(source), count, f"{x} + {place}"
+            lines.append(call(f"{frame.shared}widen_row{bits}", *given))
             place += count + count % 2
     multiply, table, _, _ = _multiplication(frame, node, matrix.reordered(order), 1, 1)
     return [*lines, call(multiply, x, table, frame.value(node.name))]

@@ -35,3 +35,10 @@ SPECIALISED int at_limit{{ bits }}(const int{{ bits }}_t *x, int32_t count, int 
     }
     return found;
 }
+{% if shared %}
+
+APART int shared_at_limit{{ bits }}(const int{{ bits }}_t *x, int32_t count, int bottom)
+{
+    return at_limit{{ bits }}(x, count, bottom);
+}
+{% endif %}

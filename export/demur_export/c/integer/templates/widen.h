@@ -99,3 +99,10 @@ SPECIALISED void widen_row{{ bits }}(const {{ code }} *x, int count, int16_t *ro
     widen{{ bits }}(&x, 1, 0, grouped, 1, row);
     widen{{ bits }}(&rest, 1, grouped, count - grouped, 0, row);
 }
+{% if shared %}
+
+APART void shared_widen_row{{ bits }}(const {{ code }} *x, int count, int16_t *row)
+{
+    widen_row{{ bits }}(x, count, row);
+}
+{% endif %}
