@@ -29,10 +29,15 @@ class Assembly:
         self.nodes: dict[str, op.Operation] = {}
         self.shapes: dict[str, Shape] = {INPUTS: (size,)}
         self.input = Value(INPUTS, np.arange(size).reshape(1, *row_shape))
-        self.is_planar = False  # the inputs come channels first
+        self.interleaving = ""  # the operation that moves the inputs' channels last, if any
         self._first_map: Shape | None = None
         self._arranged: dict[tuple[Value, Shape], str] = {}
         self._weights = self._macs = self._values = 0
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether the inputs come channels first."""
+        return bool(self.interleaving)
 
     def add(self, node: op.Operation) -> str:
         """Append an operation, whose name gets a number. A selection of codes is codes."""
@@ -142,7 +147,9 @@ class Assembly:
         planes = np.arange(len(order)).reshape(channels, -1)
         if channels > _MOST_PLANES or not np.array_equal(order, planes.T.ravel()):
             raise UnsupportedError("needs its input's axes in an order that demur cannot give it")
-        self.is_planar |= self._first_map is None and len(self.row_shape) > 1
         weights = np.eye(channels).reshape(channels, 1, 1, channels)
         source = self.reshaped(name, (*planes.shape, 1))
-        return self.exact_layer(op.Conv("channels", (source,), weights, np.zeros(channels), False))
+        name = self.exact_layer(op.Conv("channels", (source,), weights, np.zeros(channels), False))
+        if self._first_map is None and len(self.row_shape) > 1:
+            self.interleaving = name
+        return name

@@ -19,6 +19,7 @@ from demur.importing.joining import joined, require_complete
 from demur.importing.label_check import require_fit
 from demur.importing.original import Original
 from demur.importing.regression import regression_teacher
+from demur.importing.windows import on_windows
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import LOGITS, NEVER
@@ -56,7 +57,7 @@ class ImportedNetwork(ImportedTeacher):
         super().__init__(classes, columns)
         if not originals:
             raise DemurError("the list of networks is empty; give one network or more")
-        self._originals, first, alone = originals, originals[0], len(originals) == 1
+        first, alone = originals[0], len(originals) == 1
         for other in originals:
             if (other.input_shape, other.outputs) != (first.input_shape, first.outputs):
                 raise DemurError(
@@ -71,7 +72,8 @@ class ImportedNetwork(ImportedTeacher):
             graphs = [replace(each, nodes=without_quantization(each.nodes)) for each in graphs]
             _require_ensemble(graphs, laplace)
         # The largest goes first, since a model's classifier starts from it.
-        self._graphs = sorted(graphs, key=lambda graph: -sum(node.macs for node in graph.nodes))
+        order = np.argsort([-sum(n.macs for n in each.nodes) for each in graphs], kind="stable")
+        self._originals, self._graphs = [originals[i] for i in order], [graphs[i] for i in order]
         if laplace:
             self._graphs = [replace(graphs[0], posterior=())]
         self.is_plain = alone and not self._graphs[0].posterior
@@ -129,17 +131,16 @@ class ImportedNetwork(ImportedTeacher):
             require_complete(schema.names, features)
         rows = Rows(features, np.zeros(len(features), int) if labels is None else labels)
         rows = rows.take(np.random.default_rng(seed).permutation(len(rows)))
-        for original in self._originals if not any(c.categories for c in schema.columns) else ():
-            original.require_same_answers(rows.features[:_ROWS_FOR_THE_ORIGINAL])
+        graphs = self._checked_graphs(schema, rows.features[:_ROWS_FOR_THE_ORIGINAL])
         if not schema.classes:
             self.require_a_number()
             if labels is None:
                 raise DemurError("a regression needs true values; name their column in --target")
-            encoding, graphs = joined(self._graphs, schema, rows.features)
+            encoding, graphs = joined(graphs, schema, rows.features)
             inputs = encoding.inputs(rows.features)
             teacher = regression_teacher(graphs, encoding.input_shape, inputs, rows.labels, seed)  # type: ignore[arg-type]
             return BayesianRegressor.from_teacher(schema, encoding, teacher, seed)
-        graphs, order = self._graphs, self._places_of_outputs(schema)
+        order = self._places_of_outputs(schema)
         if order != sorted(order):
             graphs = [with_outputs_at(graph, order) for graph in graphs]
         encoding, graphs = joined(graphs, schema, rows.features)
@@ -194,6 +195,15 @@ class ImportedNetwork(ImportedTeacher):
     def __repr__(self) -> str:
         sizes = f"{len(self._graphs)} networks, {self.width} inputs, {self.outputs} classes"
         return f"ImportedNetwork({sizes})"
+
+    def _checked_graphs(self, schema: Schema, features: Floats) -> list[StochasticGraph]:
+        """The graphs for the schema's rows, once they have answered these as the originals do."""
+        if schema.sampling:
+            pairs = zip(self._originals, self._graphs, strict=True)
+            return [on_windows(*pair, schema, features) for pair in pairs]
+        for original in self._originals if not any(c.categories for c in schema.columns) else ():
+            original.require_same_answers(features)
+        return self._graphs
 
     def _teacher_of(self, graphs: list[StochasticGraph], shape: tuple[int, ...]) -> Teacher:
         folded = tuple(graph.folded() for graph in graphs)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from demur.data.example_split import split_examples
 from demur.data.examples import GROUP, Examples, read_examples, require_examples
+from demur.data.signals.dataset import load_log
 from demur.data.tables.array_files import LABEL_NAMES, without_part
 from demur.data.tables.columns import find_column
 from demur.data.tables.dataset import Dataset, load_dataset
@@ -15,6 +16,7 @@ from demur.data.tables.files import read_table
 from demur.data.tables.labels import class_indexes
 from demur.data.tables.layout import Expected
 from demur.data.tables.rows import Split
+from demur.data.unknown import without_unknown
 from demur.importing.imported_teacher import seen_classes
 from demur.importing.network import ImportedNetwork
 from demur.settings import DataSettings
@@ -25,22 +27,23 @@ from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema, class_column
 def load_network_data(
     network: ImportedNetwork, paths: Sequence[Path], settings: DataSettings
 ) -> Dataset:
-    if settings.unknown or settings.window is not None:
-        option = "--unknown" if settings.unknown else "--window"
-        raise DemurError(f"{option} is for training, which --from replaces; drop one")
     if settings.task == "regression":
         network.require_a_number()
         if settings.target is None and len(network.input_shape) == 1 and not read_examples(paths):
             raise DemurError("a regression needs true values; name their column in --target")
+    if settings.window is not None:
+        return _with_all_classes(network, load_log(paths, settings, needs_labels=False), settings)
     if len(network.input_shape) > 1:
         examples = require_examples(paths, network.array_schema(()).shape)
         return _from_arrays(network, examples, paths[0], settings)
     names_column = without_part(settings.target or "y").lower() not in LABEL_NAMES
     if not (names_column or settings.drop) and (arrays := read_examples(paths)):
         return _from_arrays(network, arrays, paths[0], settings)
-    if settings.target is None and (dataset := _without_labels(network, paths, settings)):
+    if not (settings.target or settings.unknown) and (
+        dataset := _without_labels(network, paths, settings)
+    ):
         return dataset
-    return _with_all_classes(network, load_dataset(paths, settings, network.width))
+    return _with_all_classes(network, load_dataset(paths, settings, network.width), settings)
 
 
 def _from_arrays(
@@ -48,9 +51,16 @@ def _from_arrays(
 ) -> Dataset:
     if examples.y is not None and examples.y.dtype.kind == "f" and (examples.y % 1 == 0).all():
         examples = replace(examples, y=examples.y.astype(int))
-    schema = network.array_schema(seen_classes(examples.y))
-    schema = replace(schema, classes=()) if settings.task == "regression" else schema
+    seen = seen_classes(examples.y)
     test_file = settings.test or (path if examples.has_test_rows else None)
+    if settings.unknown and seen:  # the labels' own classes, which the network's then replace
+        schema = replace(network.array_schema(()), classes=tuple(sorted(seen)))
+        dataset = split_examples(examples, schema, settings, test_file)
+        return _with_all_classes(network, dataset, settings)
+    if settings.unknown:
+        raise _no_labels()
+    schema = network.array_schema(seen)
+    schema = replace(schema, classes=()) if settings.task == "regression" else schema
     return split_examples(examples, schema, settings, test_file)
 
 
@@ -77,8 +87,16 @@ def _without_labels(
     return split_examples(examples, schema, settings.model_copy(update=plain), settings.test)
 
 
-def _with_all_classes(network: ImportedNetwork, dataset: Dataset) -> Dataset:
-    """A table that holds every class keeps its sorted order. Any other takes the network's."""
+def _with_all_classes(
+    network: ImportedNetwork, dataset: Dataset, settings: DataSettings
+) -> Dataset:
+    """Data that holds every class keeps its sorted order. Any other takes the network's."""
+    if not dataset.split.training.labelled:
+        if settings.unknown:
+            raise _no_labels()
+        classes = network.classes_for((), network.outputs)
+        return replace(dataset, schema=replace(dataset.schema, classes=classes))
+    dataset = without_unknown(dataset, settings.unknown)
     seen = dataset.schema.classes
     if not seen:
         return dataset
@@ -92,5 +110,9 @@ def _with_all_classes(network: ImportedNetwork, dataset: Dataset) -> Dataset:
     if len(seen) == len(classes) and not network.is_quantized and is_named:
         return dataset
     parts = [replace(rows, labels=places[rows.labels]) for rows in dataset.split.parts]
-    split = Split(parts[0], parts[1], parts[2])
+    split = Split(parts[0], parts[1], parts[2], dataset.split.unknown)
     return replace(dataset, schema=replace(dataset.schema, classes=classes), split=split)
+
+
+def _no_labels() -> DemurError:
+    return DemurError("--unknown names classes, and the rows have no labels; add them, or drop it")

@@ -13,7 +13,7 @@ from onnx.external_data_helper import uses_external_data
 from demur.importing import limits
 from demur.importing.limits import UnsupportedError
 from demur.importing.onnx_nodes import ARITHMETIC, add_node, dequantized
-from demur.importing.onnx_running import free_batch_size, modernised, run, with_dropout
+from demur.importing.onnx_running import masks_of, modernised, run, set_batch_size, with_dropout
 from demur.importing.original import Original
 from demur.importing.values import Constant, Value
 from demur_runtime.arrays import Floats
@@ -87,7 +87,7 @@ class _OnnxOriginal(Original):
             # What follows from the batch's shape alone can only say how to reshape.
             if node.op_type != "Shape" and self._carried.intersection(node.input):
                 self._carried.update(node.output)
-        self._sample = self._one_run(start)
+        self._sample, self._masks = self._one_run(start), masks_of(model)
         self._known = {start: self.builder.input}
         for node, function, source in self._path():
             with self.reading(f'node "{node.name or node.output[0]}" ({node.op_type})'):
@@ -103,7 +103,9 @@ class _OnnxOriginal(Original):
     def noisy_outputs(self, rows: Floats, draws: int, all_dropout: bool) -> Floats:
         model = with_dropout(self._model, True if all_dropout else None)
         # ONNX Runtime's masks are alike from one small call to the next, so one call draws all.
-        free_batch_size(model, {name: value.shape for name, value in self._known.items()})
+        shapes = {name: value.shape for name, value in self._known.items()}
+        shapes |= {name: self._sample[name].shape[1:] for name in self._masks}
+        set_batch_size(model, len(rows) * draws, shapes)
         return np.asarray(self._run(model, [self._output], [np.concatenate([rows] * draws)]))
 
     def _class_scores(self, name: str) -> str:
@@ -136,6 +138,7 @@ class _OnnxOriginal(Original):
             if node.output[0] in needed:
                 function, source = self._spelt_out(node)
                 needed.update([source] if function else node.input)
+                needed -= self._masks.keys()
                 if node.output[0] in self._carried or node.op_type in _RANDOM:
                     path.append((node, function, source))
         return path[::-1]
@@ -160,10 +163,9 @@ class _OnnxOriginal(Original):
         if function:
             return self.builder.activation(self._known[source], function)
         if node.op_type in _RANDOM:
-            raise UnsupportedError(
-                "draws random numbers, as PyTorch's Dropout1d and Dropout2d do in training mode, "
-                "so leave those in evaluation mode"
-            )
+            raise UnsupportedError("draws random numbers in another way than dropout does")
+        if not self._masks.keys().isdisjoint(node.input):
+            return self._channel_dropout(node)
         if node.domain not in ("", "ai.onnx", "ai.onnx.ml"):
             raise UnsupportedError("is not supported")
         options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
@@ -172,6 +174,17 @@ class _OnnxOriginal(Original):
         shape = shape[1:] if shape[:1] == (rows,) or rows > 1 else shape
         operands = [self._operand(name) for name in node.input]
         return add_node(self.builder, node.op_type, operands, options, shape)
+
+    def _channel_dropout(self, node: onnx.NodeProto) -> Value:
+        inputs = sorted(node.input, key=self._masks.__contains__)
+        source, name = inputs[0], inputs[-1]
+        mask, shape = self._sample[name], self._sample[source].shape
+        is_channels = mask.shape == (*shape[:2], *(1 for _ in shape[2:]))
+        if node.op_type != "Mul" or source not in self._carried or not is_channels:
+            raise UnsupportedError("drops something other than whole channels at random")
+        rate = 1 - self._sample[self._masks[name].kept].item()
+        x = self._known[source].with_axis_moved(1, -1)
+        return self.builder.dropout(x, rate, True, channels=True).with_axis_moved(-1, 1)
 
     def _operand(self, name: str) -> Value | Constant | None:
         if not name or name in self._carried:

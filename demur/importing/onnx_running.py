@@ -1,7 +1,7 @@
 """Brings a user's ONNX graph to one form and runs it, to read it and to check the import."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,6 +11,26 @@ from onnx import helper, numpy_helper, version_converter
 _OLDEST_OPSET = 14  # from here on, Dropout and BatchNormalization say whether they train
 _OLDEST_IR = 7  # which has that opset, and constants that are no inputs
 _SWITCH, _DEFAULT_RATE = "demur/dropping", "demur/default_rate"
+
+
+class Mask(NamedTuple):
+    """Dropout that is spelt out, as PyTorch writes `Dropout1d` and `Dropout2d`."""
+
+    random: onnx.NodeProto
+    last: onnx.NodeProto
+    kept: str  # the name of the share that is kept
+
+
+def masks_of(model: onnx.ModelProto) -> dict[str, Mask]:
+    """The values that are `(uniform < kept) / kept`, by name."""
+    makers, masks = {name: node for node in model.graph.node for name in node.output}, {}
+    for last in (node for node in model.graph.node if node.op_type == "Div"):
+        chain = [last]
+        while len(chain) < 4 and chain[-1].input and chain[-1].input[0] in makers:
+            chain.append(makers[chain[-1].input[0]])
+        if [node.op_type for node in chain] == ["Div", "Cast", "Less", "RandomUniformLike"]:
+            masks[last.output[0]] = Mask(chain[3], last, chain[2].input[1])
+    return masks
 
 
 def modernised(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -39,11 +59,16 @@ def with_dropout(original: onnx.ModelProto, dropping: bool | None) -> onnx.Model
     for node in model.graph.node:
         if node.op_type == "Dropout" and dropping is not None:
             node.input[1:] = [node.input[1] if any(node.input[1:2]) else _DEFAULT_RATE, _SWITCH]
+    for name, mask in masks_of(model).items() if dropping is False else ():
+        mask.last.input[:] = [_add_constant(model, f"demur/one/{name}", np.float32(1))] * 2
     return model
 
 
-def free_batch_size(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
-    """Let the model take any number of rows. `shapes` are those of one row of its values."""
+def set_batch_size(model: onnx.ModelProto, rows: int, shapes: Mapping[str, Sequence[int]]) -> None:
+    """Let the model take so many rows. `shapes` are those of one row of its values."""
+    for name, mask in masks_of(model).items():
+        like = np.zeros((rows, *shapes[name]), np.float32)
+        mask.random.input[0] = _add_constant(model, f"demur/like/{name}", like)
     for node in model.graph.node:
         if node.op_type == "Reshape" and (name := node.output[0]) in shapes:
             node.input[1] = _add_constant(model, f"demur/shape/{name}", [-1, *shapes[name]])

@@ -333,6 +333,69 @@ def test_a_table_needs_no_labels_and_may_lack_a_class(tmp_path):
         assert np.mean(run.teacher.predict(frame) == LEVEL) > 0.9
 
 
+def test_dropout_of_whole_channels_is_read_as_pytorch_spells_it():
+    def with_mask(shape):
+        model = convolutional(("Relu",), ("Mul", "mask"))
+        constants = {"like": np.zeros(shape, "f"), "kept": np.float32([0.7])}
+        model.graph.initializer.extend(map(numpy_helper.from_array, constants.values(), constants))
+        for step in [
+            helper.make_node("Div", ["ones", "kept"], ["mask"]),
+            helper.make_node("Cast", ["flags"], ["ones"], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Less", ["uniform", "kept"], ["flags"]),
+            helper.make_node("RandomUniformLike", ["like"], ["uniform"]),
+        ]:
+            model.graph.node.insert(0, step)
+        return model
+
+    model = with_mask((1, 4, 1, 1))
+    samples = in_onnx_runtime(model, np.tile(IMAGES[:3], (1500, 1, 1, 1))).reshape(1500, 3, 3)
+    assert samples.std(axis=0).max() > 0.15
+    assert_samples_like(from_onnx(model), IMAGES[:3], samples)
+    with pytest.raises(DemurError, match="other than whole channels"):
+        from_onnx(with_mask((1, 1, 7, 6)))
+
+
+@pytest.mark.parametrize("layout", ["channels first", "flat"])
+def test_a_network_reads_the_windows_of_a_log_with_or_without_labels(tmp_path, layout):
+    random = np.random.default_rng(3)
+    kernel, matrix = (random.normal(size=s).astype("f") for s in [(4, 2, 3), (3, 16)])
+    steps = [("Conv", kernel), ("Relu",), ("MaxPool", {"kernel_shape": [3]}), ("Flatten",)]
+    steps, shape = (steps, (2, 8)) if layout != "flat" else ([], (16,))
+    model = network(*steps, linear(matrix / 4, B2), ("Softmax",), shape=shape)
+    onnx.save(model, path := tmp_path / "network.onnx")
+    windows = random.normal(size=(150, 8, 2)).astype(np.float32)
+    expected = in_onnx_runtime(model, windows.swapaxes(1, 2) if steps else windows.reshape(-1, 16))
+    log = pd.DataFrame(windows.reshape(-1, 2), columns=["pitch", "roll"])
+    log.to_csv(tmp_path / "bare.csv", index=False)
+    log.assign(state=expected.argmax(axis=1).repeat(8)).to_csv(tmp_path / "full.csv", index=False)
+    for name, target in (("bare", None), ("full", "state")):
+        given = tmp_path / f"{name}.csv", target, tmp_path / name
+        run = demur.train(*given, from_=path, window=8, hop=8)
+        assert run.teacher.schema_.names == ("pitch", "roll")
+        (logits,) = values_of(run.teacher.teacher_.central_network, windows, "logits")
+        np.testing.assert_allclose(softmax(logits, axis=1), expected, atol=1e-5)
+        assert run.split.test.labelled == (target is not None)
+    with pytest.raises(DemurError, match=r"a window is 9 readings of 2 channels"):
+        demur.train(tmp_path / "bare.csv", None, tmp_path / "other", from_=path, window=9)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.npz"])
+@pytest.mark.parametrize("unknown", ["broken", "broken,low"])
+def test_unknown_classes_are_set_aside_and_the_network_keeps_its_own(tmp_path, name, unknown):
+    onnx.save(network(*NORMALISING, *PICKING[1:]), path := tmp_path / "network.onnx")
+    labels, frame = np.where(np.arange(300) % 10, LEVEL, "broken"), pd.DataFrame(ROWS)
+    frame.add_prefix("x").assign(y=labels).to_csv(tmp_path / "rows.csv", index=False)
+    np.savez(tmp_path / "rows.npz", x=ROWS, y=labels)
+    options = {"from_": path, "classes": "low,medium,high", "unknown": unknown}
+    run = demur.train(tmp_path / name, "y", tmp_path / "run", **options)
+    counts = {each.name: len(each.features) for each in run.split.unknown}
+    assert counts == {each: np.sum(labels == each) for each in unknown.split(",")}
+    assert sum(map(len, run.split.parts)) == 300 - sum(counts.values())
+    classes, test = np.array(run.teacher.schema_.classes), run.split.test
+    assert sorted(classes) == sorted(LEVELS)
+    assert np.mean(run.teacher.predict(test.features) == classes[test.labels]) > 0.9
+
+
 def test_a_file_of_the_oldest_form_imports():
     model = network(linear(W1, B1), ("Relu",), linear(W2, B2), opset=9)
     model.ir_version = 3
