@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from demur.data.tables.labels import NO_LABEL, class_indexes, target_values
-from demur.data.tables.rows import Rows, with_fewer_held_out
+from demur.data.tables.rows import Rows, with_calibration_rows
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.schema import Label
 
@@ -56,7 +56,7 @@ class Regression:
         return np.arange(len(values)) * min(10, len(values) // 20 + 1) // len(values)
 
     def held_out(self, training: Rows, validation: Rows) -> tuple[Rows, Rows]:
-        return with_fewer_held_out(training, validation)
+        return with_calibration_rows(training, validation)
 
     def hop(self, window: int) -> int:
         """A number changes from one reading to the next, so each reading gets an answer."""

@@ -23,6 +23,8 @@ from demur.sweeping import trial
 from demur.sweeping.folds import make_folds
 from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
+from demur_train.networks.architecture import values_of
+from demur_train.networks.trends import TRENDS, trend_layer
 from demur_train.training.quiet_tensorflow import tf
 
 OFFSET = 1e4
@@ -246,6 +248,40 @@ def test_a_window_takes_the_value_of_its_last_reading(tmp_path):
     settings = DataSettings(target="left", group="engine", window=5)
     rows = load_training_data([tmp_path / "log.csv"], settings, "auto").split.training
     assert rows.values == pytest.approx(3 * rows.features[:, -1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("groups", "sizes"),
+    [(20, [14, 3, 3]), (60, [33, 18, 9]), (100, [56, 29, 15]), (1000, [775, 75, 150])],
+)
+def test_enough_whole_groups_calibrate_and_the_rest_train(tmp_path, groups, sizes):
+    NEW.assign(pump=np.arange(len(NEW)) % groups).to_csv(tmp_path / "t.csv", index=False)
+    settings = DataSettings(target="flow", group="pump")
+    split = load_training_data([tmp_path / "t.csv"], settings, "auto").split
+    assert [len(set(part.numbers % groups)) for part in split.parts] == sizes
+    assert sum(map(len, split.parts)) == len(NEW)
+
+
+@pytest.mark.parametrize("noise", [0.0, 3.0])
+def test_the_prior_suits_the_noise_and_all_rows_are_trained_on(noise):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2300, 8))
+    truth = np.abs(X[:, 0]) + X[:, 1]
+    y = truth + noise * random.normal(size=len(X))
+    quick = {"hidden": (32,), "epochs": 250, "learning_rate": 0.02}
+    teacher = demur.BayesianRegressor(**quick).fit(X[:300], y[:300])
+    value, deviation = teacher.predict(X[300:], return_std=True)
+    assert np.std(value - truth[300:]) < 0.05 + 0.35 * noise
+    assert np.median(deviation) == pytest.approx(noise, rel=0.25, abs=0.1)
+    assert len(teacher.seen_) == 300 - 29
+
+
+def test_the_trend_layer_gives_a_parabola_and_the_last_reading():
+    time = np.linspace(-1, 1, 12)
+    window = np.column_stack([3 + 2 * time, np.eye(12)[-1]])
+    line, spike = values_of(trend_layer(window[None]), window[None], TRENDS)[0].reshape(2, 4)
+    assert line == pytest.approx([3, 2 * time.std(), 0, 0], abs=1e-5)
+    assert spike[3] == pytest.approx(1 - np.polyval(np.polyfit(time, window[:, 1], 2), 1), abs=1e-5)
 
 
 def test_a_table_that_is_sorted_by_its_target_is_tested_on_all_of_its_range(tmp_path):

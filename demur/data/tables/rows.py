@@ -15,7 +15,11 @@ from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
 from demur_runtime.stored import stored
 
 HELD_OUT_SHARE = 0.15
-_FEWEST_CALIBRATING = 29  # rows or groups: a 90% interval's coverage then varies by about 5 points
+# With this many groups or independent rows, a 90% interval's coverage varies by about 5 points.
+_CALIBRATING_GROUPS = 29
+_FEWEST_TO_DOUBLE = (
+    7  # twice as many give that interval its exact bound; fewer leave too few to train
+)
 
 # What a group is: the rows of a patient or the like, a row and its copies, or a stretch of time.
 # Stretches are numbered in the order of time.
@@ -206,19 +210,37 @@ def unseen_half(validation: Rows) -> Rows:
     return _half(validation, 1) if validation.values is None else validation
 
 
+def with_calibration_rows(training: Rows, validation: Rows) -> tuple[Rows, Rows]:
+    """A regression's training and validation rows, of which the second calibrate its interval.
+
+    Rows of one group err alike, so where a few groups are held out, up to as many again join them.
+    """
+    held = 0 if validation.groups is None else len(np.unique(validation.groups))
+    is_few = _FEWEST_TO_DOUBLE <= held < _CALIBRATING_GROUPS
+    if not is_few or validation.grouping != "groups" or validation.span > 1:
+        return with_fewer_held_out(training, validation)
+    moved, kept = _some_groups(training, min(held, _CALIBRATING_GROUPS - held))
+    return kept, validation.followed_by(moved)
+
+
 def with_fewer_held_out(training: Rows, held_out: Rows) -> tuple[Rows, Rows]:
-    """Gives up to half of the held-out rows or groups back to training, as a regression can.
+    """Gives up to half of the held-out rows or groups back to training.
 
     Rows in the order of time, and windows that overlap, stay where they are.
     """
     if held_out.grouping == "time" or held_out.span > 1:
         return training, held_out
-    groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
-    names, units = np.unique(groups, return_inverse=True)
-    places = np.random.default_rng(0).permutation(len(names))[units]
-    stays = places < max(len(names) / 2, _FEWEST_CALIBRATING)
-    given, kept = (held_out.take(np.flatnonzero(each)) for each in (~stays, stays))
+    half = (len(held_out.one_for_each_group()) + 1) // 2
+    kept, given = _some_groups(held_out, max(half, _CALIBRATING_GROUPS))
     return training.followed_by(given), kept
+
+
+def _some_groups(rows: Rows, count: int) -> tuple[Rows, Rows]:
+    """The rows of so many groups, chosen at random, and the others."""
+    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
+    names, units = np.unique(groups, return_inverse=True)
+    chosen = np.random.default_rng(0).permutation(len(names))[units] < count
+    return rows.take(np.flatnonzero(chosen)), rows.take(np.flatnonzero(~chosen))
 
 
 def _half(rows: Rows, which: int) -> Rows:

@@ -82,7 +82,7 @@ class RegressionFit:
             candidates = [self._tried("", (), recipe)]
             is_long = schema.is_signal and schema.spatial_shape[0] >= FEWEST_READINGS
             if is_long and settings.chosen_network == "auto" and len(self.held_out[0]):
-                candidates += self._dense(trend_layer(self.encoding.input_shape))
+                candidates += self._dense(trend_layer(self.training[0]))
         best = min(candidates, key=lambda each: each.loss)
         if best.train_again is None:
             return best.teacher, best.history
