@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from demur.background import in_background
 from demur.formats import DEFAULT_FORMATS, FORMATS, INTEGER_FORMATS
-from demur.run.background import in_background
 from demur.storage.folder import changing, is_vacant, remove, settle
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.settings import ExportSettings

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from demur.background import in_background
 from demur.evaluation import latency
 from demur.exporting import PartialExportError
 from demur.report.page import draw_model_plots
 from demur.run import steps
-from demur.run.background import in_background
 from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
 from demur_train.progress import Progress

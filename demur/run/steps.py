@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from demur.background import in_background
 from demur.budget.least import require_possible
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
@@ -23,7 +24,6 @@ from demur.formats import FORMATS
 from demur.importing import load_network
 from demur.importing.network_data import load_network_data
 from demur.model import distill_by_rule
-from demur.run.background import in_background
 from demur.run.evaluating import evaluate_run
 from demur.run.files import RunFiles
 from demur.run.provenance import provenance

@@ -3,7 +3,7 @@ import warnings
 
 import pytest
 
-from demur.run.background import in_background
+from demur.background import in_background
 from demur_runtime.errors import DemurError
 
 
