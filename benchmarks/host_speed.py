@@ -137,31 +137,26 @@ def figures(times):
     def fastest(kind):
         return min(value for key, value in times.items() if key[0] == kind)
 
-    def against(ours, theirs):
-        return f"{rounded(ours)}; {rounded(theirs)} ({rounded(theirs / ours)}x)"
-
     call, batch, inside, alone = map(fastest, ("call", "batch", "c", "alone"))
-    frames = [value / alone for key, value in times.items() if key[0] == "frame"]
-    return {
-        "`Predictor.predict`; 100 members in a stock runtime": against(
-            call, fastest("stock members")
-        ),
-        "`Predictor.predict`; the same model in a stock runtime": against(call, fastest("stock")),
-        "Inside C; 100 members in the same C": against(inside, times["c members", 100]),
-        "Inside C; emlearn's classifier alone": against(inside, fastest("emlearn")),
-        "In batches of 4,096; the same model in a stock runtime": against(
-            batch, fastest("stock batch")
-        ),
+    slowest_frame = max(value for key, value in times.items() if key[0] == "frame")
+    found = {
+        "One row through `Predictor.predict`, µs": call,
+        "… times faster than 100 members in a stock runtime": fastest("stock members") / call,
+        "… times faster than the same model in a stock runtime": fastest("stock") / call,
+        "One row inside C, µs": inside,
+        "… times faster than 100 members in the same C": times["c members", 100] / inside,
+        "… times faster than emlearn's classifier alone": fastest("emlearn") / inside,
+        "A row in batches of 4,096, µs": batch,
+        "… times faster than the same batches in a stock runtime": fastest("stock batch") / batch,
         **{
-            f"In batches of 4,096, `{name}`": f"{times[name, '']:.2f}"
+            f"A row of `{name}` in those batches, µs": times[name, ""]
             for name in INTEGER
             if (name, "") in times
         },
-        "`Predictor.predict` on a dict": f"{fastest('dict'):.1f}",
-        "A data frame over its features alone (text as category, string, object)": ", ".join(
-            f"{each:.2f}x" for each in frames
-        ),
+        "One dict through `Predictor.predict`, µs": fastest("dict"),
+        "A data frame, times slower than its features alone": slowest_frame / alone,
     }
+    return {name: rounded(value) for name, value in found.items()}
 
 
 def plot(runs, times, path):
@@ -212,7 +207,7 @@ def main():
     columns = [figures(each) for each in times.values()]
     names = dict.fromkeys(name for column in columns for name in column)
     rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
-    print_table(["µs a row", *runs], rows)
+    print_table(["Figure", *runs], rows)
 
 
 if __name__ == "__main__":

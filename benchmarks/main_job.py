@@ -42,16 +42,16 @@ def figures(table, out):
     return {
         "Fidelity": f"{quality['fidelity']:.3f}",
         "Monte Carlo samples that it is worth": quality["samples_worth"],
-        "Accuracy; scikit-learn's MLP": f"{accuracy:.1%}; {mlp_accuracy(run):.1%}",
-        "`Predictor.predict`; 100 members in ONNX Runtime": _ratio(call, onnx["members_100"]),
-        "Inside C; 100 members in the same C": _ratio(c["model"], c["members_100"]),
+        "Accuracy, %": f"{100 * accuracy:.1f}",
+        "Accuracy of scikit-learn's MLP, %": f"{100 * mlp_accuracy(run):.1f}",
+        "One row through `Predictor.predict`, µs": f"{call:.2f}",
+        "Times faster than 100 members in ONNX Runtime": f"{onnx['members_100'] / call:.0f}",
+        "One row inside C, µs": f"{c['model']:.2f}",
+        "Times faster than 100 members in the same C": f"{c['members_100'] / c['model']:.0f}",
         "Largest error of a float export": f"{max(errors):.0e}",
-        "A whole build": f"{seconds:.0f} s, {gigabytes:.1f} GB",
+        "A whole build, s": f"{seconds:.0f}",
+        "Its peak memory, GB": f"{gigabytes:.1f}",
     }
-
-
-def _ratio(ours, theirs):
-    return f"{ours:.2f}; {theirs:.1f} µs ({theirs / ours:.0f}x)"
 
 
 def main():
@@ -61,15 +61,15 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         columns = [figures(data / file, Path(scratch, name)) for name, file in TABLES.items()]
     for column in columns:
-        column["`demur --help`"] = _median_seconds(timed_demur, "--help")
+        column["`demur --help`, s"] = _median_seconds(timed_demur, "--help")
         importing = "from demur_runtime import Predictor"
-        column["Importing `Predictor`"] = _median_seconds(timed, sys.executable, "-c", importing)
+        column["Importing `Predictor`, s"] = _median_seconds(timed, sys.executable, "-c", importing)
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     print_table(["Figure", *TABLES], rows)
 
 
 def _median_seconds(timer, *command):
-    return f"{sorted(timer(*command)[0] for _ in range(5))[2]:.2f} s"
+    return f"{sorted(timer(*command)[0] for _ in range(5))[2]:.2f}"
 
 
 if __name__ == "__main__":
