@@ -40,7 +40,7 @@ def main():
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.15, stratify=y, random_state=0)
     teacher = demur.BayesianClassifier().fit(X, y)
     model = demur.distill(teacher, X, y, abstain_rate=ABSTAIN_RATE)
-    # The teacher abstains by the same rule, set on the same rows.
+    # The teacher abstains by its uncertainty, at the same rate on the same rows.
     _, usual = teacher.moments(model.rule.evidence.held_out, MEMBERS)
     threshold = np.quantile(usual.max(axis=1), 1 - ABSTAIN_RATE)
 
@@ -53,9 +53,9 @@ def main():
         answer = model.predict(readings)
         sampled = cells(taught, spread, declined | (spread.max(axis=1) > threshold))
         distilled = cells(answer.label == gases, answer.uncertainty, answer.abstain)
-        rows.append([name, len(gases), *map("; ".join, zip(sampled, distilled, strict=True))])
+        rows += [[name, len(gases), "teacher", *sampled], ["", "", "model", *distilled]]
     figures = ("Accuracy", "Uncertainty", "Abstains", "Accuracy where it answers")
-    print_table(["Batch", "Rows", *(f"{name}: teacher; model" for name in figures)], rows)
+    print_table(["Batch", "Rows", "Of the", *figures], rows)
 
 
 if __name__ == "__main__":

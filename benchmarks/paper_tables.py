@@ -62,11 +62,12 @@ def report(name, dropout, folder):
         results[list(TITLES).index(figures["estimator"]), figures["rows"] or 0].append(figures)
     groups = [folds for _, folds in sorted(results.items())]
     members = REFERENCE_MEMBERS[name]
-    print(f"### {name}: dropout {dropout:g}, against {members:,} members\n")
+    print(f"## {name}: dropout {dropout:g}, against {members:,} members\n")
     heads = ["Folds", "R²", "Mean absolute error", "Rank distance", "Added multiply-adds"]
     heads += ["R² on Fashion-MNIST"] * (name == "MNIST")
     estimates = [folds for folds in groups if folds[0]["estimator"] != "reference"]
-    print_table(["Estimate (published)", *heads], [_fit_row(name, folds) for folds in estimates])
+    fits = [row for folds in estimates for row in _fit_rows(name, folds)]
+    print_table(["Estimate", *heads], fits)
     rows = [
         [_title(folds), *(f"{each:.1%}" for each in _mean(folds, "accuracy"))] for folds in groups
     ]
@@ -75,17 +76,15 @@ def report(name, dropout, folder):
     )
 
 
-def _fit_row(name, folds):
-    published = paper_data.PUBLISHED[name].get(folds[0]["estimator"], [None] * 3)
-    cells = [
-        f"{_mean(folds, figure):.3f}" + ("" if theirs is None else f" ({theirs:.3f})")
-        for figure, theirs in zip(("fidelity", "error", "rank_distance"), published, strict=True)
-    ]
+def _fit_rows(name, folds):
+    cells = [f"{_mean(folds, figure):.3f}" for figure in ("fidelity", "error", "rank_distance")]
     macs = _mean(folds, "macs")
     cells.append(f"{macs:,.0f}" if macs else "trees")
     if name == "MNIST":
         cells.append(f"{_mean(folds, 'fashion_fidelity'):.3f}")
-    return [_title(folds), str(len(folds)), *cells]
+    yield [_title(folds), str(len(folds)), *cells]
+    if published := paper_data.PUBLISHED[name].get(folds[0]["estimator"]):
+        yield ["… as published", "", *(f"{each:.3f}" for each in published), *[""] * len(cells[3:])]
 
 
 def _title(folds):

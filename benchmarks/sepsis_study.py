@@ -135,7 +135,7 @@ def abstention_studies(runs):
         kept = labels[~abstain], probability[~abstain]
         missed = np.sum(~abstain & ~called & (labels == 1))
         areas = f"{average_precision_score(*kept):.3f}", f"{roc_auc_score(*kept):.3f}"
-        return f"{abstain.mean():.1%}", f"{missed} ({missed / labels.sum():.1%})", *areas
+        return f"{abstain.mean():.1%}", f"{missed / labels.sum():.1%}", *areas
 
     ours = ["Abstain", f"Missed of {labels.sum()} cases", "AUPRC", "AUROC"]
     studies = {
