@@ -171,8 +171,7 @@ def schema_for(graph):
     return Schema(tuple(columns), tuple(f"class{i}" for i in range(graph.classes)))
 
 
-def export_job(graph, schema=None, settings=None, tuned=False):
-    """Unless it is `tuned`, an FPGA design is rounded plainly, which needs no TensorFlow."""
+def export_job(graph, schema=None, settings=None):
     held_out = ordinary_rows(graph.encoding, 300, seed=5)
     training = ordinary_rows(graph.encoding, 1000, seed=6)
     return ExportJob(
@@ -185,7 +184,7 @@ def export_job(graph, schema=None, settings=None, tuned=False):
         synthetic=partial(synthetic_rows, training, graph.encoding),
         held_out_labels=None,
         teacher=lambda features, *_: graph.run(features)[:2],
-        tune=tune if tuned else lambda *_, **__: None,
+        tune=tune,
     )
 
 

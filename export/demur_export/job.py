@@ -56,10 +56,9 @@ class Tuner(Protocol):
         graph: Graph,
         inputs: Floats,
         targets: Mapping[str, tuple[Floats, Floats]],
-        review: Callable[[Graph | None], tuple[Mapping[str, float], float]],
+        review: Callable[[Graph | None], Mapping[str, float]],
         *,
-        learned: Mapping[tuple[str, str], Flags],
-        cost_weights: Mapping[str, float],
+        learned: Mapping[str, Flags],
         score_scale: float,
         epochs: int,
         steps: int,
@@ -69,10 +68,9 @@ class Tuner(Protocol):
         """Train the weights and widths of a graph that has a `Round` after each layer.
 
         `targets` has, for each output, its wanted values and each row's weight. `review` gets
-        None and then each epoch's rounded graph, and gives each output's weight and the price of a
-        LUT. `learned` says where a `Round`'s "fraction" and "integer" bits may change.
-        `cost_weights` scales the price of the named operations. Decisions to abstain are softened
-        over `score_scale` about the graph's threshold.
+        None and then each epoch's rounded graph, and gives the LUTs that a loss of 1 in each output
+        is worth. `learned` says in which channels a `Round`'s bits may change.
+        Decisions to abstain are softened over `score_scale` about the graph's threshold.
         """
 
 

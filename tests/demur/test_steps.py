@@ -12,7 +12,6 @@ from demur import DemurError
 from demur.cli import main
 from demur.exporting import export_folder
 from demur_export.job import Check, ToolError
-from demur_fpga import search as fpga_search
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.verilog import project as verilog_project
 from demur_train.progress import silent
@@ -142,8 +141,9 @@ def test_each_project_keeps_its_own_synthesis_until_it_is_written_again(run, mon
 
 
 def test_a_design_for_a_budget_is_scored_on_test_rows_and_plotted(built, run, monkeypatch):
-    brief = fpga_search._THOROUGH._replace(epochs=16, most_steps=8000, most_rows=8000)
-    monkeypatch.setattr(fpga_search, "_THOROUGH", brief)
+    monkeypatch.setattr("demur_fpga.search.stages._EPOCHS", 16)
+    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 8000)
+    monkeypatch.setattr("demur_fpga.search.stages._MOST_ROWS", 8000)
     monkeypatch.setattr("demur_fpga.design.Design.check", lambda *a: Check("none", details=a[-1]))
     budget = built.metrics["fpga"]["luts"] * 2 // 3
     result = CliRunner().invoke(main, ["export", str(run), "--to=hls4ml", f"--max-luts={budget}"])

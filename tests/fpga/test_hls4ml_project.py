@@ -19,7 +19,7 @@ from demur_export.reference_rows import edge_rows
 from demur_export.settings import ExportSettings
 from demur_fpga.design import Design
 from demur_fpga.hls4ml import project as hls4ml_project
-from demur_fpga.hls4ml.reuse import plan_reuse
+from demur_fpga.hls4ml.reuse import padded_channels, plan_reuse
 from demur_fpga.ports import input_ports
 from demur_fpga.search import search
 from demur_fpga.settings import FpgaSettings
@@ -73,8 +73,8 @@ def test_the_simulation_equals_the_reference_and_is_close_to_float(job, exported
     [
         ("trees", {"io_type": "stream"}),
         ("members", {"hls_backend": "vivado", "reuse_factor": 3}),
-        ("window", {"io_type": "stream"}),
-        ("image", {}),
+        ("window", {"io_type": "stream", "reuse_factor": 4}),
+        ("image", {"reuse_factor": 3}),
         ("regression", {}),
         ("mlp", {"hls_backend": "quartus"}),
         ("ruled", {"hls_backend": "catapult", "io_type": "stream"}),
@@ -121,13 +121,13 @@ def test_hls4ml_loads_and_compiles_the_project_of_a_run_from_elsewhere(monkeypat
 
 @pytest.mark.usefixtures("no_compiler")
 def test_the_settings_reach_the_project(tmp_path):
-    job = small_job("head", part="xc7z020clg400-1", clock_period=12.5, reuse_factor=13)
+    job = small_job("head", part="xc7z020clg400-1", clock_period=12.5, reuse_factor=5)
     hls4ml_project.export(job, tmp_path / "project")
     script = (tmp_path / "project/project.tcl").read_text()
     assert 'set part "xc7z020clg400-1"' in script
     assert "set clock_period 12.5" in script
     layers = (tmp_path / "project/firmware/parameters.h").read_text()
-    assert "reuse_factor = 13;" in layers
+    assert "reuse_factor = 5;" in layers
     assert "nnet::resource" in layers
     # A dataflow design may read each value once.
     top = (tmp_path / "project/firmware/demur_model_hls.cpp").read_text()
@@ -136,11 +136,14 @@ def test_the_settings_reach_the_project(tmp_path):
     assert set(Counter(re.findall(r"layer\d+_out\w*", calls)).values()) == {2}
 
 
-def test_a_reuse_factor_that_cannot_be_met_lists_those_that_can():
-    with pytest.raises(DemurError, match=r"6 × 4.*choose from 1, 2, 3, 6, 12, 24$"):
-        plan_reuse({"first": (6, 4), "second": (4, 2)}, FpgaSettings(reuse_factor=5))
-    found = plan_reuse({"first": (6, 4), "second": (4, 2)}, FpgaSettings(reuse_factor=3))
-    assert found == ("resource", {"first": 3, "second": 2})
+def test_a_layer_is_padded_just_enough_for_hls4ml_to_take_any_reuse_factor():
+    valid = hls4ml.backends.get_backend("vitis").get_valid_reuse_factors
+    for taps, channels, outputs, factor in np.random.default_rng(0).integers(1, 14, (200, 4)):
+        padded = padded_channels((1, taps, channels, outputs), factor)
+        taken = [factor in valid(taps * each, outputs) for each in range(channels, padded + 1)]
+        assert not any(taken[:-1]) and (taken[-1] or factor > taps * channels * outputs)
+    found = plan_reuse({"first": (10, 4), "second": (2, 2)}, FpgaSettings(reuse_factor=5))
+    assert found == ("resource", {"first": 5, "second": 4})
 
 
 def test_only_a_large_model_reuses_multipliers_by_default():

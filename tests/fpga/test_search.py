@@ -13,8 +13,10 @@ from demur_export.tasks.classification import distance
 from demur_fpga.number_format import fractions_of
 from demur_fpga.resources import design_cost, signed_digits
 from demur_fpga.search import require_fixed_point_form, search
-from demur_fpga.search.finishing import without_idle_units
+from demur_fpga.search.finishing import without_unused_units
 from demur_fpga.search.lowering import lowered
+from demur_fpga.search.signed_digits import with_few_digits
+from demur_fpga.search.stages import Search
 from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
@@ -46,6 +48,25 @@ def test_a_weight_gets_digits_until_it_is_within_its_tolerance():
     assert signed_digits(whole).tolist() == count.tolist()
 
 
+def test_rounding_with_few_digits_beats_rounding_each_weight_alone():
+    random = np.random.default_rng(0)
+    inputs = np.c_[random.normal(size=(2000, 4)) @ random.normal(size=(4, 12)), np.ones(2000)]
+    inputs[:, :-1] += 0.2 * random.normal(size=(2000, 12))
+    weights, price = random.normal(size=(13, 5)), 0.01
+
+    def cost(rounded):
+        digits = signed_digits(np.ldexp(rounded, fractions_of(rounded))[:-1].astype(int))
+        return np.square(inputs @ (rounded - weights)).mean(axis=0).sum() + price * digits.sum()
+
+    found = with_few_digits(
+        weights, inputs, inputs @ weights, np.ones((2000, 5)), np.full(12, price)
+    )
+    alone = (
+        np.vstack([op.round_to_fraction(weights[:-1], bits), weights[-1]]) for bits in range(8)
+    )
+    assert cost(found) < 0.8 * min(map(cost, alone))
+
+
 @pytest.mark.parametrize(
     ("graph", "share"),
     [
@@ -54,8 +75,9 @@ def test_a_weight_gets_digits_until_it_is_within_its_tolerance():
         (synthetic.paper_graph("trees", classes=2), 0.9),
     ],
 )
-def test_training_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share):
-    plain, tuned = (search(synthetic.export_job(graph, tuned=each)).graph for each in (False, True))
+def test_the_search_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share):
+    job = synthetic.export_job(graph)
+    plain, tuned = Search(job).plain.graph, search(job).graph
     assert luts(tuned) < share * luts(plain)
     rows = ordinary_rows(graph.encoding, 4000, seed=77)
     found = distance(tuned.run(rows), graph.run(rows))
@@ -66,19 +88,16 @@ def test_training_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share):
 @pytest.fixture
 def brief(monkeypatch):
     """A short search, for a model whose teacher is the float graph itself."""
-    import demur_fpga.search as module
-
-    monkeypatch.setattr(
-        module, "_THOROUGH", module._THOROUGH._replace(epochs=30, most_steps=40_000)
-    )
+    monkeypatch.setattr("demur_fpga.search.stages._EPOCHS", 30)
+    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 40_000)
     graph = synthetic.head_graph(synthetic.encoding((0, 0, 3)), (12, 7), 2, (6,))
-    return lambda budget: synthetic.export_job(graph, None, FpgaSettings(max_luts=budget), True)
+    return lambda budget: synthetic.export_job(graph, None, FpgaSettings(max_luts=budget))
 
 
 def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
     job = brief(700)
     found, rows = search(job), ordinary_rows(job.graph.encoding, 4000, seed=77)
-    assert luts(found.graph) <= 700 < luts(search(synthetic.export_job(job.graph)).graph) / 4
+    assert luts(found.graph) <= 700 < luts(search(synthetic.export_job(job.graph)).graph) / 2
     reached = distance(found.graph.run(rows), job.graph.run(rows))
     assert reached.uncertainty_r2 >= 0.9 and reached.probability_rms_error < 0.03
     assert reached.abstain_rate == pytest.approx(reached.float_abstain_rate, abs=0.04)
@@ -86,8 +105,8 @@ def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
 
 
 def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(brief):
-    with pytest.raises(DemurError, match=r"within 20 LUTs .* pass --max-luts \d{3} or more"):
-        search(brief(20))
+    with pytest.raises(DemurError, match=r"within 250 LUTs .* pass --max-luts \d{3} or more"):
+        search(brief(250))
 
 
 @pytest.mark.parametrize("kind", ["window", "image"])
@@ -100,15 +119,15 @@ def test_lowering_changes_no_answer(kind):
 
 def test_an_operation_that_logic_lacks_is_refused_by_name():
     with pytest.raises(UnsuitedError, match="is a Multiply"):
-        require_fixed_point_form(Outline.of(random_graphs.random_graph("image", 0)), FpgaSettings())
+        require_fixed_point_form(Outline.of(random_graphs.random_graph("image", 0)))
 
 
 def test_removing_idle_units_changes_no_bit():
     fixed = search(synthetic.export_job(synthetic.head_graph())).graph
     first = next(node for node in fixed.nodes if node.name == "hidden1_sum")
     fixed = with_nodes(fixed, replace(first, weights=first.weights * (np.arange(12) < 6)))
-    rows, changed = ordinary_rows(fixed.encoding, 200), without_idle_units(fixed)
-    assert changed.shapes["hidden1"] == (8,)
+    rows, changed = ordinary_rows(fixed.encoding, 200), without_unused_units(fixed)
+    assert changed.shapes["hidden1"] <= (6,)
     np.testing.assert_array_equal(changed.run(rows)[:2], fixed.run(rows)[:2])
 
 

@@ -71,7 +71,7 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
     allowed[prediction] = task_of(graph).pruning_error(real) ** 2
 
     def is_too_far(before: Graph, name: str, part: float, fit: _Fit) -> bool:
-        nodes = _with_units(before, name, fit).nodes
+        nodes = with_units(before, name, fit).nodes
         place = [node.name for node in nodes].index(name)
         values = forward(nodes[place:], exact, nodes[:place])  # earlier layers are still whole
         errors = {each: shares @ np.square(values[each] - exact[each]) for each in allowed}
@@ -81,7 +81,7 @@ def without_idle_units(graph: Graph, rows: Floats) -> Graph:
         fits = list(_eliminations(graph, exact, name, shares))
         too_far = partial(is_too_far, graph, name, count / len(names))
         if removed := bisect_left(fits, True, key=too_far):
-            graph = _with_units(graph, name, fits[removed - 1])
+            graph = with_units(graph, name, fits[removed - 1])
     return graph
 
 
@@ -106,10 +106,17 @@ def _eliminations(graph: Graph, values: Values, name: str, shares: Floats) -> It
             yield kept, mix, mean - mean[kept] @ mix
 
 
-def _with_units(graph: Graph, name: str, fit: _Fit) -> Graph:
-    kept, mix, offset = fit
-    (layer,) = (node for node in graph.nodes if isinstance(node, op.Dense) and node.name == name)
-    changed = [_reading(graph, reader, name, mix, offset) for reader in readers_of(graph, name)]
+def with_units(graph: Graph, name: str, fit: _Fit) -> Graph:
+    """The graph with only some units of a dense layer. `name` is the layer, or its rounding."""
+    (kept, mix, offset), nodes = fit, {node.name: node for node in graph.nodes}
+    changed: list[op.Operation] = [
+        _reading(graph, reader, name, mix, offset) for reader in readers_of(graph, name)
+    ]
+    if isinstance(layer := nodes[name], op.Round):
+        fraction, low, high = (np.take(x, kept) for x in (layer.fraction, layer.low, layer.high))
+        changed.append(replace(layer, fraction=fraction, low=low, high=high))
+        layer = nodes[layer.sources[0]]
+    assert isinstance(layer, op.Dense)
     layer = replace(layer, weights=layer.weights[:, kept], bias=layer.bias[kept])
     return with_nodes(graph, layer, *changed)
 

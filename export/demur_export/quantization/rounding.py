@@ -63,7 +63,7 @@ def rounded_layer(
     groups = 1
     if isinstance(layer, Conv):
         groups, scales = layer.groups, scales[:1]
-        (exact, rows), (steps, _) = _patches(layer, exact), _patches(layer, steps)
+        (exact, rows), (steps, _) = sampled_patches(layer, exact), sampled_patches(layer, steps)
         importance = importance[rows]
     # In steps of the sources and of the result, with the groups on the second axis.
     wanted = layer.weights * scales[:, None] / result.scale
@@ -90,7 +90,7 @@ def rounded_layer(
     )
 
 
-def _patches(layer: Conv, image: Floats) -> tuple[Floats, Integers]:
+def sampled_patches(layer: Conv, image: Floats) -> tuple[Floats, Integers]:
     """At a sample of positions, what each group reads, as inputs × groups; and each one's row."""
     read = taps(image, layer.size, layer.stride, layer.padding, layer.dilation)
     places = read[0].shape[:-1]

@@ -169,8 +169,9 @@ def _call(
     positions, moves = sources[0].size() // channels[0], ""
     if streams or function in _OVER_POSITIONS:
         channels = [positions, *channels, results[0].shape[-1]]
-    elif positions > 1:
-        moves = " + p * {}"
+    else:
+        channels += [results[0].shape[-1]] * (function == "pad")
+        moves = " + p * {}" if positions > 1 else ""
     before, after = ([x.name + moves.format(x.shape[-1]) for x in v] for v in (sources, results))
     arguments = ", ".join([*before, *(each.name for each in constants), *after])
     space = "demur_streams" if streams else "demur"

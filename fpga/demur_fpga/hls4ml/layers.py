@@ -7,7 +7,7 @@ import numpy as np
 
 from demur_fpga.design import BIT, Design
 from demur_fpga.hls4ml.conifer_trees import Forest, forest
-from demur_fpga.hls4ml.reuse import plan_reuse
+from demur_fpga.hls4ml.reuse import padded_channels, plan_reuse
 from demur_fpga.number_format import (
     NumberFormat,
     chip_values,
@@ -43,6 +43,7 @@ class Network:
         self.forests: list[Forest] = []
         self._graph = graph = design.graph
         self._streams = design.settings.io_type == "stream"
+        self._reuse_factor = design.settings.reuse_factor
         self._formats = value_formats(graph)
         self._ports = {port: number for port, (number, _) in design.ports.items()}
 
@@ -148,15 +149,27 @@ class Network:
             "weight": NumberFormat.holding(node.weights),
             "bias": NumberFormat.holding(node.bias),
         }
+        source, weights = self._padded(node)
         if isinstance(node, op.Conv):
-            kind, sizes = "Conv2D", self._sliding(node)
+            kind, sizes = "Conv2D", self._sliding(node) | {"n_chan": weights.shape[-2]}
             sizes |= {"filt_height": node.size[0], "filt_width": node.size[1]}
         else:
-            kind, sizes = "Dense", {"n_in": len(node.weights), "n_out": len(node.bias)}
-        arrays = {"weight_data": node.weights, "bias_data": node.bias}
-        self._add(kind, sums, [self._join(node)], types, **arrays, **sizes)
+            kind, sizes = "Dense", {"n_in": len(weights), "n_out": len(node.bias)}
+        arrays = {"weight_data": weights, "bias_data": node.bias}
+        self._add(kind, sums, [source], types, **arrays, **sizes)
         if node.relu:
             self._add("Activation", name, [sums], {"result": result}, activation="relu")
+
+    def _padded(self, node: op.Layer) -> tuple[str, Floats]:
+        """Its source and weights, with channels of zeros if the reuse factor needs them."""
+        source, shape = self._join(node), node.weights.shape
+        channels = padded_channels(shape, self._reuse_factor)
+        if channels == shape[-2]:
+            return source, node.weights
+        name, positions = f"{node.name}_padded", self._graph.shapes[node.sources[0]][:-1]
+        self._add_kernel("pad", name, [source], self._covering(node), (*positions, channels))
+        zeros = np.zeros((*shape[:-2], channels - shape[-2], shape[-1]))
+        return name, np.concatenate([node.weights, zeros], axis=-2)
 
     def _sliding(self, node: op.Conv | op.MaxPool) -> dict[str, Any]:
         read, given = self._graph.shapes[node.sources[0]], self._graph.shapes[node.name]

@@ -25,7 +25,7 @@ _MACS_TO_SIMULATE = 50_000_000  # a wide network is checked on fewer held-out ro
 
 
 def require(outline: Outline, settings: FpgaSettings) -> None:
-    require_fixed_point_form(outline, settings)
+    require_fixed_point_form(outline)
     for node in outline.nodes:
         if isinstance(node, op.MaxPool) and (node.size, node.padding) != (
             node.stride,

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.expanding import readers_of
+from demur_export.quantization.pruning import with_units
 from demur_fpga.number_format import fractions_of
 from demur_fpga.search.lowering import dense_readers
 from demur_fpga.search.tables import with_tables
@@ -14,7 +15,6 @@ from demur_runtime.graph import Graph
 from demur_runtime.graph import operations as op
 
 _MEAN_BITS = 8  # of the factor that stands for a division by the number of positions
-_WIDTH_STEP = 4  # empty units fill a layer up to a multiple, so that reuse factors divide it
 
 
 def with_rounded_weights(graph: Graph, bits: int) -> Graph:
@@ -55,8 +55,8 @@ def finished(graph: Graph) -> Graph:
     return with_tables(replace(graph, nodes=tuple(nodes)))
 
 
-def without_idle_units(graph: Graph) -> Graph:
-    """Remove the dense units that nothing reads, and fold constant ones into biases."""
+def without_unused_units(graph: Graph) -> Graph:
+    """Remove the dense units that nothing reads or that are constant, which changes no bit."""
     hidden = [
         node.name
         for node in graph.nodes
@@ -66,26 +66,12 @@ def without_idle_units(graph: Graph) -> Graph:
         nodes, readers = {node.name: node for node in graph.nodes}, dense_readers(graph, name)
         rounding = nodes[name]
         layer = nodes[rounding.sources[0]]
-        assert isinstance(rounding, op.Round) and isinstance(layer, op.Dense)
+        assert isinstance(layer, op.Dense)
         read = np.any([reader.weights[rows].any(axis=1) for reader, rows in readers], axis=0)
         busy = read & layer.weights.any(axis=0)
+        kept = np.flatnonzero(busy) if busy.any() else np.arange(1)  # a layer cannot be empty
         constants = np.where(busy, 0, rounding.apply(layer.bias))
-        spare = -busy.sum() % _WIDTH_STEP if busy.any() else 1
-        kept = busy | (np.cumsum(~busy) <= spare)
-        fraction, low, high = (
-            np.resize(each, len(kept))[kept]
-            for each in (rounding.fraction, rounding.low, rounding.high)
-        )
-        changed = [
-            replace(layer, weights=(layer.weights * busy)[:, kept], bias=(layer.bias * busy)[kept]),
-            replace(rounding, fraction=fraction, low=low, high=high),
-        ]
-        for reader, rows in readers:
-            weights, bias = reader.weights.copy(), reader.bias + constants @ reader.weights[rows]
-            weights[rows] *= busy[:, None]
-            weights = np.delete(weights, rows.start + np.flatnonzero(~kept), axis=0)
-            changed.append(replace(reader, weights=weights, bias=bias))
-        graph = with_nodes(graph, *changed)
+        graph = with_units(graph, name, (kept, np.diag(1.0 * busy)[kept], constants))
     return graph
 
 

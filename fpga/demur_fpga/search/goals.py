@@ -5,7 +5,7 @@ The gains, aims and limits of the steering were set by trial on MAGIC and Letter
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from demur_fpga.number_format import chip_values
 from demur_fpga.resources import design_cost
 from demur_fpga.search.class_changes import ClassChanges
 from demur_fpga.search.lowering import outputs_of
-from demur_runtime.arrays import Flags, Floats, Integers
+from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import (
     ABSTENTION_SCORE,
     MEAN,
@@ -27,14 +27,8 @@ from demur_runtime.graph import (
     Graph,
 )
 
-LEAST_FIDELITY = 0.9
-# At the best trade, all of a design's logic is worth about this many allowed errors. One bit less
-# saves a fixed share of the logic and quadruples the error, so that holds for any model.
-USUAL_PRICE = 2.5
-
 _JUDGED_ROWS = 4096
 _USUAL_RATE = 0.05  # stands in where the model abstains on no row, or on all
-_TEACHER_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
 
 
 class Trial(NamedTuple):
@@ -45,11 +39,16 @@ class Trial(NamedTuple):
     accuracy: float = math.nan
     fidelity: float = math.nan
 
+    @property
+    def worst(self) -> float:
+        return max(self.ratios.values())
+
 
 class Goal(ABC):
     """Judges designs on held-out rows, and on synthetic rows that are shifted or mixed."""
 
     missed_share: float  # of such rows that the float model declines and the design may not
+    first_price: float  # of all the logic of a plain rounding, in allowed errors
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
         count = max(afforded(graph, _JUDGED_ROWS), FEWEST_ROWS // 4)
@@ -73,6 +72,14 @@ class Goal(ABC):
 
     def values(self, graph: Graph, features: Floats) -> dict[str, Floats]:
         return dict(zip(self.outputs, graph.values(features, *self.outputs), strict=True))
+
+    def wanted(self, rows: Floats) -> dict[str, Floats]:
+        """What a design should give for each output."""
+        return self.values(self._graph, rows)
+
+    def luts_for_loss(self) -> dict[str, float]:
+        """How many LUTs a loss of 1 in each output is worth."""
+        return {key: self.weights[key] / self.allowances[key] / self.price for key in self.outputs}
 
     def judged(self, graph: Graph) -> Trial:
         values = self.values(graph, self._rows)
@@ -99,20 +106,21 @@ class Goal(ABC):
         )
         return np.array([(1 + each.mean()) / 2 for each in above])  # a tie counts as half
 
-    def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
-        factor = float(np.clip(ratio**0.4, 0.75, 1.4))
-        self.weights[name] = float(np.clip(self.weights[name] * factor, least, most))
+    def _predicted_variance(self) -> float:
+        """Of a regression's target, as the float model has it."""
+        return float(np.mean(self.exact[UNCERTAINTY] ** 2 + self.exact[NOISE] ** 2))
 
 
 class CloseToFloat(Goal):
     """The fewest LUTs within tolerances that are tighter than the promises, so those hold anew."""
 
     missed_share = 0.02
+    first_price = 25.0
     _CAUTION = 0.8  # the share of a promised error that is allowed
     _NOVELTY_ERROR = 0.06  # RMS
     _NOISE_ERROR = 0.04  # RMS, as a share of a regression's deviation
     _OTHER_DECISION = 0.02  # the share of rows
-    _EARLY_AIM = 1.7
+    _LEAST_WEIGHT = 0.02
 
     def __init__(self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags) -> None:
         super().__init__(job, graph, synthetic, shifted)
@@ -124,13 +132,26 @@ class CloseToFloat(Goal):
             NOVELTY: self._NOVELTY_ERROR**2,
         }
         if graph.quantity:
-            predicted = float(np.mean(spread**2 + self.exact[NOISE] ** 2))
+            predicted = self._predicted_variance()
             self.allowances[MEAN] = self._CAUTION * TOLERANCE.added_error * predicted
             self.allowances[NOISE] = self._NOISE_ERROR**2 * predicted
         else:
             self._classes = ClassChanges(graph, self.exact[PROBABILITY])
             self.allowances[PROBABILITY] = self._classes.allowance
         self.limits = dict.fromkeys(self.outputs, 1.0)
+
+    def share_taken(self, graph: Graph) -> float:
+        """Of the tolerances, by a graph that may be in float."""
+        return self._trial(graph, math.nan, self.values(graph, self._rows), 0).worst
+
+    def loss(self, name: str, got: Floats, exact: Floats) -> Floats:
+        """Of a small error, for each row, in the units of the allowances."""
+        if name == PROBABILITY:  # twice the Kullback-Leibler divergence
+            got, exact = 2 * np.sqrt(got), 2 * np.sqrt(exact)
+        elif name == ABSTENTION_SCORE:  # the same, of a soft decision to abstain
+            odds = (np.stack([got, exact]) - self.threshold) / self.score_scale
+            got, exact = np.arcsin(np.tanh(odds / 2))
+        return np.asarray(np.square(got - exact).sum(axis=1))
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         ratios = {
@@ -148,74 +169,8 @@ class CloseToFloat(Goal):
         return Trial(graph, luts, {key: float(ratios[key] / self.limits[key]) for key in ratios})
 
     def steer(self, trial: Trial, done: float) -> None:
-        worst = max(*trial.ratios.values(), 1e-3)
+        """An output's error goes about as the inverse of its weight. Late attempts aim lower."""
+        aim = np.interp(done, (0.5, 1), (0.93, 0.5))
         for name, ratio in trial.ratios.items():
-            self._lean(name, ratio / worst, 0.05, 1)
-        top = max(self.weights.values())
-        self.weights = {name: weight / top for name, weight in self.weights.items()}
-        # Large steps add an error of their own, which goes as the learning rate falls.
-        aim = np.interp(done, (0.45, 0.8, 1), (self._EARLY_AIM, 0.95, 0.9))
-        # The later a change, the less training is left to make up for it.
-        fastest = np.interp(done, (0.5, 0.6, 0.9), (2, 1.15, 1))
-        self.price *= float(np.clip((aim / worst) ** 0.6, 0.6, fastest))
-        if done < 0.6:  # so far, a lower price would hardly lower the error
-            self.price = max(self.price, USUAL_PRICE / trial.luts)
-
-
-class WithinBudget(Goal):
-    """The most accurate design within so many LUTs that still follows the teacher's uncertainty."""
-
-    missed_share = 0.04
-    _FIDELITY_AIM = 0.88  # of the allowed error, so that the promise holds on new rows
-    _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
-    _HEAVIEST = 6.0  # the weight of the uncertainty; beyond it, only accuracy is lost
-    _EARLY_AIM = 1.45
-    _ALLOWANCES: ClassVar = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
-    _ARRIVAL = 0.5  # the share of the run after which the design should fit
-
-    def __init__(
-        self, job: ExportJob, graph: Graph, synthetic: Floats, shifted: Flags, budget: int
-    ) -> None:
-        super().__init__(job, graph, synthetic, shifted)
-        self.budget, self._first_luts = budget, 0.0
-        mean, self._spread = job.teacher(self._rows, _TEACHER_MEMBERS, 0)
-        self._labels = graph.choose(mean)
-        if job.held_out_labels is not None:
-            self._labels[: len(self._real)] = job.held_out_labels[self._real]
-        self._found = self._right_by_class(self.exact[PROBABILITY])
-        self._variance = max(float(self._spread.var()), LEAST_SPREAD**2)
-        unexplained = (1 - LEAST_FIDELITY) * self._variance * graph.classes
-        self.allowances = {**self._ALLOWANCES, UNCERTAINTY: unexplained}
-
-    def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
-        found = self._right_by_class(values[PROBABILITY])
-        given_up = (found < self._KEPT_RECALL * self._found) & (self._found >= self._FEWEST_CASES)
-        unexplained = float(np.square(values[UNCERTAINTY] - self._spread).mean()) / self._variance
-        ratios = {
-            PROBABILITY: 2.0 * given_up.any(),
-            UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY),
-            ABSTENTION_SCORE: missed,
-        }
-        right = graph.choose(values[PROBABILITY]) == self._labels
-        return Trial(graph, luts, ratios, float(right[: len(self._real)].mean()), 1 - unexplained)
-
-    def steer(self, trial: Trial, done: float) -> None:
-        self._first_luts = self._first_luts or trial.luts
-        # Large steps add an error of their own, which goes as the learning rate falls.
-        aim = self._FIDELITY_AIM * np.interp(done, (0.5, 0.9), (self._EARLY_AIM, 1))
-        excess = trial.ratios[UNCERTAINTY] / aim
-        self._lean(UNCERTAINTY, excess, 1, self._HEAVIEST)
-        self._lean(ABSTENTION_SCORE, trial.ratios[ABSTENTION_SCORE] / 0.5, 0.1, 10)
-        if trial.ratios[PROBABILITY]:
-            self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
-        # Logic falls geometrically to just under the budget, and stays there.
-        left = max(1 - done / self._ARRIVAL, 0) ** 1.5
-        wanted = 0.985 * self.budget * max(self._first_luts / self.budget, 1) ** left
-        # Pruning is hard to undo, so it halts where no weight on the fidelity would keep that.
-        room = (self._HEAVIEST / self.weights[UNCERTAINTY]) ** 0.5 / excess
-        room = max(room, 1) if done < 0.6 else room  # so far, a lower price would hardly help
-        self.price *= float(np.clip(min((trial.luts / wanted) ** 1.2, room**0.6), 0.7, 1.6))
-
-    def _right_by_class(self, probability: Floats) -> Integers:
-        right = self._graph.choose(probability) == self._labels
-        return np.bincount(self._labels[right], minlength=self._graph.classes)
+            weight = self.weights[name] * float(np.clip(ratio / aim, 0.3, 4))
+            self.weights[name] = max(weight, self._LEAST_WEIGHT)

@@ -22,7 +22,7 @@ _MOST_LUTS = 2_000_000  # about what the largest FPGAs hold
 
 
 def require(outline: Outline, settings: FpgaSettings) -> None:
-    require_fixed_point_form(outline, settings)
+    require_fixed_point_form(outline)
     if any(isinstance(node, Conv) for node in outline.nodes) and outline.macs > _MOST_UNROLLED:
         raise UnsuitedError(
             f"the network takes {outline.macs:,} multiply-adds a row, and the limit for "

@@ -12,7 +12,7 @@ from demur_runtime.arrays import Flags, Floats, Integers
 from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
-from demur_train.networks.parameters import Key, flatten, unflatten
+from demur_train.networks.parameters import flatten, unflatten
 from demur_train.quantization_aware.quantizers import Format, Widths, few_digits, power_of_two
 from demur_train.training.differentiable import traced
 from demur_train.training.optimisation import split
@@ -24,7 +24,7 @@ Arrays = Mapping[str, Tensor]
 _CARRY_BITS = 2.0  # by which an adder is wider than its input
 _UNSHARED = 0.7  # the share of adders that is left when common sums are shared
 _LUTS_FOR_A_BIT = 1.5  # to saturate a value
-_DIGITS_FOR_AN_OCTAVE = 0.45  # a weight has about this * log2(1 + |weight| / tolerance) digits
+_DIGITS_FOR_AN_OCTAVE = 0.55  # a weight has about this * log2(1 + |weight| / tolerance) digits
 
 # Rates in bits for each step, and limits. They were set by trial on MAGIC and Letter.
 _SHARED_RATE, _OWN_RATE, _WIDTH_RATE = 0.01, 0.004, 0.006
@@ -42,7 +42,7 @@ class QuantizedNetwork:
     """
 
     def __init__(
-        self, graph: Graph, sample: Floats, learning_rate: float, learned: Mapping[Key, Flags]
+        self, graph: Graph, sample: Floats, learning_rate: float, learned: Mapping[str, Flags]
     ) -> None:
         self._graph = graph
         self._layers = [node for node in graph.nodes if isinstance(node, op.Layer)]
@@ -65,7 +65,6 @@ class QuantizedNetwork:
         inputs: Tensor,
         coarser: Tensor,
         damping: Tensor,
-        cost_weights: Mapping[str, float],
     ) -> tuple[dict[str, Tensor], Tensor]:
         """The graph's values, and its LUTs plus `damping` times a pull toward rounded arrays.
 
@@ -96,7 +95,7 @@ class QuantizedNetwork:
         digits += damping * tf.minimum(off**2, 1.0)
         off = arrays["integer"] - tf.stop_gradient(widths.integer)
         bits = widths.bits + damping * _RANGE_DAMPING * off**2
-        read, copies, others = self._prices(cost_weights)
+        read, copies, others = self._prices()
         adders = copies * (tf.gather(bits, read) + _CARRY_BITS)
         adders = tf.gather(adders, self._places["by_input"])
         luts = tf.reduce_sum(digits * tf.stop_gradient(adders) + count * adders)
@@ -135,13 +134,14 @@ class QuantizedNetwork:
         node: op.Layer | op.Round,
         values: Mapping[str, Floats],
         rate: float,
-        learned: Mapping[Key, Flags],
+        learned: Mapping[str, Flags],
     ) -> Iterator[tuple[str, ArrayLike, ArrayLike]]:
         """Each array's kind, start and learning rate."""
         if isinstance(node, op.Round):
             integer = np.log2(node.high + np.ldexp(1.0, -node.fraction))
-            yield "fraction", node.fraction, _WIDTH_RATE * learned[node.name, "fraction"]
-            yield "integer", integer, _WIDTH_RATE * learned[node.name, "integer"]
+            yield "fraction", node.fraction, _WIDTH_RATE * learned[node.name]
+            # Flags and the inputs of tables have no range to learn.
+            yield "integer", integer, _WIDTH_RATE * (learned[node.name] | np.less(node.low, 0))
             yield "signed", np.less(node.low, 0), 0
             return
         # Steps are in proportion to what a weight adds to its sum. Zero weights stay zero.
@@ -169,10 +169,9 @@ class QuantizedNetwork:
         """Also the fractions before they are rounded."""
         wanted = arrays["fraction"] - coarser * np.float32(self.rates["fraction"] > 0)
         wanted = tf.minimum(wanted, self.start["fraction"] + _FINEST)
-        integer = arrays["integer"] if self.rates["integer"].any() else self.start["integer"]
-        return Widths.nearest(wanted, integer, self._signed), wanted
+        return Widths.nearest(wanted, arrays["integer"], self._signed), wanted
 
-    def _prices(self, cost_weights: Mapping[str, float]) -> tuple[Integers, Floats, Floats]:
+    def _prices(self) -> tuple[Integers, Floats, Floats]:
         """For each input of a layer, the place of its width and the adders that a digit there
         stands for. Then the LUTs of a bit of each width, apart from adders."""
         others = np.zeros_like(self.start["fraction"])
@@ -180,7 +179,7 @@ class QuantizedNetwork:
         inputs, adders = [], []
         for node in self._graph.nodes:
             *positions, channels = self._graph.shapes[node.name]
-            copies = math.prod(positions) * cost_weights.get(node.name, 1.0)
+            copies = math.prod(positions)
             if isinstance(node, op.Round):
                 read = np.resize(places[node.name], channels)
                 np.add.at(others, read, copies * self._graph.members.get(node.name, 1))

@@ -7,9 +7,8 @@ import numpy as np
 
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import ABSTENTION_SCORE, PROBABILITY, Graph
-from demur_train.networks.parameters import Key
 
-_SETTLING = (0.45, 0.8)  # the shares of the run between which the damping rises from 0 to 1
+_SETTLING = (0.1, 0.7)  # the shares of the run between which the damping rises from 0 to 1
 _TINY = 1e-12
 
 
@@ -17,29 +16,28 @@ def tune(
     graph: Graph,
     inputs: Floats,
     targets: Mapping[str, tuple[Floats, Floats]],
-    review: Callable[[Graph | None], tuple[Mapping[str, float], float]],
+    review: Callable[[Graph | None], Mapping[str, float]],
     *,
-    learned: Mapping[Key, Flags],
-    cost_weights: Mapping[str, float],
+    learned: Mapping[str, Flags],
     score_scale: float,
     epochs: int,
     steps: int,
     batch_size: int,
     learning_rate: float,
 ) -> None:
-    """Minimise `sum(weight * error of an output) / price + LUTs`. See `demur_export.job.Tuner`."""
+    """Minimise `sum(worth * loss of an output) + LUTs`. See `demur_export.job.Tuner`."""
     from demur_train.quantization_aware.network import QuantizedNetwork
     from demur_train.training.optimisation import optimise  # these import TensorFlow
     from demur_train.training.quiet_tensorflow import Tensor, tf
 
     network = QuantizedNetwork(graph, inputs[: 2 * batch_size], learning_rate, learned)
-    weights, first_price = review(None)
+    first = review(None)
 
-    def controls(weights: Mapping[str, float], price: float, done: float) -> Floats:
-        # The best step grows as the root of the price, so that much is applied at once.
-        coarser = math.log2(price / first_price) / 2
+    def controls(worth: Mapping[str, float], done: float) -> Floats:
+        # The best step grows as the root of the price of logic, so that much is applied at once.
+        coarser = -math.log2(np.mean([worth[name] / first[name] for name in targets])) / 2
         damping = np.interp(done, _SETTLING, (0, 1))
-        return np.array([coarser, damping, *(weights[name] / price for name in targets)], "f4")
+        return np.array([coarser, damping, *(worth[name] for name in targets)], np.float32)
 
     def errors(name: str, got: Tensor, wanted: Tensor) -> Tensor:
         """For each row. Twice the Kullback-Leibler divergence is about a squared error."""
@@ -54,7 +52,7 @@ def tune(
 
     def loss(arrays: dict[str, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
         coarser, damping, *factors = tf.unstack(control)
-        values, total = network.traced(arrays, batch[0], coarser, damping, cost_weights)
+        values, total = network.traced(arrays, batch[0], coarser, damping)
         for name, factor, wanted, rows in zip(
             targets, factors, batch[1::2], batch[2::2], strict=True
         ):
@@ -62,7 +60,7 @@ def tune(
         return total
 
     with tf.device("CPU"):
-        control = tf.Variable(controls(weights, first_price, 0))
+        control = tf.Variable(controls(first, 0))
     run = optimise(
         loss,
         network.start,
@@ -77,5 +75,4 @@ def tune(
     for epoch, (arrays, _) in enumerate(run, start=1):
         with tf.device("CPU"):
             found = network.quantized({k: tf.constant(x) for k, x in arrays.items()}, control[0])
-        weights, price = review(network.graph(found))
-        control.assign(controls(weights, price, epoch / epochs))
+        control.assign(controls(review(network.graph(found)), epoch / epochs))

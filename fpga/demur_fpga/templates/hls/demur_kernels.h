@@ -37,6 +37,16 @@ void join(const left_T left[N], const right_T right[M], result_T result[N + M]) 
     }
 }
 
+// Adds channels of zeros, up to M, so that the reuse factor divides the next layer.
+template <int N, int M, class value_T, class result_T>
+void pad(const value_T values[N], result_T result[M]) {
+    #pragma HLS PIPELINE
+    DEMUR_UNROLL
+    for (int i = 0; i < M; i++) {
+        result[i] = i < N ? result_T(values[i]) : result_T(0);
+    }
+}
+
 // In a dataflow design, each value may have only one reader.
 template <int N, class value_T, class first_T, class second_T>
 void branch(const value_T values[N], first_T first[N], second_T second[N]) {
