@@ -22,6 +22,7 @@ _JUDGING_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block of training rows draws its own members
 _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
 _ALLOWANCES = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
+_RATE_ERROR = 0.1  # of the share of rows that should abstain
 _REGRESSION_ALLOWANCE = 0.05  # of the variance that the float model predicts
 _FIDELITY_AIM = 0.85  # of the allowed error, so that the promise holds on new rows
 _EARLY_AIM = 1.3  # times that; large steps add an error, which goes as the learning rate falls
@@ -66,7 +67,12 @@ class WithinBudget(Goal):
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         unexplained = float(np.square(values[UNCERTAINTY] - self._spread).mean()) / self._variance
-        ratios = {UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY), ABSTENTION_SCORE: missed}
+        # Rows of equal score abstain together, so a coarse score may not offer the rule's rate.
+        counts = np.unique(values[ABSTENTION_SCORE], return_counts=True)[1]
+        rates = 1 - counts.cumsum() / counts.sum()
+        off = np.abs(rates - self._rate).min() / (_RATE_ERROR * self._rate + 2 / counts.sum())
+        ratios = {UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY)}
+        ratios[ABSTENTION_SCORE] = max(missed, float(off) ** 2)
         answers, real = self._answers(values[self.outputs[0]]), slice(len(self._real))
         if graph.quantity:  # its accuracy is R²
             errors, spread = (answers - self._labels)[real], self._labels[real].var()

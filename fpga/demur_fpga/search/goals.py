@@ -170,7 +170,7 @@ class CloseToFloat(Goal):
 
     def steer(self, trial: Trial, done: float) -> None:
         """An output's error goes about as the inverse of its weight. Late attempts aim lower."""
-        aim = np.interp(done, (0.5, 1), (0.93, 0.5))
+        aim = np.interp(done, (0.5, 0.8), (0.93, 0.25))
         for name, ratio in trial.ratios.items():
             weight = self.weights[name] * float(np.clip(ratio / aim, 0.3, 4))
             self.weights[name] = max(weight, self._LEAST_WEIGHT)
