@@ -1,7 +1,7 @@
 """Regression under the defaults: the six usual tables on their standard splits, and C-MAPSS.
 
     python benchmarks/regression.py tables FOLDER --splits 3 --out results.jsonl
-    python benchmarks/regression.py cmapss FOLDER
+    python benchmarks/regression.py cmapss FOLDER --seed 1
 
 For `tables`, FOLDER holds NAME.npz with x, y and test_mask (splits × rows). Each finished run is
 a line of --out, so a stopped benchmark goes on where it was. For `cmapss`, it holds train.csv.xz
@@ -75,14 +75,14 @@ def tables(folder: Path, splits: int, names: list[str], out: Path) -> None:
     print(means.join(published).round(3).T.to_string())
 
 
-def cmapss(folder: Path) -> None:
+def cmapss(folder: Path, seed: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for part in ("train", "test"):
             log = pd.read_csv(folder / f"{part}.csv.xz")
             log["remaining"] = log["remaining"].clip(upper=CAP)
             log.to_csv(scratch / f"{part}.csv", index=False)
-        settings = {"task": "regression", "group": "engine", "window": WINDOW}
+        settings = {"task": "regression", "group": "engine", "window": WINDOW, "seed": seed}
         run = demur.train(scratch / "train.csv", "remaining", scratch / "run", **settings).distill()
         held_out = run.evaluate()
         read, _ = read_log(scratch / "test.csv", run.model.schema)
@@ -91,6 +91,8 @@ def cmapss(folder: Path) -> None:
     answer, truth = run.model.predict(np.concatenate(windows)), last["remaining"].to_numpy()
     errors = (f"{name} {held_out[name]['rmse']:.2f}" for name in ("model", "teacher"))
     print(f"RMSE on all windows of the training file's held-out engines: {', '.join(errors)}")
+    print(f"coverage there: {held_out['model']['coverage']:.3f}")
+    print(f"fidelity there: {held_out['fidelity']:.3f}")
     print(f"RMSE at {len(truth)} last cycles: {np.sqrt(np.mean((answer.value - truth) ** 2)):.2f}")
     print(f"coverage: {np.mean((answer.low <= truth) & (truth <= answer.high)):.2f}")
     print(f"width: {np.mean(answer.high - answer.low):.1f}; abstains: {answer.abstain.mean():.2f}")
@@ -103,8 +105,9 @@ if __name__ == "__main__":
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--tables", nargs="+", default=list(PUBLISHED))
     parser.add_argument("--out", type=Path, default=Path("regression.jsonl"))
+    parser.add_argument("--seed", type=int, default=0, help="for cmapss")
     given = parser.parse_args()
     if given.what == "tables":
         tables(given.folder, given.splits, given.tables, given.out)
     else:
-        cmapss(given.folder)
+        cmapss(given.folder, given.seed)

@@ -25,6 +25,8 @@ from demur_runtime import Predictor
 from demur_runtime.c.compiler import cached_library
 from demur_train.networks.architecture import values_of
 from demur_train.networks.trends import TRENDS, trend_layer
+from demur_train.teachers.fitting import fit_teacher
+from demur_train.teachers.regression import RegressionFit
 from demur_train.training.quiet_tensorflow import tf
 
 OFFSET = 1e4
@@ -274,6 +276,23 @@ def test_the_prior_suits_the_noise_and_all_rows_are_trained_on(noise):
     assert np.std(value - truth[300:]) < 0.05 + 0.35 * noise
     assert np.median(deviation) == pytest.approx(noise, rel=0.25, abs=0.1)
     assert len(teacher.seen_) == 300 - 29
+
+
+def test_two_priors_that_score_alike_do_not_hide_a_better_one(tmp_path, monkeypatch):
+    losses = iter([1.0, 1.01, 0.5, 0.0])  # the last is the fit on all rows
+    monkeypatch.setattr(RegressionFit, "_judged", lambda fit, _: (fit.task, next(losses), 1.0))
+    weights = []
+
+    def noting(*rows, settings, **others):
+        weights.append(settings.kl_weight)
+        return fit_teacher(*rows, settings=settings, **others)
+
+    monkeypatch.setattr("demur_train.teachers.regression.fit_teacher", noting)
+    x = np.linspace(0, 1, 400)
+    log = pd.DataFrame({"unit": np.arange(400) % 40, "x": np.sin(99 * x), "y": np.cos(77 * x)})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    demur.train(tmp_path / "log.csv", "y", tmp_path / "run", group="unit", hidden=(2,), epochs=1)
+    assert weights[-1] == max(weights) > weights[1]
 
 
 def test_the_trend_layer_gives_a_parabola_and_the_last_reading():

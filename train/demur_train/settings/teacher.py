@@ -12,6 +12,7 @@ Scaling = Literal["standard", "maximum", "raw"]
 Optimizer = Literal["adam", "rmsprop", "sgd"]
 Schedule = Literal["cosine", "constant"]
 
+_STEP_SIZE = 5e-3
 _READ_ONLY_BY = {name: kind for kind, teacher in TEACHERS.items() for name in teacher.settings}
 
 
@@ -55,7 +56,12 @@ class TeacherSettings(SettingsGroup):
         default=None, ge=1, description="Most rows in a step; adapts to the table if unset."
     )
     optimizer: Optimizer = Field(default="adam", description="Optimiser; sgd has momentum 0.9.")
-    learning_rate: float = Field(default=5e-3, gt=0, description="The optimiser's step size.")
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        description=f"The optimiser's step size; if unset {_STEP_SIZE:g}, or 0.01 under a "
+        "regression's weak prior.",
+    )
     schedule: Schedule = Field(
         default="cosine", description="Let the step size decay along a cosine, or keep it."
     )
@@ -132,6 +138,10 @@ class TeacherSettings(SettingsGroup):
     def _hidden_means_dense(cls, values: dict[str, Any]) -> dict[str, Any]:
         is_trained = "hidden" in values and not values.get("from_")
         return {"network": "dense", **values} if is_trained else values
+
+    @property
+    def step_size(self) -> float:
+        return self.learning_rate or _STEP_SIZE
 
     @property
     def has_hidden(self) -> bool:

@@ -274,7 +274,7 @@ def _train(
         progress(epoch, plan.epochs)
     if np.abs(flatten(parameters_of(kept.central_network))).max() > _LARGEST_WEIGHT:
         raise DemurError(
-            f"training diverged; pass a --learning-rate below {plan.settings.learning_rate:g}"
+            f"training diverged; pass a --learning-rate below {plan.settings.step_size:g}"
         )
     return _Fit(kept, history, kept_epoch)
 

@@ -92,10 +92,10 @@ class TrainingPlan:
             else [x[rows] for x in arrays],
             epochs=self.epochs,
             batch_size=self.batch_size,
-            learning_rate=settings.learning_rate,
+            learning_rate=settings.step_size,
             optimizer=settings.optimizer,
             schedule=settings.schedule,
             random=self.random,
             augment=self.augment,
-            remedy=f"pass a --learning-rate below {settings.learning_rate:g}",
+            remedy=f"pass a --learning-rate below {settings.step_size:g}",
         )

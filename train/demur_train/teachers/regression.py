@@ -29,14 +29,14 @@ from demur_train.teachers.teacher import Teacher
 class _Prior(NamedTuple):
     name: str
     kl_weight: float
-    is_learned: bool
+    learning_rate: float | None = None  # under a strong prior, a high one silences units
 
 
 # These were set by trial, on other folds than the standard splits of the tables in
 # benchmarks/regression.py, on scikit-learn's diabetes table and on synthetic ones. The last prior
 # is for rows that repeat each other, and was set on validation engines of C-MAPSS.
-_WEAK, _STRONG = _Prior("weak", 0.05, False), _Prior("strong", 0.3, True)
-_STRONGEST = _Prior("stronger", 2.4, True)
+_WEAK, _STRONG = _Prior("weak", 0.05, 0.01), _Prior("strong", 0.3)
+_STRONGEST = _Prior("stronger", 2.4)
 _STEPS_FOR_A_ROOT_ROW, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 120, 5000, 12_000, 700
 _INITIAL_SCALE = 0.005  # the usual one is more than the noise of an exact target
 
@@ -93,7 +93,10 @@ class RegressionFit:
         return replace(teacher, task=best.teacher.task), best.history
 
     def _dense(self, front: Nodes) -> list[_Candidate]:
-        """Dense networks behind the fixed operations `front`, with ever stronger priors."""
+        """Dense networks behind the fixed operations `front`, one for each prior.
+
+        All are tried, since two priors can both be too weak, and then score alike.
+        """
         settings, where = with_regression_widths(self.settings), " on trends" if front else ""
         if not chooses_prior(settings):
             return [self._tried(where, front, {"task": self.task, "settings": settings})]
@@ -102,8 +105,6 @@ class RegressionFit:
         for prior in priors if len(self.held_out[0]) else [_STRONG]:
             recipe = {"task": self.task, "settings": self._with_prior(settings, prior)}
             found.append(self._tried(f"{where} with a {prior.name} prior", front, recipe))
-            if found[-1].loss > min(each.loss for each in found):
-                break
         return found
 
     def _with_prior(self, settings: TeacherSettings, prior: _Prior) -> TeacherSettings:
@@ -115,7 +116,8 @@ class RegressionFit:
             "batch_size": batch_size,
             "epochs": min(math.ceil(steps / math.ceil(rows / batch_size)), _MOST_EPOCHS),
             "kl_weight": prior.kl_weight,
-            "learned_prior": prior.is_learned,
+            "learned_prior": True,
+            "learning_rate": prior.learning_rate,
             "initial_scale": _INITIAL_SCALE,
             "early_stopping": False,
         }
