@@ -161,6 +161,8 @@ class _Quantizer:
         sources, members = [], self.graph.members.get(layer.name)
         for name in layer.sources:
             pair = [self.exact[name], self.rounded[name]]
+            if layer.relu and len(layer.sources) == 1 and isinstance(self.nodes[name], op.Margins):
+                pair[0] = pair[1]  # a refit to margins that were cut off would move the ReLU's bend
             if members and not self._has_members(name):
                 pair = [np.broadcast_to(each, (members, *each.shape)) for each in pair]
             if members and not layer.members:  # they share the layer, so they are further rows

@@ -25,6 +25,10 @@ from demur_train.novelty import NOVELTY_SCORE
 _WEIGHTS = (0.8, 0.4, 1.0)
 # The novelty of images says nothing of errors, so confidence counts more. Set by trial on ResNet-8.
 _WEIGHTS_FOR_IMAGES = (1.2, 0.4, 1.0)
+# A table's novelty is a distance, whose tail is long. Its term is raised to this power, so that a
+# far row is declined however sure the model is. With two classes, it finds few errors.
+_DISTANCE_POWER = 1.5
+_WEIGHTS_FOR_TABLES, _WEIGHTS_FOR_TWO_CLASSES = (1.2, 0.6, 1.0), (2.2, 0.7, 1.0)
 _TAILS = np.array([0.8, 0.3, 0.08, 0.01])  # where each signal's curve is exact
 
 
@@ -77,10 +81,14 @@ class AbstainRate(Rule):
         signals = picks @ values_with(graph, nodes, self.evidence.held_out, *sources).T
         hinges, starts, slopes = [], [], []
         weights = _WEIGHTS_FOR_IMAGES if len(graph.encoding.spatial_shape) == 2 else _WEIGHTS
-        for pick, signal, weight in zip(picks, signals, weights, strict=True):
+        powers = [1.0, 1.0, 1.0]
+        if not graph.encoding.spatial_shape:
+            weights = _WEIGHTS_FOR_TWO_CLASSES if graph.classes == 2 else _WEIGHTS_FOR_TABLES
+            powers[-1] = _DISTANCE_POWER
+        for pick, signal, weight, power in zip(picks, signals, weights, powers, strict=True):
             knots, tails = upper_quantiles(signal, _TAILS)
             hinges += [pick] * (len(knots) - 1)
             starts += [*knots[:-1]]
-            slopes += [*(weight * bends(knots, -np.log(tails)))]
+            slopes += [*(weight * bends(knots, (-np.log(tails)) ** power))]
         above = layer("rule_above", sources, np.transpose(hinges), -np.array(starts), relu=True)
         return [*nodes, above, layer(ABSTENTION_SCORE, [above.name], slopes, 0)]

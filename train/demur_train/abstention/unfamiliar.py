@@ -18,7 +18,8 @@ from demur_train.novelty import NOVELTY_SCORE
 _DECLINED = 0.01  # of ordinary rows: a choice, and a fifth of what the default rule declines
 # An unfamiliar row gets the first score, and no threshold exceeds the second. The rules' own scores
 # are log-odds of an error at most, so the second is reached only by an answer that is 95% wrong.
-_UNFAMILIAR_SCORE, _HIGHEST_THRESHOLD = 4.0, 3.0
+# The first is far above it, since rounding to 8 bits refits the weights, which flattens a step.
+_UNFAMILIAR_SCORE, _HIGHEST_THRESHOLD = 12.0, 3.0
 _STEEPNESS = 10.0  # the score rises within a tenth of a unit of the novelty head's log-odds
 
 

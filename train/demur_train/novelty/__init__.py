@@ -15,13 +15,19 @@ from demur_runtime.graph.operations import Dense, Operation
 from demur_train.networks.architecture import random_network
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.networks.parameters import Nodes
+from demur_train.novelty.distance import (
+    LEADING_CLASS,
+    NOVELTY_SCORE,
+    leading_class,
+    trained_distance,
+)
 from demur_train.novelty.image_outliers import image_examples
 from demur_train.novelty.outliers import outliers
 from demur_train.novelty.signal_outliers import signal_examples
 from demur_train.progress import Progress, silent
 from demur_train.students.head import flat_activations
 
-NOVELTY_SCORE = "novelty_score"  # rises with novelty, and without bound
+__all__ = ["NOVELTY_SCORE", "with_novelty", "with_novelty_of", "with_untrained_novelty"]
 
 _STAGE = "Learning what is familiar"
 # The head's multiply-adds: a share of the classifier's, which keeps the whole model within 1.25
@@ -29,6 +35,9 @@ _STAGE = "Learning what is familiar"
 _BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 800, 6000
 _SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
 _SECOND_WIDTH = 8
+# A distance's units take this share of the classifier's work. More classes need more directions.
+_DISTANCE_BUDGET, _FEWEST_UNITS, _FEWEST_FOR_MANY_CLASSES, _MOST_UNITS = 0.2, 8, 16, 48
+_WIDEST_INPUTS = 32  # that a distance reads; of more, the first hidden layer is a cheaper view
 _LEAST_WIDTH = 4  # under a budget
 _WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
@@ -51,14 +60,17 @@ def with_novelty(
     progress(_STAGE, 0, 1)
     random = np.random.default_rng(seed)
     graph, sources = _with_sources(graph)
-    is_image = len(graph.encoding.spatial_shape) == 2
-    examples = {1: signal_examples, 2: image_examples}.get(len(graph.encoding.spatial_shape))
-    real, outlying = (examples or _examples)(graph, sources, training, random)
-
-    from demur_train.novelty.training import trained_head  # imports TensorFlow
-
+    axes = len(graph.encoding.spatial_shape)
+    examples = {1: signal_examples, 2: image_examples}.get(axes, _examples)
+    real, outlying = examples(graph, sources, training, random)
     head = _untrained_head(graph, sources, most_macs, random)
-    head = trained_head(head, real, outlying, random, is_image)
+    if _takes_distance(graph):
+        widths = {name: graph.shapes[name][0] for name in sources}
+        head = trained_distance(widths, len(head[0].bias), real, outlying, random)
+    else:
+        from demur_train.novelty.training import trained_head  # imports TensorFlow
+
+        head = trained_head(head, real, outlying, random, whiten=axes == 2)
     graph = replace(graph, nodes=(*graph.nodes, *head))
     scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
     progress(_STAGE, 1, 1)
@@ -94,10 +106,20 @@ def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
     pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
     narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
     names = narrow or names[-1:]
-    if not pools and len(names) > 3:  # the second is a linear view of the first, and the widest
-        names = [names[0], *names[-2:]]
-    added = (node for node in needed_for(pools, *names) if node.name not in graph.shapes)
+    added = [node for node in needed_for(pools, *names) if node.name not in graph.shapes]
+    if _takes_distance(graph):
+        hidden = [name for name in names if name != INPUTS]
+        if hidden:
+            reads_inputs = graph.encoding.width <= _WIDEST_INPUTS
+            names = [INPUTS] * reads_inputs + list(dict.fromkeys([hidden[0], hidden[-1]]))
+        if graph.classes > 2:
+            added, names = [*added, *leading_class(graph)], [*names, LEADING_CLASS]
     return replace(graph, nodes=(*graph.nodes, *added)), tuple(names)
+
+
+def _takes_distance(graph: Graph) -> bool:
+    """Whether the score is a distance, or else a small classifier of outliers."""
+    return not graph.encoding.spatial_shape
 
 
 def _untrained_head(
@@ -111,9 +133,19 @@ def _untrained_head(
     )  # fills C's vectors
     # Beside a small network, a further layer's code would cost more flash than it is worth.
     widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
+    if _takes_distance(graph):
+        widths = [inputs, width := _distance_units(graph, inputs), 1]
     if inputs * width > most_macs:
         widths = [inputs, max(int(most_macs / inputs) // 2 * 2, _LEAST_WIDTH), 1]
     return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)
+
+
+def _distance_units(graph: Graph, inputs: int) -> int:
+    first = (n for n in graph.nodes_for(LOGITS) if isinstance(n, Dense) and INPUTS in n.sources)
+    idle = len(graph.encoding.slot_columns) - len(graph.encoding.categorical)  # one-hot zeros
+    work = graph.macs_for(LOGITS) - idle * sum(len(node.bias) for node in first)
+    fewest = _FEWEST_FOR_MANY_CLASSES if graph.classes > 2 else _FEWEST_UNITS
+    return int(np.clip(_DISTANCE_BUDGET * work / inputs // 8 * 8, fewest, _MOST_UNITS))
 
 
 def _examples(

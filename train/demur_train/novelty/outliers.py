@@ -18,19 +18,11 @@ _SPANNING_ROWS = 256
 
 
 def _gaussian(drawn: Floats, _: Floats, random: np.random.Generator) -> Floats:
-    """From one normal distribution, a little wider than the data."""
-    return np.asarray(drawn[0].mean(axis=0) + 1.1 * _like_the_data(drawn, random))
-
-
-def _correlated_noise(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
-    return np.asarray(drawn[0] + (0.3 + 0.7 * strength) * _like_the_data(drawn, random))
-
-
-def _like_the_data(drawn: Floats, random: np.random.Generator) -> Floats:
-    """Normal noise with the rows' covariance, as random sums of them."""
-    spanning = drawn[1, :_SPANNING_ROWS] - drawn[0].mean(axis=0)
+    """From one normal distribution, a little wider than the data, as random sums of rows."""
+    mean = drawn[0].mean(axis=0)
+    spanning = drawn[1, :_SPANNING_ROWS] - mean
     mixes = random.standard_normal((drawn.shape[1], len(spanning)), np.float32)
-    return np.asarray(mixes @ spanning / len(spanning) ** 0.5)
+    return np.asarray(mean + 1.1 * mixes @ spanning / len(spanning) ** 0.5)
 
 
 def _blend(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
@@ -39,8 +31,8 @@ def _blend(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
 
 
 def _step(drawn: Floats, strength: Floats, _: np.random.Generator) -> Floats:
-    """Moved along the difference of two other rows."""
-    return np.asarray(drawn[0] + (0.25 + 0.55 * strength) * (drawn[1] - drawn[2]))
+    """Moved along the difference of two other rows, by a twentieth of it or more."""
+    return np.asarray(drawn[0] + np.exp(-3 * strength**2) * (drawn[1] - drawn[2]))
 
 
 def _noise(drawn: Floats, strength: Floats, random: np.random.Generator) -> Floats:
@@ -56,19 +48,18 @@ def _swap(drawn: Floats, strength: Floats, random: np.random.Generator) -> Float
 
 # The shares, and the sizes above, were set by trial on tables with a class left out.
 KINDS: dict[Change, float] = {
-    _gaussian: 2,
-    _correlated_noise: 1,
+    _gaussian: 3,
     _step: 2,
-    _blend: 0.5,
-    _noise: 0.5,
-    _swap: 0.5,
+    _blend: 1,
+    _noise: 0.3,
+    _swap: 0.3,
 }
-_WITH_REAL_VALUES = 0.7  # of each kind but `_noise`
+_WITH_REAL_VALUES = 0.3  # of each kind but `_noise`
 _OTHER_CATEGORY = 0.3  # the chance that a category is another row's
 
 
 def _take_real_values(changed: Floats, real: Floats) -> None:
-    """In most rows, each value becomes the real one of the same rank in its column.
+    """In some rows, each value becomes the real one of the same rank in its column.
 
     Otherwise the head would learn to spot values that no column takes, such as a negative count,
     and not how the columns go together.

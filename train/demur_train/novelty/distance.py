@@ -1,0 +1,108 @@
+"""The novelty score as a learnt L1 distance from the centre of the predicted class.
+
+    score = mean over j of ±|w_j · activations + b_j[class]| + c[class]
+
+The directions `w_j` are those in which ordinary rows keep close to their class's centre and
+outliers do not. A distance keeps rising away from the data, also where no outlier was drawn.
+Two terms are subtracted, or the score could not peak in a gap between two clusters of one class.
+"""
+
+import numpy as np
+
+from demur_runtime.arrays import Floats
+from demur_runtime.graph import LOGITS, MARGINS, Graph
+from demur_runtime.graph.operations import Dense, Margins, Operation
+from demur_train.networks.curves import layer
+
+NOVELTY_SCORE = "novelty_score"  # rises with novelty, and without bound
+LEADING_CLASS = "novelty_class"
+
+# These were set by trial on seven tables with a class left out.
+_STEPS = 1000
+_BATCH_SIZE = 128
+_LEARNING_RATE = 0.06
+_REAL_WEIGHT = 4.0  # in the loss; the threshold lies in the real rows' tail
+_SLOPE = 4.0  # the log-odds of an outlier, for each unit of the mean distance
+_SUBTRACTED = 2
+_NOISE = 0.15  # of the usual spread; it takes the weight off faint units, which exports then drop
+_CUT_SHARE = 0.002  # of real rows, on which the linear term meets its ReLU's floor
+
+
+def leading_class(graph: Graph) -> list[Operation]:
+    """Operations that end in 1 for the top class, and in 0 for those a logit or more behind."""
+    nodes: list[Operation] = []
+    if MARGINS not in graph.shapes:
+        nodes.append(Margins("novelty_margins", (LOGITS,)))
+    margins, same = nodes[0].name if nodes else MARGINS, np.eye(graph.classes + 1, graph.classes)
+    return [*nodes, layer(LEADING_CLASS, [margins], same, 1, relu=True)]
+
+
+def trained_distance(
+    sources: dict[str, int], width: int, real: Floats, outlying: Floats, random: np.random.Generator
+) -> tuple[Dense, Dense]:
+    """Two layers, with `width` units between them, that give the log-odds of an outlier.
+
+    `sources` are names and widths, with `LEADING_CLASS` last if at all. `real` and `outlying` are
+    equally many rows of their values.
+    """
+    from demur_train.training.optimisation import optimise  # imports TensorFlow
+    from demur_train.training.quiet_tensorflow import Tensor, tf
+
+    real, outlying = (np.column_stack([each, np.ones(len(each))]) for each in (real, outlying))
+    whitening, spread = _whitening(sources, real)
+    count, indicators = len(whitening), sources.get(LEADING_CLASS, 0) + 1
+    signs = np.ones(width - 1, np.float32)
+    signs[: min(_SUBTRACTED, (width - 1) // 3)] = -1
+
+    def loss(parameters: dict[str, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
+        rows = tf.concat(batch, axis=0)
+        terms = signs * tf.abs(rows @ parameters["directions"])
+        distance = tf.reduce_mean(terms, axis=1, keepdims=True)
+        scores = _SLOPE * (distance - 1) + rows[:, -indicators:] @ parameters["offsets"]
+        of_real, of_outliers = tf.split(scores, 2)
+        return tf.reduce_mean(_REAL_WEIGHT * tf.nn.softplus(of_real) + tf.nn.softplus(-of_outliers))
+
+    def blurred(rows: Floats) -> Floats:
+        noise = _NOISE * spread * random.standard_normal(rows.shape, np.float32)
+        return np.asarray((rows + noise) @ whitening, np.float32)
+
+    start = random.normal(0, count**-0.5, (count, width - 1))
+    ((found, _),) = optimise(
+        loss,
+        {"directions": start, "offsets": np.zeros((indicators, 1))},
+        [blurred(real), blurred(outlying)],
+        epochs=1,
+        steps=_STEPS,
+        batch_size=_BATCH_SIZE,
+        learning_rate=_LEARNING_RATE,
+        random=random,
+        remedy="scale the columns, so that the network's values stay small",
+    )
+    # |z| = 2 relu(z) - z, and one more unit holds all the linear terms, lifted above zero.
+    directions = whitening @ found["directions"] * _SLOPE / (width - 1)
+    linear = whitening[:, -indicators:] @ found["offsets"][:, 0] - directions @ signs
+    floor = np.quantile(real @ linear, _CUT_SHARE)
+    linear[-1] -= floor
+    weights = np.column_stack([2 * directions, linear])
+    terms = layer("novelty_terms", list(sources), weights[:-1], weights[-1], relu=True)
+    return terms, layer(NOVELTY_SCORE, [terms.name], [*signs, 1], floor - _SLOPE)
+
+
+def _whitening(sources: dict[str, int], rows: Floats) -> tuple[Floats, Floats]:
+    """A matrix that whitens activations about their class's centre, and their usual spread there.
+
+    It leaves the class and the column of ones as they are. The covariance is shrunk halfway to a
+    sphere, since a faint direction is mostly rounding noise in an integer format.
+    """
+    widths = [width for name, width in sources.items() if name != LEADING_CLASS]
+    values, indicators = np.split(rows, [sum(widths)], axis=1)
+    totals = [each.sum() for each in np.split(values.var(axis=0), np.cumsum(widths)[:-1])]
+    gains = np.repeat(np.maximum(totals, 1e-6) ** -0.5, widths)  # each source counts alike
+    centres = np.linalg.lstsq(indicators, values, rcond=1e-3)[0]
+    residuals = (values - indicators @ centres) * gains
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(rows))
+    shrunk = variances + max(variances.mean(), 1e-6)
+    scaling = gains[:, None] * axes / np.sqrt(shrunk * max(np.mean(variances / shrunk), 0.01))
+    matrix = np.eye(rows.shape[1])
+    matrix[:, : sum(widths)] = np.vstack([scaling, -centres @ scaling])
+    return matrix, np.pad(variances.mean().clip(0) ** 0.5 / gains, (0, indicators.shape[1]))
