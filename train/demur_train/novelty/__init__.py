@@ -12,7 +12,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense, Operation
-from demur_train.networks.architecture import random_network
+from demur_train.networks.architecture import random_network, shapes_of
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.networks.parameters import Nodes
 from demur_train.novelty.distance import (
@@ -26,6 +26,7 @@ from demur_train.novelty.outliers import outliers
 from demur_train.novelty.signal_outliers import signal_examples
 from demur_train.progress import Progress, silent
 from demur_train.students.head import flat_activations
+from demur_train.students.laplace_head import DIRECTIONS
 
 __all__ = ["NOVELTY_SCORE", "with_novelty", "with_novelty_of", "with_untrained_novelty"]
 
@@ -35,6 +36,7 @@ _STAGE = "Learning what is familiar"
 _BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 800, 6000
 _SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
 _SECOND_WIDTH = 8
+_WIDEST_BESIDE_LAPLACE = 32  # so that both heads stay within 16 kB of flash
 # A distance's units take this share of the classifier's work. More classes need more directions.
 _DISTANCE_BUDGET, _FEWEST_UNITS, _FEWEST_FOR_MANY_CLASSES, _MOST_UNITS = 0.2, 8, 16, 48
 _WIDEST_INPUTS = 32  # that a distance reads; of more, the first hidden layer is a cheaper view
@@ -106,6 +108,12 @@ def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
     pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
     narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
     names = narrow or names[-1:]
+    if pools and DIRECTIONS in graph.shapes and len(names) > 3:
+        # A Laplace head has spent its flash on the distance at the last layer. Where that layer is
+        # wider than the earlier ones together, reading it again would take most of this head's.
+        shapes = shapes_of((*graph.nodes_for(LOGITS), *pools), graph.encoding.input_shape)
+        *earlier, last = (shapes[name][0] for name in names)
+        names = names[:-1] if last > sum(earlier) else names
     added = [node for node in needed_for(pools, *names) if node.name not in graph.shapes]
     if _takes_distance(graph):
         hidden = [name for name in names if name != INPUTS]
@@ -131,6 +139,8 @@ def _untrained_head(
     width = int(
         np.clip(round(share * macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64)
     )  # fills C's vectors
+    if DIRECTIONS in graph.shapes:
+        width = min(width, _WIDEST_BESIDE_LAPLACE)
     # Beside a small network, a further layer's code would cost more flash than it is worth.
     widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
     if _takes_distance(graph):

@@ -22,7 +22,7 @@ MOST_MACS, EPOCHS = 5560, 76
 _SHARE_OF_LENGTH = 0.98  # of its variance, that the directions should hold
 _LENGTHS = 2  # the integer kernels compute two outputs for the price of one
 _WIDTHS, _LEAN_WIDTHS = (40, 16), (8, 8)
-_RATE, _RATE_OF_LENGTH = 0.015, 0.0045
+_RATE, _RATE_OF_LENGTH = 0.015, 0.0015
 _MARGIN_GAIN, _EARLY_GAIN, _LEAST_VARIANCE = 2.0, 0.1, 1e-3
 
 
