@@ -23,6 +23,7 @@ RECIPES = (
     Recipe(8),
     Recipe(8, split=16),
     Recipe(8, split=16, stretch=2.5),
+    Recipe(8, split=16, logit_share=1.5),
     Recipe(8, split=16, logit_share=0.6),
     Recipe(8, split=16, logit_share=0.4),
     Recipe(8, split=16, bands=2),

@@ -42,7 +42,8 @@ _LEAST_IMPORTANCE = 0.1  # of the mean row's; it keeps the fit sound on certain 
 class Recipe(NamedTuple):
     bits: int
     split: int = 1  # above 1, each number has a second input, for what the first rounds away
-    logit_share: float = 1.0  # narrows the logits' range, which settles closer calls
+    # Of the logits' range. Less settles closer calls, and more keeps a sure answer's uncertainty.
+    logit_share: float = 1.0
     bands: int = 1  # above 1, a hidden unit has so many codes, each for a part of its range
     stretch: float = 1.0  # above 1, codes also hold rows that lie so many times as far out
     fine_weights: bool = False  # with 16 bits: a second dense weight holds what each rounds away
@@ -65,6 +66,7 @@ def quantize(graph: Graph, rows: Floats, recipe: Recipe) -> Graph:
     if INPUT_CODES not in graph.shapes:
         graph = equalizing.with_input_codes(graph, values, recipe.bits, recipe.split)
         exact[INPUT_CODES] = graph.nodes[0].apply(exact[INPUTS])
+    del values  # gigabytes, for a large network
     return _Quantizer(graph, exact, equalized, recipe).result()
 
 
