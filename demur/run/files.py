@@ -28,6 +28,7 @@ from demur_runtime.records import (
 from demur_runtime.schema import Schema
 from demur_train.abstention import Rule
 from demur_train.networks.parameters import Nodes
+from demur_train.settings import TeacherSettings
 from demur_train.settings.abstention import RULES
 
 Part = TypeVar("Part")
@@ -67,6 +68,9 @@ class RunFiles:
             raise damaged(self.path / CONFIG, "it holds no settings")
         if all(values.get(rule) is None for rule in RULES if rule != "abstain_rate"):
             values = {"abstain_on": "uncertainty", **values}  # format 1 had no other signal
+        if values.get("from_"):  # nothing was trained, so these are only its release's defaults
+            unused = TeacherSettings.model_fields.keys() - {"teacher"}
+            values = {name: value for name, value in values.items() if name not in unused}
         try:
             return validated(Settings, values)
         except DemurError as error:
