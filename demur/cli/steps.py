@@ -75,7 +75,7 @@ def train(
     from demur.cli import summaries
 
     run = working(demur.train, data, out=out, config=config, force=force, **given(options))
-    summaries.show_data(run.metrics["data"])
+    summaries.show_data(run.metrics["data"], bool(run.settings.from_))
     click.echo(f"\nNext: demur distill {out}")
 
 
@@ -160,7 +160,7 @@ def _build(data: Path | Sequence[Path], **keywords: Any) -> None:
     from demur.report.view import RunView
 
     run: Run = working(demur.build, data, **keywords)
-    summaries.show_data(run.metrics["data"])
+    summaries.show_data(run.metrics["data"], bool(run.settings.from_))
     summaries.show_evaluation(run.metrics["evaluation"], run.settings, run.model.schema)
     summaries.show_cost(run.metrics)
     summaries.show_latency(run.metrics["latency"], in_full=False)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _SYNTHESISED = {"luts": "{:,} LUTs", "flip_flops": "{:,} flip-flops", "megahertz": "{:.0f} MHz"}
 
 
-def show_data(data: Figures) -> None:
+def show_data(data: Figures, is_imported: bool) -> None:
     rows = ", ".join(
         f"{data[f'{part}_rows']:,} {part}" for part in ("training", "validation", "test")
     )
@@ -41,7 +41,7 @@ def show_data(data: Figures) -> None:
     count, shape = len(data["columns"]), data.get("spatial_shape")
     inputs = f"{count:,} {'channel' if shape else 'column'}{'' if count == 1 else 's'}"
     lines = {"Data": f'{inputs}, {kind} in "{data["target"]}"', "Rows": rows}
-    if looks_like_a_quantity(data["classes"]):
+    if looks_like_a_quantity(data["classes"]) and not is_imported:
         lines["Data"] += "; if these are amounts, pass --task regression"
     if shape:
         size = " × ".join(map(str, [*shape, count]))

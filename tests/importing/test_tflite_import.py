@@ -15,8 +15,11 @@ from demur import DemurError
 from demur.importing import limits
 from demur.importing.tflite_model import read_tflite
 from demur_export.c import integer as integer_c
-from demur_runtime.graph import LOGITS
+from demur_runtime.graph import LOGITS, NOVELTY, Graph
 from demur_train.networks.architecture import values_of
+from demur_train.novelty import with_untrained_novelty
+from demur_train.students.head_student import head_ends_of
+from demur_train.students.kept_student import untrained_kept_head
 from demur_train.training.quiet_tensorflow import tf
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # those of TensorFlow's converter
@@ -136,7 +139,9 @@ def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_fi
     figures = run.metrics["evaluation"]
     assert figures["model"]["accuracy"] is None
     assert figures["fidelity"] > 0.8
-    assert "No labels" in (run.path / "report.html").read_text()
+    page = (run.path / "report.html").read_text()
+    assert "No labels" in page
+    assert "fewer errors than confidence" not in page
     assert list(run.metrics["exports"]) == ["tflite-int8", "c-int"]
 
     rows = np.concatenate([IMAGES[:20], IMAGES[:10] * 3 - 200])
@@ -150,3 +155,16 @@ def test_a_build_without_labels_keeps_the_logits_in_both_integer_formats(int8_fi
     with pytest.raises(DemurError, match="would change its answers"):
         run.export("onnx")
     assert list(run.export(members=3).metrics["members"]["exports"]) == ["c-int"]
+
+
+@pytest.mark.parametrize(("last", "read"), [(16, 3 + 16 + 32 + 16), (64, 3 + 16 + 32)])
+def test_novelty_leaves_a_wide_last_layer_to_the_laplace_head(last, read):
+    layers = [keras.layers.Conv2D(n, 3, padding="same", activation="relu") for n in (16, 32, last)]
+    layers += [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4)]
+    network = keras.Sequential([keras.Input(IMAGES.shape[1:]), *layers])
+    fitted = demur.from_keras(network).with_rows(IMAGES / 255)
+    teacher, encoding, random = fitted.teacher_, fitted.encoding_, np.random.default_rng(0)
+    head = untrained_kept_head(teacher, head_ends_of(teacher), encoding, 0.1, random)
+    graph = with_untrained_novelty(Graph(encoding, (*teacher.central_network, *head)), np.inf)
+    first = next(node for node in graph.nodes_for(NOVELTY) if node.name == "novelty_1")
+    assert first.weights.shape == (read, 32)

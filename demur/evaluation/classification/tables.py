@@ -9,7 +9,7 @@ from demur.wording import NOT_GIVEN, Figures, with_interval
 from demur_runtime.schema import Label
 
 JUDGES = {"model": "Model", "teacher": "Teacher", "plain": "Plain network"}
-VERDICTS = {
+_VERDICTS = {
     "yes": "the rule declines most odd rows, and not clearly fewer errors than confidence alone",
     "partly": "the rule helps, but misses many odd rows, or errors that confidence alone catches",
     "no": "a plain threshold on confidence would serve as well as the rule",
@@ -45,6 +45,13 @@ _CAUGHT = {"errors": "Errors", "shifted": "Shifted rows", "faulty": "Faulty rows
 _GROUPS = {"groups": "groups", "copies": "distinct rows", "time": "stretches of time"}
 
 
+def verdict_in_words(evaluation: Figures) -> str:
+    figures = evaluation["against_confidence"]
+    if figures["verdict"] == "yes" and not figures["errors"]["rows"]:
+        return "the rule declines most odd rows, and there are no known errors to try it on"
+    return _VERDICTS[figures["verdict"]]
+
+
 def summary(evaluation: Figures, classes: Sequence[Label], rule: str, fidelity: str) -> list[Block]:
     model = evaluation["model"]
     abstains = f"on {model['abstain_rate']:.1%} of {evaluation['rows']:,} rows"
@@ -52,7 +59,7 @@ def summary(evaluation: Figures, classes: Sequence[Label], rule: str, fidelity: 
         abstains += f"; {model['answered_accuracy']:.1%} of its answers are right"
     accuracy = "absent, since the rows have no labels"
     lines = {"Accuracy": accuracy, "Rule": rule, "Abstains": abstains, "Fidelity": fidelity}
-    lines["Verdict"] = VERDICTS[evaluation["against_confidence"]["verdict"]]
+    lines["Verdict"] = verdict_in_words(evaluation)
     if model["accuracy"] is None:
         return [lines, confidence_table(evaluation), {}]
     lines["Accuracy"] = (
