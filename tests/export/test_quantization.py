@@ -182,6 +182,21 @@ def test_integer_c_takes_the_model_of_a_tflite_file_and_8_bits_only_if_those_suf
     assert smallest(job) is quantized(job, 8)
 
 
+def test_sure_answers_keep_their_small_uncertainty_in_int8():
+    """The offset rises with the margin, so it wins if the logits saturate first."""
+    encoding = synthetic.encoding((0,) * 4)
+    sides = np.outer(np.eye(encoding.width)[0], [1, -1])
+    nodes = (
+        op.Dense("hidden1", ("inputs",), sides, np.zeros(2), relu=True),
+        op.Dense("logits", ("hidden1",), np.array([[3.0, -3], [-3, 3]]), np.zeros(2), relu=False),
+        op.Margins("logit_margins", ("logits",)),
+        op.Dense("offsets", ("hidden1",), np.full((2, 1), 3.3), np.full(1, -1.0), relu=False),
+        *synthetic.head_graph(classes=2).nodes[-4:],
+    )
+    graph = synthetic.with_rate(Graph(encoding, nodes))
+    assert quantized(synthetic.export_job(graph), 8).reached.uncertainty_r2 > 0.99
+
+
 def test_a_model_that_changes_a_clear_label_on_unusual_rows_is_refused(monkeypatch):
     def unwatched(graph, rows, recipe):
         integer = quantize(graph, rows, recipe)
