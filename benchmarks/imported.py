@@ -33,6 +33,7 @@ from measuring import print_table, timed_demur
 
 FILES = {"DS-CNN": "kws_ref_model.tflite", "ResNet-8": "pretrainedResnet_quant.tflite"}
 BUILT_ON, CORRUPTED, IN_MICRO, DECLINED = 5000, 500, 100, 0.05
+SAMPLED, MEMBERS = 2000, 2000  # rows and members, for fidelity
 
 
 def odd_images(x, data, random):
@@ -105,10 +106,11 @@ def built(name, seed, data, runs):
     return run, cost, arrays["x"][places].astype(np.float32), arrays["y"][places]
 
 
-def up_to_logits(path):
-    """The original file without its softmax, whose 8-bit probabilities would tie."""
+def without_last(path, count):
+    """The original file without its last operators. Its softmax's 8-bit probabilities would tie."""
     model, builder = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0), flatbuffers.Builder()
-    model.subgraphs[0].outputs = model.subgraphs[0].operators.pop().inputs
+    for _ in range(count):
+        model.subgraphs[0].outputs = model.subgraphs[0].operators.pop().inputs[:1]
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
@@ -124,7 +126,10 @@ class Original:
         return (np.round(rows / scale) + zero_point).clip(-128, 127).astype(np.int8)
 
     def in_litert(self, row):
-        self.litert.set_tensor(self.ports[0]["index"], self.codes(row)[None])
+        return self.on_codes(self.codes(row))
+
+    def on_codes(self, codes):
+        self.litert.set_tensor(self.ports[0]["index"], codes[None])
         self.litert.invoke()
         return self.litert.get_tensor(self.ports[1]["index"])[0]
 
@@ -136,18 +141,26 @@ class Original:
             yield micro.get_output(0)[0].copy()
 
 
-def time_ratio(predictor, original, rows):
-    """Of CPU time, in turns. Both sides start from a row of floats."""
+def time_ratios(predictor, original, rows):
+    """Of CPU time, in turns: to the original on the same floats, and on codes made beforehand."""
     ratios = []
     for turn in np.split(rows[:500], 25):
-        seconds = []
-        for call in (predictor.predict, original.in_litert):
+        seconds, calls = [], (predictor.predict, original.in_litert, original.on_codes)
+        for call, inputs in zip(calls, (turn, turn, original.codes(turn)), strict=True):
             start = time.process_time()
-            for row in turn:
+            for row in inputs:
                 call(row)
             seconds.append(time.process_time() - start)
-        ratios.append(seconds[0] / seconds[1])
-    return np.median(ratios)
+        ratios.append(seconds[0] / np.array(seconds[1:]))
+    return np.median(ratios, axis=0)
+
+
+def spread_in_litert(teacher, path, rows):
+    """The teacher's uncertainty, if LiteRT computes the layers before the noisy one."""
+    before = Original(without_last(path, 2))
+    scale, zero_point = before.ports[1]["quantization"]
+    values = scale * (np.float32([before.in_litert(row) for row in rows]) - zero_point)
+    return teacher.after(teacher.shared_values[0][0]).moments(values, MEMBERS, 1)[1]
 
 
 def classifier_alone(graph):
@@ -202,7 +215,7 @@ def measure(name, seed, data, runs):
     """One build's figures, each with its format, and both rules' shares of each odd kind."""
     run, cost, x, y = built(name, seed, data, runs)
     predictor = Predictor(run.path / "model")
-    original = Original(up_to_logits(data / "mlperf_tiny" / FILES[name]))
+    original = Original(without_last(path := data / "mlperf_tiny" / FILES[name], 1))
     answer, graph = predictor.predict(x), stored_model(run.path / "model/c-int").graph
     both, wrong = rules(predictor, graph, x), answer.label != y
     random = np.random.default_rng(seed)
@@ -216,7 +229,9 @@ def measure(name, seed, data, runs):
     every, flat = np.concatenate([x, *odd.values()]), x.reshape(len(x), -1)
     same = predictor.predict(every).label == [original.in_litert(row).argmax() for row in every]
     exact = graph.codes(flat[:IN_MICRO], LOGITS)[0] == list(original.in_micro(x[:IN_MICRO]))
-    spread = run.teacher.moments(flat[:2000], 2000, seed=1)[1]
+    spread = run.teacher.moments(flat[:SAMPLED], MEMBERS, seed=1)[1]
+    in_litert = spread_in_litert(run.teacher.teacher_, path, x[:SAMPLED])
+    said, ratios = answer.uncertainty[:SAMPLED], time_ratios(predictor, original, x)
     whole, alone = (device_cost(g, "cortex-m4", flat) for g in (graph, classifier_alone(graph)))
     figures = {
         "Ordinary inputs": f"{len(x):,}",
@@ -231,10 +246,13 @@ def measure(name, seed, data, runs):
         "Labels equal to the original's in LiteRT": f"{same.sum():,} of {len(same):,}",
         "Logits equal to TFLite Micro's": f"{exact.sum():,} of {exact.size:,}",
         "Fidelity of the model": f"{run.metrics['evaluation']['fidelity']:.3f}",
-        "Fidelity of the int8 file in LiteRT": f"{fidelity(spread, answer.uncertainty[:2000]):.3f}",
+        "Fidelity of the int8 file in LiteRT": f"{fidelity(spread, said):.4f}",
+        "The same, to the teacher in LiteRT": f"{fidelity(in_litert, said):.3f}",
+        "Fidelity of the teacher itself in LiteRT": f"{fidelity(spread, in_litert):.3f}",
         "Added Cortex-M4 instructions": f"{whole.instructions / alone.instructions - 1:.1%}",
         "Added flash, kB": f"{(whole.flash_bytes - alone.flash_bytes) / 1000:.1f}",
-        "Predictor against LiteRT": f"{time_ratio(predictor, original, x):.2f}x",
+        "Predictor against LiteRT": f"{ratios[0]:.2f}x",
+        "The same, if LiteRT is given codes": f"{ratios[1]:.2f}x",
         "Build, s of CPU time": f"{cost[0]:.0f}" if cost else "built before",
         "Build, GB": f"{cost[1]:.1f}" if cost else "built before",
     }
