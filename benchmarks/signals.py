@@ -168,9 +168,9 @@ def odd(name, data, runs, seed):
     else:
         rows = ordinary * np.resize(np.float32([-1, -1, 1]), ordinary.shape[1])
     graph = distilled(teacher, split, settings, student_rows=FEW_ROWS).graph
-    return dict(
-        zip(("Declined, %", "By confidence, %"), declined(graph, ordinary, rows), strict=True)
-    )
+    by_model, by_confidence = declined(graph, ordinary, rows)
+    own = 100 * graph.run(ordinary).abstain.mean()
+    return {"Declined, %": by_model, "By confidence, %": by_confidence, "Ordinary rows, %": own}
 
 
 def left_out(name, data, runs, seed):

@@ -176,7 +176,9 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         settings, task = self.settings, self._task(schema, training)
         encoding = encoding_for(schema, training.features, settings.scaling)
         inputs, shape = encoding.inputs(training.features), encoding.input_shape
-        recipe = recipe_for(schema, encoding, inputs, training.targets, task, settings)
+        recipe = recipe_for(
+            schema, encoding, inputs, training.targets, task, settings, training.has_few_owners
+        )
         dense = partial(dense_network, shape, [*settings.hidden, task.outputs])
         graph = StochasticGraph(recipe.get("architecture", dense)(np.random.default_rng(0)))
         return Teacher((graph,), shape, task, kept=settings.teacher == "laplace"), encoding
@@ -240,7 +242,9 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Teacher, History]:
         inputs, task = encoding.inputs(training.features), self._task(schema, training)
         held_out = encoding.inputs(validation.features), validation.targets
-        recipe = recipe_for(schema, encoding, inputs, training.targets, task, self.settings)
+        recipe = recipe_for(
+            schema, encoding, inputs, training.targets, task, self.settings, training.has_few_owners
+        )
         return fit_teacher(
             inputs, training.targets, *held_out, seed=seed, progress=progress, **recipe
         )

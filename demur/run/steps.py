@@ -86,7 +86,15 @@ def _fit(draft: RunFiles, schema: Schema, rule: Rule, progress: Progress) -> Non
         if not schema.classes:  # a regression has no confidence to compare with
             return None
         inputs, held_out = encoding.inputs(training.features), encoding.inputs(stopping.features)
-        recipe = recipe_for(schema, encoding, inputs, training.targets, untrained.task, settings)
+        recipe = recipe_for(
+            schema,
+            encoding,
+            inputs,
+            training.targets,
+            untrained.task,
+            settings,
+            training.has_few_owners,
+        )
         rows = inputs, training.targets, held_out, stopping.targets
         return fit_plain(*rows, seed=settings.seed, progress=progress, **recipe)
 

@@ -90,3 +90,27 @@ def test_augmentation_is_given_up_where_it_blurs_the_classes():
     X = (waves * (1 + 0.25 * y[:, None]))[..., None]
     teacher = BayesianClassifier(epochs=80, conv_width=0.5).fit(X[:500], y[:500])
     assert teacher.predict_proba(X[500:])[np.arange(100), y[500:]].mean() > 0.9
+
+
+def test_a_calm_signal_is_novel_though_it_lies_within_the_spread_of_a_lively_class():
+    random = np.random.default_rng(0)
+
+    def windows(count, level, level_spread, amplitude):
+        waves = np.sin(np.arange(16)[:, None] + random.uniform(0, 7, (count, 1, 2)))
+        levels = level + level_spread * random.normal(size=(count, 1, 2))
+        return levels + amplitude * waves + random.normal(0, 0.02, waves.shape)
+
+    X = np.concatenate([windows(300, 0, 0.02, 0), windows(300, 0, 1, 2)])
+    teacher = BayesianClassifier(epochs=30, conv_width=0.5, augment=False)
+    teacher.fit(X, np.arange(600) // 300)
+    model = distill(teacher, X, student_rows=1000, student_epochs=2)
+    assert model.predict(windows(100, 0.7, 0.02, 0)).abstain.mean() > 0.9
+    assert model.predict(windows(100, 0, 0.02, 0)).abstain.mean() < 0.15
+
+
+def test_shapes_move_only_in_the_ways_in_which_they_differ_within_classes():
+    random = np.random.default_rng(0)
+    signals, labels = np.zeros((4000, 3, 1), np.float32), np.arange(4000) % 2
+    signals[:, 0, 0], signals[:, 1, 0] = 5 * labels, random.normal(size=4000)
+    spreads = distortion._shape_moves(signals, labels, random).std(axis=0).ravel()
+    np.testing.assert_allclose(spreads, [0, np.sqrt(2 * 0.8**2 + 0.7**2), 0], atol=0.1)

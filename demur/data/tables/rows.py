@@ -20,6 +20,7 @@ _CALIBRATING_GROUPS = 29
 _FEWEST_TO_DOUBLE = (
     7  # twice as many give that interval its exact bound; fewer leave too few to train
 )
+_FEW_OWNERS = 100  # a judgement: early stopping then watches fewer than ten
 
 # What a group is: the rows of a patient or the like, a row and its copies, or a stretch of time.
 # Stretches are numbered in the order of time.
@@ -46,6 +47,12 @@ class Rows:
     @property
     def targets(self) -> NDArray[Any]:
         return self.labels if self.values is None else self.values
+
+    @property
+    def has_few_owners(self) -> bool:
+        """Whether the groups are people or devices, and so few that each one's traits matter."""
+        groups = self.groups if self.grouping == "groups" else None
+        return groups is not None and len(np.unique(groups)) <= _FEW_OWNERS
 
     def take(self, indexes: Integers) -> "Rows":
         return replace(self, **{name: each[indexes] for name, each in self._arrays().items()})

@@ -20,6 +20,7 @@ _IMAGE_TURN = 0.12  # radians
 _SENSOR_TURN = 0.3  # radians about each axis
 _AMPLITUDE = 0.15  # in the logarithm
 _LEVEL = 0.5  # of the difference between the levels of two rows of one class
+_OWN_CLASS, _ANY_CLASS = 0.8, 0.7  # see `_shape_moves`; cross-validated on the patients of DS1
 _CHANGED_SHARE = 0.8
 _ROWS_WARPED_ALIKE = 32  # which makes a warp one gather for all of them
 
@@ -31,6 +32,7 @@ class Distortion:
     encoding: Encoding
     aligned: bool = True  # a place in the window means something, so shifts are small
     triples: tuple[tuple[int, ...], ...] = ()  # channels that are a sensor's x, y and z
+    reshapes: bool = False  # aligned signals also change in shape, as from one person to another
 
     def of_inputs(self, inputs: Floats, labels: Integers, random: np.random.Generator) -> Floats:
         """The same for encoded rows. A signal's level also moves as it does within its class."""
@@ -39,6 +41,8 @@ class Distortion:
         is_signal = len(self.encoding.spatial_shape) == 1
         has_classes = labels.dtype.kind in "iu"
         moves = _level_moves(inputs, labels, random) if is_signal and has_classes else None
+        if self.reshapes:
+            inputs = inputs + _shape_moves(inputs, labels, random)
         order = random.permutation(len(inputs))
         for rows in np.split(order, range(_ROWS_WARPED_ALIKE, len(order), _ROWS_WARPED_ALIKE)):
             if random.random() < _CHANGED_SHARE:
@@ -117,8 +121,30 @@ def _resampled(rows: Floats, places: Floats) -> Floats:
 def _level_moves(signals: Floats, labels: Integers, random: np.random.Generator) -> Floats:
     """Rows × 1 × channels. A baseline that wanders within a class then tells the network little."""
     levels = np.einsum("rtc->rc", signals)[:, None] / np.float32(signals.shape[1])
-    moves = np.empty_like(levels)
+    return _differences(levels, labels, random) * _factors(len(levels), _LEVEL, random)
+
+
+def _shape_moves(signals: Floats, labels: Integers, random: np.random.Generator) -> Floats:
+    """Part of the difference between two signals of the row's class, and of any one from its mean.
+
+    A network that sees a few people's shapes as they are learns to tell the people apart.
+    """
+    moves = _differences(signals, labels, random) * _factors(len(signals), _OWN_CLASS, random)
+    places, factors = random.permutation(len(signals)), _factors(len(signals), _ANY_CLASS, random)
+    for label in np.unique(labels):
+        rows = labels == label
+        moves[places[rows]] += factors[rows] * (signals[rows] - signals[rows].mean(axis=0))
+    return np.asarray(moves)
+
+
+def _differences(values: Floats, labels: Integers, random: np.random.Generator) -> Floats:
+    """For each row, that between two random rows of its class."""
+    differences = np.empty_like(values)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        moves[rows] = levels[random.permutation(rows)] - levels[random.permutation(rows)]
-    return np.asarray(moves * random.normal(0, _LEVEL, (len(moves), 1, 1)), np.float32)
+        differences[rows] = values[random.permutation(rows)] - values[random.permutation(rows)]
+    return differences
+
+
+def _factors(rows: int, spread: float, random: np.random.Generator) -> Floats:
+    return random.normal(0, spread, (rows, 1, 1)).astype(np.float32)

@@ -12,18 +12,18 @@ from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense, Operation
-from demur_train.networks.architecture import random_network, shapes_of
+from demur_train.networks.architecture import random_network, shapes_of, values_of
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.networks.parameters import Nodes
 from demur_train.novelty.distance import (
     LEADING_CLASS,
     NOVELTY_SCORE,
     leading_class,
+    plain_distance,
     trained_distance,
 )
 from demur_train.novelty.image_outliers import image_examples
 from demur_train.novelty.outliers import outliers
-from demur_train.novelty.signal_outliers import signal_examples
 from demur_train.progress import Progress, silent
 from demur_train.students.head import flat_activations
 from demur_train.students.laplace_head import DIRECTIONS
@@ -43,6 +43,7 @@ _WIDEST_INPUTS = 32  # that a distance reads; of more, the first hidden layer is
 _LEAST_WIDTH = 4  # under a budget
 _WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
+_SIGNAL_ROWS = 4000  # enough for a covariance
 _LEAST_CLASS_SHARE = 0.02  # of the real ones: a choice, twice the share that counts as unfamiliar
 _MACS_TO_SPEND = 2e10  # on their activations: a few seconds
 _VALUES_IN_A_BLOCK = 1 << 22
@@ -62,17 +63,7 @@ def with_novelty(
     progress(_STAGE, 0, 1)
     random = np.random.default_rng(seed)
     graph, sources = _with_sources(graph)
-    axes = len(graph.encoding.spatial_shape)
-    examples = {1: signal_examples, 2: image_examples}.get(axes, _examples)
-    real, outlying = examples(graph, sources, training, random)
-    head = _untrained_head(graph, sources, most_macs, random)
-    if _takes_distance(graph):
-        widths = {name: graph.shapes[name][0] for name in sources}
-        head = trained_distance(widths, len(head[0].bias), real, outlying, random)
-    else:
-        from demur_train.novelty.training import trained_head  # imports TensorFlow
-
-        head = trained_head(head, real, outlying, random, whiten=axes == 2)
+    head = _trained_head(graph, sources, training, most_macs, random)
     graph = replace(graph, nodes=(*graph.nodes, *head))
     scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
     progress(_STAGE, 1, 1)
@@ -103,31 +94,58 @@ def _is_same(node: Operation, other: Operation | None) -> bool:
     return type(node) is type(other) and all(np.array_equal(*pair) for pair in pairs)
 
 
+def _trained_head(
+    graph: Graph,
+    sources: tuple[str, ...],
+    training: Floats,
+    most_macs: float,
+    random: np.random.Generator,
+) -> tuple[Dense, ...]:
+    axes = len(graph.encoding.spatial_shape)
+    widths = {name: graph.shapes[name][0] for name in sources}
+    if axes == 1:
+        inputs = graph.encoding.inputs(_familiar_rows(graph, training, _SIGNAL_ROWS, random))
+        real = np.hstack(values_of(graph.nodes, inputs, *sources))
+        units = len(_untrained_head(graph, sources, most_macs, random)[0].bias)
+        return plain_distance(widths, units, real, random)
+    real, outlying = (image_examples if axes else _examples)(graph, sources, training, random)
+    head = _untrained_head(graph, sources, most_macs, random)
+    if _takes_distance(graph):
+        return trained_distance(widths, len(head[0].bias), real, outlying, random)
+
+    from demur_train.novelty.training import trained_head  # imports TensorFlow
+
+    return trained_head(head, real, outlying, random, whiten=True)
+
+
 def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
     """The graph with the pooling that the head needs, and the flat values that it reads."""
     pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
     narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
     names = narrow or names[-1:]
-    if pools and DIRECTIONS in graph.shapes and len(names) > 3:
+    is_signal = len(graph.encoding.spatial_shape) == 1
+    if is_signal and len(names) > 3:  # the levels, the first filters, and what the last ones found
+        names = [*names[:2], names[-2]]
+    elif pools and DIRECTIONS in graph.shapes and len(names) > 3:
         # A Laplace head has spent its flash on the distance at the last layer. Where that layer is
         # wider than the earlier ones together, reading it again would take most of this head's.
         shapes = shapes_of((*graph.nodes_for(LOGITS), *pools), graph.encoding.input_shape)
         *earlier, last = (shapes[name][0] for name in names)
         names = names[:-1] if last > sum(earlier) else names
     added = [node for node in needed_for(pools, *names) if node.name not in graph.shapes]
-    if _takes_distance(graph):
+    if not graph.encoding.spatial_shape:
         hidden = [name for name in names if name != INPUTS]
         if hidden:
             reads_inputs = graph.encoding.width <= _WIDEST_INPUTS
             names = [INPUTS] * reads_inputs + list(dict.fromkeys([hidden[0], hidden[-1]]))
-        if graph.classes > 2:
-            added, names = [*added, *leading_class(graph)], [*names, LEADING_CLASS]
+    if _takes_distance(graph) and graph.classes > (1 if is_signal else 2):
+        added, names = [*added, *leading_class(graph)], [*names, LEADING_CLASS]
     return replace(graph, nodes=(*graph.nodes, *added)), tuple(names)
 
 
 def _takes_distance(graph: Graph) -> bool:
     """Whether the score is a distance, or else a small classifier of outliers."""
-    return not graph.encoding.spatial_shape
+    return len(graph.encoding.spatial_shape) < 2
 
 
 def _untrained_head(

@@ -26,6 +26,7 @@ _SLOPE = 4.0  # the log-odds of an outlier, for each unit of the mean distance
 _SUBTRACTED = 2
 _NOISE = 0.15  # of the usual spread; it takes the weight off faint units, which exports then drop
 _CUT_SHARE = 0.002  # of real rows, on which the linear term meets its ReLU's floor
+_USUAL_DISTANCES = 2.0  # of its class, at which a window scores 0; from MotionSense's validation
 
 
 def leading_class(graph: Graph) -> list[Operation]:
@@ -78,9 +79,37 @@ def trained_distance(
         random=random,
         remedy="scale the columns, so that the network's values stay small",
     )
+    offsets = whitening[:, -indicators:] @ found["offsets"][:, 0]
+    return _layers(sources, whitening @ found["directions"], signs, offsets, real)
+
+
+def plain_distance(
+    sources: dict[str, int], width: int, real: Floats, random: np.random.Generator
+) -> tuple[Dense, Dense]:
+    """The same layers with no outliers to learn from: the directions are random and orthogonal.
+
+    Each class is held to its own usual distance, or a new calm signal would hide within the spread
+    of a lively class.
+    """
+    real = np.column_stack([real, np.ones(len(real))])
+    whitening, _ = _whitening(sources, real)
+    count = len(whitening) - sources.get(LEADING_CLASS, 0) - 1
+    bases = np.linalg.qr(random.normal(size=(width // count + 1, count, count)))[0]
+    directions = whitening[:, :count] @ np.hstack([*bases])[:, : width - 1]
+    distances = np.abs(real @ directions).mean(axis=1)
+    usual = np.linalg.lstsq(real[:, count:], distances, rcond=1e-3)[0]
+    offsets = np.pad(-_SLOPE * _USUAL_DISTANCES * usual, (count, 0))
+    offsets[-1] += _SLOPE
+    return _layers(sources, directions, np.ones(width - 1), offsets, real)
+
+
+def _layers(
+    sources: dict[str, int], directions: Floats, signs: Floats, offsets: Floats, real: Floats
+) -> tuple[Dense, Dense]:
+    """`_SLOPE * (mean(signs * |x @ directions|) - 1) + x @ offsets`, where `x` ends in a 1."""
     # |z| = 2 relu(z) - z, and one more unit holds all the linear terms, lifted above zero.
-    directions = whitening @ found["directions"] * _SLOPE / (width - 1)
-    linear = whitening[:, -indicators:] @ found["offsets"][:, 0] - directions @ signs
+    directions = directions * _SLOPE / len(signs)
+    linear = offsets - directions @ signs
     floor = np.quantile(real @ linear, _CUT_SHARE)
     linear[-1] -= floor
     weights = np.column_stack([2 * directions, linear])

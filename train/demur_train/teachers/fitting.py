@@ -80,6 +80,7 @@ def fit_teacher(
     progress: Progress = silent,
     architecture: Architecture | None = None,
     augment: "Augment | None" = None,
+    has_few_owners: bool = False,
 ) -> tuple[Teacher, History]:
     """Train on encoded inputs of rows × input shape.
 
@@ -91,7 +92,7 @@ def fit_teacher(
             f'the setting "{name}" has no effect unless the teacher is {kind}', stacklevel=2
         )
     validation = validation_inputs, validation_targets
-    network = architecture, augment
+    network = architecture, augment, has_few_owners
     plan_with = partial(_plan, (inputs, targets), validation, task, settings, seed, *network)
     plan = plan_with()
     best = _best_fit(plan, validation, seed, progress, _STAGE)
@@ -135,11 +136,13 @@ def fit_plain(
     progress: Progress = silent,
     architecture: Architecture | None = None,
     augment: "Augment | None" = None,
+    has_few_owners: bool = False,
 ) -> Nodes:
     """A network with no uncertainty, of the teacher's shape and trained as the teacher is."""
     validation = validation_inputs, validation_targets
     undropped = settings.model_copy(update={"dropout": 0.0})
-    plan = _plan((inputs, targets), validation, task, undropped, seed, architecture, augment)
+    network = architecture, augment, has_few_owners
+    plan = _plan((inputs, targets), validation, task, undropped, seed, *network)
 
     from demur_train.teachers.point_estimates import dropout_epochs
 
@@ -155,6 +158,7 @@ def _plan(
     seed: int,
     architecture: Architecture | None,
     augment: "Augment | None",
+    has_few_owners: bool,
     likelihood: Likelihood | None = None,
 ) -> "TrainingPlan":
     inputs, shape = training[0], training[0].shape[1:]
@@ -179,7 +183,16 @@ def _plan(
     random = np.random.default_rng(seed)
     schedule = epochs, batch_size, kl_weight
     return TrainingPlan(
-        inputs, targets, task, likelihood, network, settings, *schedule, random, augment
+        inputs,
+        targets,
+        task,
+        likelihood,
+        network,
+        settings,
+        *schedule,
+        random,
+        augment,
+        has_few_owners,
     )
 
 
@@ -220,20 +233,22 @@ def _train_augmented(
     """Where classes differ by a little speed, amplitude or tilt, augmentation blurs them.
 
     If the augmented rows stay hard, a fit without them is tried, and the better one is kept.
+    On a few held-out people it must be clearly better, since they may happen to be easy ones.
     """
     fit = _train(epochs_of(plan), plan, validation, seed, partial(progress, stage))
     if plan.augment is None or plan.settings.augment or not len(validation[0]):
         return fit
+    to_beat = fit.validation_loss - _SHAPED_LOSS_NOISE * plan.has_few_owners
     random = np.random.default_rng(seed)
     rows = random.permutation(len(plan.inputs))[:_AUGMENTED_ROWS]
     inputs = plan.augment(plan.inputs[rows], plan.targets[rows], random)
     mean, _ = fit.teacher.moments(inputs, _VALIDATION_MEMBERS, seed)
     loss = plan.likelihood.validate(mean, plan.targets[rows])[0].mean()
-    if loss < min(fit.validation_loss + _BLURRING_LOSS, 2 * _BLURRING_LOSS):
+    if to_beat <= 0 or loss < min(fit.validation_loss + _BLURRING_LOSS, 2 * _BLURRING_LOSS):
         return fit
     plan, report = replace(plan, augment=None), partial(progress, f"{stage} with no augmentation")
     other = _train(epochs_of(plan), plan, validation, seed, report)
-    return min(fit, other, key=lambda each: each.validation_loss)
+    return other if other.validation_loss < to_beat else fit
 
 
 def _train(

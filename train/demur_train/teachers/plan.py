@@ -39,6 +39,7 @@ class TrainingPlan:
     kl_weight: float
     random: np.random.Generator
     augment: Augment | None = None
+    has_few_owners: bool = False  # the rows come from a few people or devices
 
     @property
     def prior(self) -> Tensor:

@@ -38,8 +38,12 @@ def recipe_for(
     targets: Targets,
     task: Task,
     settings: TeacherSettings,
+    has_few_owners: bool = False,
 ) -> dict[str, Any]:
-    """The keywords of `fit_teacher` and `fit_plain`, for these encoded training rows."""
+    """The keywords of `fit_teacher` and `fit_plain`, for these encoded training rows.
+
+    With `has_few_owners`, the rows come from a few people or devices.
+    """
     if not schema.spatial_shape or settings.chosen_network == "dense":
         return {
             "task": task,
@@ -50,11 +54,13 @@ def recipe_for(
     aligned = not (has_classes and schema.is_signal) or (
         schema.sampling is None and is_aligned(inputs, targets.astype(int))
     )
+    # Each person's beat or stroke has its own shape, which a dense layer would learn by heart.
+    reshapes = has_few_owners and aligned and has_classes and schema.is_signal
     network = partial(
         convolutional_network,
         encoding.input_shape,
         task.outputs,
-        aligned=aligned,
+        aligned=aligned and not reshapes,
         width=settings.conv_width * width_for(rows),
         hidden=settings.hidden if settings.has_hidden else (),
     )
@@ -71,11 +77,12 @@ def recipe_for(
         overlap = np.clip(math.sqrt(schema.spatial_shape[0] / schema.hop), 1, _MOST_OVERLAP)
         adapted["kl_weight"] *= float(overlap)
     unset = {name: value for name, value in adapted.items() if getattr(settings, name) is None}
-    distortion = Distortion(encoding, aligned, sensor_triples(schema.names))
+    distortion = Distortion(encoding, aligned, sensor_triples(schema.names), reshapes)
     augments = has_classes if settings.augment is None else settings.augment
     return {
         "task": task,
         "settings": settings.model_copy(update=unset),
         "architecture": network,
         "augment": distortion.of_inputs if augments else None,
+        "has_few_owners": has_few_owners,
     }
