@@ -2,10 +2,12 @@
 
     python benchmarks/regression.py tables FOLDER --splits 3 --out results.jsonl
     python benchmarks/regression.py cmapss FOLDER --seed 1
+    python benchmarks/regression.py groups RUN
 
 For `tables`, FOLDER holds NAME.npz with x, y and test_mask (splits × rows). Each finished run is
 a line of --out, so a stopped benchmark goes on where it was. For `cmapss`, it holds train.csv.xz
-and test.csv.xz of the set FD001, with the columns engine, cycle and remaining.
+and test.csv.xz of the set FD001, with the columns engine, cycle and remaining. RUN is a
+regression that was built with --group.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import demur
 from demur.data.signals.windows import read_log
+from demur_train.abstention.conformal import conformal_factor
 
 # RMSE and log-likelihood of MC dropout with a grid search, from the repository of Gal and
 # Ghahramani (2016).
@@ -60,9 +63,9 @@ def boosted_trees(run: demur.Run) -> dict:
     return {"mapie_coverage": float(inside.mean()), "mapie_width": float(np.mean(high - low))}
 
 
-def tables(folder: Path, splits: int, names: list[str], out: Path) -> None:
+def tables(folder: Path, splits: range, names: list[str], out: Path) -> None:
     done = [*map(json.loads, out.read_text().splitlines())] if out.exists() else []
-    for split in range(splits):
+    for split in splits:
         for name in names:
             has_split = split < len(np.load(folder / f"{name}.npz")["test_mask"])
             if has_split and (name, split) not in [(each["table"], each["split"]) for each in done]:
@@ -98,16 +101,39 @@ def cmapss(folder: Path, seed: int) -> None:
     print(f"width: {np.mean(answer.high - answer.low):.1f}; abstains: {answer.abstain.mean():.2f}")
 
 
+def groups(run: demur.Run, draws: int = 500) -> None:
+    """How the 90% interval varies with which of the held-out groups calibrate and which test."""
+    rows = run.split.validation.followed_by(run.split.test)
+    answer = run.model.predict(rows.features)
+    widths = answer.high - answer.low
+    scores = 2 * np.abs(rows.targets - answer.value) / widths
+    count, random = len(np.unique(run.split.validation.groups)), np.random.default_rng(0)
+    found = []
+    for _ in range(draws):
+        chosen = np.isin(rows.groups, random.permutation(np.unique(rows.groups))[:count])
+        factor = conformal_factor(scores[chosen], 0.9, rows.groups[chosen])
+        inside = pd.Series(scores[~chosen] <= factor)
+        of_a_group = inside.groupby(rows.groups[~chosen]).mean().mean()
+        found.append((inside.mean(), of_a_group, factor * widths[~chosen].mean()))
+    table = pd.DataFrame(found, columns=["coverage of rows", "of a group", "width"])
+    print(table.describe(percentiles=[0.05, 0.95]).round(3))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["tables", "cmapss"])
+    parser.add_argument("what", choices=["tables", "cmapss", "groups"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--first", type=int, default=0, help="the split to start at")
     parser.add_argument("--tables", nargs="+", default=list(PUBLISHED))
     parser.add_argument("--out", type=Path, default=Path("regression.jsonl"))
     parser.add_argument("--seed", type=int, default=0, help="for cmapss")
     given = parser.parse_args()
     if given.what == "tables":
-        tables(given.folder, given.splits, given.tables, given.out)
+        tables(
+            given.folder, range(given.first, given.first + given.splits), given.tables, given.out
+        )
+    elif given.what == "groups":
+        groups(demur.open_run(given.folder))
     else:
         cmapss(given.folder, given.seed)

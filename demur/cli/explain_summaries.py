@@ -20,12 +20,13 @@ def show_row(why: Explanation, number: int, model: Model | None) -> None:
     members = why.of_members(0)
     chances, start = members.probability, why.propagation.settings.start
     subject = f'class "{why.label[0]}", with probability' if why.schema.classes else "the value"
+    origin = "" if why.schema.classes else " from the training mean"
     lines = {
         f"Row {number}": f"{subject} {why.probability[0]:.3f} and "
         f"uncertainty {why.uncertainty[0]:.3f}",
         "Members": f"{len(chances)}, from {chances.min():.3f} to {chances.max():.3f}",
-        "Output": f"{why.output[0]:.3f} = {why.relevance[0].sum():.3f} from the columns, and "
-        f"{why.remainder[0]:.3f} absorbed by biases and epsilon",
+        "Output": f"{why.output[0]:.3f}{origin} = {why.relevance[0].sum():.3f} from the columns, "
+        f"and {why.remainder[0]:.3f} absorbed by biases and epsilon",
     }
     if model is not None:
         said = model.predict(why.features[0])

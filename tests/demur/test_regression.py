@@ -147,6 +147,7 @@ def test_the_commands_and_the_report_speak_of_values(run, folder):
     assert "Inside the interval" in command("evaluate", run.path)
     told = command("explain", run.path, folder / "new.csv", "--row", 1)
     assert f"answers {run.model.predict(NEW[:1]).value[0]:.6g}" in told
+    assert "from the training mean" in told
     page = run.report(folder / "report.html").read_text(encoding="utf-8")
     assert "plot-values" in page and "plot-intervals" in page and "plot-roc" not in page
 

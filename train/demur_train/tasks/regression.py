@@ -25,7 +25,8 @@ _LARGEST_TARGET = 1e30  # leaves float32 room for an interval
 _BETA = 0.5
 _FAR = 4.0  # in standard deviations; from there on an error counts linearly, as in Huber's loss
 _MEAN_WEIGHT = 4.0  # against the head's losses; a judgement
-_HEAD_WEIGHTS = (20.0, 2.0)  # of the uncertainty and the noise; a judgement too
+# Of the uncertainty and the noise. By trial: with more on the first, the mean follows less closely.
+_HEAD_WEIGHTS = (80.0, 2.0)
 _SMALL_ERROR = 0.1  # of the noise; below it, the error of a distilled mean counts as its square
 
 
