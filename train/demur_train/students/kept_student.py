@@ -36,6 +36,9 @@ _MOST_LATE_MACS, _LATE_SECOND_WIDTH = 3400, 16
 _MOST_REAL_ROWS, _MIXED_ROWS, _MOST_MIXED_VALUES = 4000, 80_000, 40_000_000
 # For one member, where each must run most of the network.
 _MACS_FOR_ROWS, _FEWEST_ROWS, _MOST_ROWS = 8e9, 1000, 40_000
+# Their few members give noisy labels, which a head that trains longer learns by heart. Chosen on
+# validation people of MotionSense.
+_NOISY_ROWS_TO_SEE, _MOST_EPOCHS = 800_000, 100
 _SHARE_NEAR = 0.7
 _MOST_EARLY, _WIDEST_EARLY = 2, 256  # pooled values before the noise, that a head reads
 _MEMBERS, _ROWS_IN_A_BLOCK = 96, 4000
@@ -60,6 +63,8 @@ def distill_kept(
             teacher, encoding, features, count, random, progress
         )
         rows = {INPUTS: inputs}
+        if has_noisy_convolutions(teacher) and not teacher.task.quantity:
+            epochs = epochs or min(math.ceil(_NOISY_ROWS_TO_SEE / len(inputs)), _MOST_EPOCHS)
         if teacher.task.quantity and not teacher.kept:
             classifier = _following(classifier, inputs, mean[:, 0], 1 / spread[:, 0].clip(1e-6))
     else:
