@@ -30,7 +30,9 @@ _ERRORS_FOR_SKEWNESS = 2.5  # half of (5.6² - 1) / 6, since that expansion over
 _UNCERTAINTY = 4  # the variance of a training mean counts so many times, since its error lasts
 _LONG_MEMORY = 1.5  # a real log also wanders slowly, so its mean is less sure than AR(1) says
 _SMALLEST_SHIFT = 0.5  # in standard deviations of the score; less is no reason for an alarm
-_SMALLEST_CHANGES = (0.5, 0.8, 1.0, 0.5)  # in scores, for columns that hardly vary: 1 row in 8
+# In scores, for columns that hardly vary: 1 row in 8. A relation gets more than a bin, since binning
+# alone parts two near copies by one, for as long as a slow signal rests between their edges.
+_SMALLEST_CHANGES = (0.5, 0.8, 1.0, 1.1)
 _PEAK_MARGIN = 2.0  # times the farthest that the average went on the training rows
 
 _BATCH, _FEWEST_BATCHES = 32, 30  # longer batches would take a file sorted by class for a log

@@ -10,7 +10,7 @@ Two terms are subtracted, or the score could not peak in a gap between two clust
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import LOGITS, MARGINS, Graph
+from demur_runtime.graph import INPUTS, LOGITS, MARGINS, Graph
 from demur_runtime.graph.operations import Dense, Margins, Operation
 from demur_train.networks.curves import layer
 
@@ -25,6 +25,9 @@ _REAL_WEIGHT = 4.0  # in the loss; the threshold lies in the real rows' tail
 _SLOPE = 4.0  # the log-odds of an outlier, for each unit of the mean distance
 _SUBTRACTED = 2
 _NOISE = 0.15  # of the usual spread; it takes the weight off faint units, which exports then drop
+# Of each input's own spread. With less, the score leans on exact relations between columns, which
+# synthetic outliers break and a new class keeps.
+_INPUT_NOISE = 0.3
 _CUT_SHARE = 0.002  # of real rows, on which the linear term meets its ReLU's floor
 _USUAL_DISTANCES = 2.0  # of its class, at which a window scores 0; from MotionSense's validation
 
@@ -43,14 +46,16 @@ def trained_distance(
 ) -> tuple[Dense, Dense]:
     """Two layers, with `width` units between them, that give the log-odds of an outlier.
 
-    `sources` are names and widths, with `LEADING_CLASS` last if at all. `real` and `outlying` are
-    equally many rows of their values.
+    `sources` are names and widths, with any `INPUTS` first and any `LEADING_CLASS` last. `real`
+    and `outlying` are equally many rows of their values.
     """
     from demur_train.training.optimisation import optimise  # imports TensorFlow
     from demur_train.training.quiet_tensorflow import Tensor, tf
 
     real, outlying = (np.column_stack([each, np.ones(len(each))]) for each in (real, outlying))
     whitening, spread = _whitening(sources, real)
+    blur, inputs = _NOISE * spread, slice(sources.get(INPUTS, 0))
+    blur[inputs] = _INPUT_NOISE * real[:, inputs].std(axis=0)
     count, indicators = len(whitening), sources.get(LEADING_CLASS, 0) + 1
     signs = np.ones(width - 1, np.float32)
     signs[: min(_SUBTRACTED, (width - 1) // 3)] = -1
@@ -64,7 +69,7 @@ def trained_distance(
         return tf.reduce_mean(_REAL_WEIGHT * tf.nn.softplus(of_real) + tf.nn.softplus(-of_outliers))
 
     def blurred(rows: Floats) -> Floats:
-        noise = _NOISE * spread * random.standard_normal(rows.shape, np.float32)
+        noise = blur * random.standard_normal(rows.shape, np.float32)
         return np.asarray((rows + noise) @ whitening, np.float32)
 
     start = random.normal(0, count**-0.5, (count, width - 1))
