@@ -63,6 +63,15 @@ def test_rows_of_the_training_source_raise_no_alarm(tmp_path, training_rows, cor
     assert not monitor.update(rows(50_000, 2, correlation)).any()
 
 
+def test_slow_near_copies_that_rest_on_either_side_of_an_edge_raise_no_alarm(tmp_path):
+    monitor = predictor_for(tmp_path, rows(5000, 1, correlation=0.9)).monitor()
+    resting, edges = rows(2000, 2), monitor.baseline.edges
+    places = np.random.default_rng(0).choice([2, 3, 4, 5], len(resting))
+    resting[:, NORMAL] = edges[NORMAL, places] + 0.01
+    resting[:, TWIN] = edges[TWIN, places] - 0.01
+    assert not monitor.update(resting).any()
+
+
 FAULTS = {
     "offset": (HEAVY, lambda x: x + 3, "is higher"),
     "negative offset": (NORMAL, lambda x: x - 1, "is lower"),

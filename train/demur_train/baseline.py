@@ -30,9 +30,10 @@ _ERRORS_FOR_SKEWNESS = 2.5  # half of (5.6² - 1) / 6, since that expansion over
 _UNCERTAINTY = 4  # the variance of a training mean counts so many times, since its error lasts
 _LONG_MEMORY = 1.5  # a real log also wanders slowly, so its mean is less sure than AR(1) says
 _SMALLEST_SHIFT = 0.5  # in standard deviations of the score; less is no reason for an alarm
-# In scores, for columns that hardly vary: 1 row in 8. A relation gets more than a bin, since binning
-# alone parts two near copies by one, for as long as a slow signal rests between their edges.
-_SMALLEST_CHANGES = (0.5, 0.8, 1.0, 1.1)
+_SMALLEST_CHANGES = (0.5, 0.8, 1.0, 0.5)  # in scores, for columns that hardly vary: 1 row in 8
+# Binning alone parts two near copies by one bin, for as long as a slow signal rests between their
+# edges. So over this range of inflation, a relation's smallest change rises to more than a bin.
+_SLOW, _SMALLEST_SLOW_RELATION = (2, 6), 1.1
 _PEAK_MARGIN = 2.0  # times the farthest that the average went on the training rows
 
 _BATCH, _FEWEST_BATCHES = 32, 30  # longer batches would take a file sorted by class for a log
@@ -125,9 +126,9 @@ def _limits(draft: Baseline, deviations: Integers) -> Integers:
     error = np.sqrt(inflation / (2 * MEMORY) + of_training)
     skewness = np.abs(np.mean(each * each * each, axis=0)) * np.sqrt(inflation * 8 / 9 / MEMORY)
     by_chance = (_STANDARD_ERRORS + _ERRORS_FOR_SKEWNESS * skewness) * error
-    least = np.maximum(
-        spread * np.maximum(by_chance, _SMALLEST_SHIFT), np.multiply(_SMALLEST_CHANGES, UNIT)
-    )
+    changes = np.tile(_SMALLEST_CHANGES, (len(shared), 1))
+    changes[:, RELATION] = np.interp(shared, _SLOW, (changes[0, RELATION], _SMALLEST_SLOW_RELATION))
+    least = np.maximum(spread * np.maximum(by_chance, _SMALLEST_SHIFT), changes * UNIT)
     peaks = np.abs(draft.statistics(moving_averages(deviations))).max(axis=0)
     return np.asarray(np.maximum(least * MEMORY, _PEAK_MARGIN * peaks).clip(max=0xFFFF), np.int32)
 

@@ -20,15 +20,15 @@ from demur_train.abstention.rule import (
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.novelty import NOVELTY_SCORE
 
-# Of confidence, uncertainty and novelty. Set by trial on tables with a class left out: more weight
-# on novelty declines more of that class, and catches fewer ordinary errors.
-_WEIGHTS = (0.8, 0.4, 1.0)
+# Of confidence, uncertainty and novelty. Set by trial with a class left out: more weight on novelty
+# declines more of that class, and catches fewer ordinary errors.
+_WEIGHTS_FOR_TABLES, _WEIGHTS_FOR_SIGNALS = (1.2, 0.6, 1.0), (0.8, 0.4, 1.0)
+_WEIGHTS_FOR_TWO_CLASSES = (2.2, 0.7, 1.0)  # of a table, where novelty finds few errors
 # The novelty of images says nothing of errors, so confidence counts more. Set by trial on ResNet-8.
 _WEIGHTS_FOR_IMAGES = (1.2, 0.4, 1.0)
 # A table's novelty is a distance, whose tail is long. Its term is raised to this power, so that a
-# far row is declined however sure the model is. With two classes, it finds few errors.
+# far row is declined however sure the model is.
 _DISTANCE_POWER = 1.5
-_WEIGHTS_FOR_TABLES, _WEIGHTS_FOR_TWO_CLASSES = (1.2, 0.6, 1.0), (2.2, 0.7, 1.0)
 _TAILS = np.array([0.8, 0.3, 0.08, 0.01])  # where each signal's curve is exact
 
 
@@ -80,11 +80,10 @@ class AbstainRate(Rule):
         """
         signals = picks @ values_with(graph, nodes, self.evidence.held_out, *sources).T
         hinges, starts, slopes = [], [], []
-        weights = _WEIGHTS_FOR_IMAGES if len(graph.encoding.spatial_shape) == 2 else _WEIGHTS
-        powers = [1.0, 1.0, 1.0]
-        if not graph.encoding.spatial_shape:
-            weights = _WEIGHTS_FOR_TWO_CLASSES if graph.classes == 2 else _WEIGHTS_FOR_TABLES
-            powers[-1] = _DISTANCE_POWER
+        axes = len(graph.encoding.spatial_shape)
+        of_table = _WEIGHTS_FOR_TWO_CLASSES if graph.classes == 2 else _WEIGHTS_FOR_TABLES
+        weights = (of_table, _WEIGHTS_FOR_SIGNALS, _WEIGHTS_FOR_IMAGES)[axes]
+        powers = 1, 1, 1 if axes else _DISTANCE_POWER
         for pick, signal, weight, power in zip(picks, signals, weights, powers, strict=True):
             knots, tails = upper_quantiles(signal, _TAILS)
             hinges += [pick] * (len(knots) - 1)
