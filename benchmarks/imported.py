@@ -160,7 +160,8 @@ def spread_in_litert(teacher, path, rows):
     before = Original(without_last(path, 2))
     scale, zero_point = before.ports[1]["quantization"]
     values = scale * (np.float32([before.in_litert(row) for row in rows]) - zero_point)
-    return teacher.after(teacher.shared_values[0][0]).moments(values, MEMBERS, 1)[1]
+    (source,) = teacher.shared_values[0]
+    return teacher.after(source).moments(values, MEMBERS, 1)[1]
 
 
 def classifier_alone(graph):

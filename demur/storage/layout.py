@@ -4,6 +4,7 @@ from pathlib import Path
 
 from demur.storage.folder import is_vacant, settle
 from demur_runtime.errors import DemurError
+from demur_runtime.manifest import MANIFEST
 from demur_runtime.records import read_versioned_json
 
 CONFIG, METRICS, REPORT = "config.json", "metrics.json", "report.html"
@@ -25,6 +26,11 @@ def require_run(folder: Path) -> None:
     if not folder.exists():
         raise DemurError(f"there is no run {folder}; check the path, or make it with demur build")
     if not is_run(folder):
+        if (folder / MANIFEST).is_file():
+            raise DemurError(
+                f"{folder} is not a demur run but a model alone, and this needs its teacher; name "
+                "the folder that --out wrote, or make one with demur build"
+            )
         raise DemurError(f"{folder} is not a demur run; name the folder that --out wrote")
     read_versioned_json(folder / CONFIG)
 

@@ -189,6 +189,11 @@ def test_a_run_is_replaced_only_with_force(run, table):
     }
 
 
+def test_a_model_folder_given_for_a_run_is_told_to_lack_its_teacher(tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    assert "needs its teacher" in refused("report", tmp_path)
+
+
 def test_a_folder_that_is_not_a_run_is_never_replaced(table, tmp_path):
     (tmp_path / "config.json").write_text('{"mine": true}')
     message = refused("build", table, "--target", "state", "--out", tmp_path, "--force")
