@@ -19,6 +19,7 @@ from demur_train.abstention.rule import (
 )
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.novelty import NOVELTY_SCORE
+from demur_train.students.laplace_head import DIRECTIONS
 
 # Of confidence, uncertainty and novelty. Set by trial with a class left out: more weight on novelty
 # declines more of that class, and catches fewer ordinary errors.
@@ -26,6 +27,7 @@ _WEIGHTS_FOR_TABLES, _WEIGHTS_FOR_SIGNALS = (1.2, 0.6, 1.0), (0.8, 0.4, 1.0)
 _WEIGHTS_FOR_TWO_CLASSES = (2.2, 0.7, 1.0)  # of a table, where novelty finds few errors
 # The novelty of images says nothing of errors, so confidence counts more. Set by trial on ResNet-8.
 _WEIGHTS_FOR_IMAGES = (1.2, 0.4, 1.0)
+_WEIGHTS_WITH_LAPLACE = (1.2, 0.1, 1.0)  # for images too. Its uncertainty mostly repeats confidence
 # A table's novelty is a distance, whose tail is long. Its term is raised to this power, so that a
 # far row is declined however sure the model is.
 _DISTANCE_POWER = 1.5
@@ -82,7 +84,8 @@ class AbstainRate(Rule):
         hinges, starts, slopes = [], [], []
         axes = len(graph.encoding.spatial_shape)
         of_table = _WEIGHTS_FOR_TWO_CLASSES if graph.classes == 2 else _WEIGHTS_FOR_TABLES
-        weights = (of_table, _WEIGHTS_FOR_SIGNALS, _WEIGHTS_FOR_IMAGES)[axes]
+        of_image = _WEIGHTS_WITH_LAPLACE if DIRECTIONS in graph.shapes else _WEIGHTS_FOR_IMAGES
+        weights = (of_table, _WEIGHTS_FOR_SIGNALS, of_image)[axes]
         powers = 1, 1, 1 if axes else _DISTANCE_POWER
         for pick, signal, weight, power in zip(picks, signals, weights, powers, strict=True):
             knots, tails = upper_quantiles(signal, _TAILS)

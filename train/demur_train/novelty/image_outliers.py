@@ -20,6 +20,7 @@ Change = Callable[[Floats, Floats, Random], Floats]
 _TWO_CHANGES = 0.2  # the chance that a row gets a second one
 # These were set by trial on DS-CNN and ResNet-8, with faults such as stripes, tints and clipping.
 _REAL_ROWS, _OUTLIERS, _BLOCK = 2000, 3000, 1000  # that pass through the network
+_QUICK_MACS = 5_000_000  # a network within this, with all those real rows, gets twice the outliers
 _EXAMPLES = 30_000  # of each side, made from their activations
 _MOVED, _SCATTERED = 0.7, 0.15
 
@@ -128,9 +129,11 @@ def image_examples(
     low, high = np.sort(
         (np.stack([encoding.low, encoding.high]) - encoding.center) * encoding.gain, 0
     )
-    origins = np.resize(np.arange(len(inputs)), _OUTLIERS)
+    is_doubled = len(inputs) == _REAL_ROWS and graph.macs_for(*sources) <= _QUICK_MACS
+    count = _OUTLIERS * (1 + is_doubled)
+    origins = np.resize(np.arange(len(inputs)), count)
     drawn = (
-        image_outliers(inputs[x], low, high, random) for x in np.split(origins, _OUTLIERS // _BLOCK)
+        image_outliers(inputs[x], low, high, random) for x in np.split(origins, count // _BLOCK)
     )
     faulty = np.concatenate([np.hstack(values_of(nodes, rows, *sources)) for rows in drawn])
     real = np.hstack(values_of(nodes, inputs, *sources))
@@ -142,7 +145,7 @@ def image_examples(
         chosen = random.random((_EXAMPLES, 1)) < share
         return np.asarray(chosen * random.uniform(least, most, chosen.shape), np.float32)
 
-    places, noise = random.integers(_OUTLIERS, size=_EXAMPLES), amounts(0.3, 1.2, _SCATTERED)
+    places, noise = random.integers(count, size=_EXAMPLES), amounts(0.3, 1.2, _SCATTERED)
     moved = faulty[places] + amounts(0, 0.6, _MOVED) * (some() - real[origins[places]])
     scattered = some() + noise * real.std(axis=0) * random.standard_normal(moved.shape, np.float32)
     ordinary = some() + amounts(0, 0.4) * (some() - some())
