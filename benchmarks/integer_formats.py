@@ -26,7 +26,10 @@ def closeness(run):
     _, reference = run.teacher.moments(features[some], REFERENCE_MEMBERS, REFERENCE_SEED)
     exact = run.model.graph.run(features)
     in_float = fidelity(reference, exact.uncertainty[some])
-    figures = {"float: fidelity; rows declined": f"{in_float:.4f}; {exact.abstain.mean():.1%}"}
+    figures = {
+        "Float: fidelity": f"{in_float:.4f}",
+        "Float: rows declined": f"{exact.abstain.mean():.1%}",
+    }
     for name in FORMATS:
         if name == "c-int":
             answer = integer.load(model / name)(features)
@@ -34,17 +37,19 @@ def closeness(run):
             answer = Predictor(model, name).predict(features)
         lost = in_float - fidelity(reference, answer.uncertainty[some])
         same = np.mean(answer.probability.argmax(axis=1) == exact.probability.argmax(axis=1))
-        title = f"`{name}`: fidelity lost; same class; rows declined"
-        figures[title] = f"{lost:.4f}; {same:.2%}; {answer.abstain.mean():.1%}"
+        figures[f"`{name}`: fidelity lost"] = f"{lost:.4f}"
+        figures[f"`{name}`: same class"] = f"{same:.2%}"
+        figures[f"`{name}`: rows declined"] = f"{answer.abstain.mean():.1%}"
     for name in FORMATS[:2]:
         found = run.metrics["exports"][name]
         arena = found["details"]["tflite_micro"]["arena_bytes"]
-        figures[f"`{name}`: file; arena"] = f"{kilobytes(found['bytes'])}; {kilobytes(arena)}"
+        figures[f"`{name}`: file, kB"] = kilobytes(found["bytes"])
+        figures[f"`{name}`: arena, kB"] = kilobytes(arena)
     return figures
 
 
 def kilobytes(size):
-    return "not measured" if size is None else f"{size / 1000:.1f} kB"
+    return "not measured" if size is None else f"{size / 1000:.1f}"
 
 
 def main():
