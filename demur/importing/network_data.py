@@ -32,7 +32,8 @@ def load_network_data(
         if settings.target is None and len(network.input_shape) == 1 and not read_examples(paths):
             raise DemurError("a regression needs true values; name their column in --target")
     if settings.window is not None:
-        return _with_all_classes(network, load_log(paths, settings, needs_labels=False), settings)
+        needs_labels = settings.test is not None or settings.task == "regression"
+        return _with_all_classes(network, load_log(paths, settings, needs_labels), settings)
     if len(network.input_shape) > 1:
         examples = require_examples(paths, network.array_schema(()).shape)
         return _from_arrays(network, examples, paths[0], settings)

@@ -31,23 +31,28 @@ from demur.data.tasks import task_of
 from demur.settings import DataSettings
 from demur_runtime import cells
 from demur_runtime.errors import DemurError, listed
-from demur_runtime.schema import Column, Sampling, Schema
+from demur_runtime.schema import Column, Label, Sampling, Schema
 
 _FILE = "recording file"  # a column that numbers the files
+_NO_TARGET = "no label"  # a column of one class, by which a log without labels is cut and split
 _FEWEST_WINDOWS = 20
 
 
-def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
+def load_log(paths: Sequence[Path], settings: DataSettings, needs_labels: bool = True) -> Dataset:
+    """Unless it `needs_labels`, a log may have none. The caller then sets the schema's classes."""
     assert settings.window is not None
     window = settings.window
     subject = listed(map(str, paths)) if paths[1:] else paths[0]
-    table, frame, target = _read(paths, settings)
+    table, frame, target = _read(paths, settings, needs_labels)
     marks = with_missing_codes(frame, target, settings.missing)
     positions = () if table.source.has_header else tuple(frame.columns.drop(_FILE))
     dropped, categorical, kept = named_columns(frame, settings)
-    classes = find_classes(
-        frame[target], cells.missing_marks(marks), target in categorical, settings.task
-    )
+    is_labelled = target != _NO_TARGET
+    classes: tuple[Label, ...] = (0, 1)
+    if is_labelled:
+        classes = find_classes(
+            frame[target], cells.missing_marks(marks), target in categorical, settings.task
+        )
     hop = settings.hop or task_of(classes).hop(window)
     labels, targets = task_of(classes).read(frame.pop(target), cells.missing_marks(marks))
     if others := categorical - {target}:
@@ -78,7 +83,10 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
     schema = Schema(channels, classes, marks, target, positions, (window,), sampling=sampling)
     log = Log.of(frame.set_axis(frame.index + _rows_before(frame)), schema, recordings)
     rows, places, unused = log.labelled(labels, targets)
-    _require_enough(rows, schema, unused, subject)
+    if len(rows) < _FEWEST_WINDOWS:
+        raise _too_few(rows, unused, subject)
+    if is_labelled:
+        _require_every_class(rows, schema, subject)
 
     firsts = frame.iloc[places].reset_index(drop=True)
     by_file = [_FILE] if settings.group is None and frame[_FILE].iloc[-1] > 1 else []
@@ -97,6 +105,8 @@ def load_log(paths: Sequence[Path], settings: DataSettings) -> Dataset:
         wider = with_classes(schema, settings.unknown)
         test, spare = load_windows(settings.test, wider, group, firsts[group] if apart else None)
         parts, spare = [*parts, test], spare.filter([n for n in left_out if n not in clocks])
+    if not is_labelled:
+        parts = [replace(part, labelled=False) for part in parts]
     split = Split(parts[0], parts[1], parts[2])
     owners = split.test.groups if split.test.grouping == "groups" else None
     subgroups = spare_subgroups(spare, schema.marks, owners, group)
@@ -147,7 +157,9 @@ def load_windows(
     return in_stretches(rows, dependent_windows(rows, len(schema.columns))), firsts
 
 
-def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.DataFrame, str]:
+def _read(
+    paths: Sequence[Path], settings: DataSettings, needs_labels: bool
+) -> tuple[Table, pd.DataFrame, str]:
     """The first file's table, all files' rows, and the name of the column of labels."""
     files = files_in(paths)
     require_distinct(files)
@@ -169,6 +181,8 @@ def _read(paths: Sequence[Path], settings: DataSettings) -> tuple[Table, pd.Data
         if classes:
             whole[FILE_NAME] = pd.Categorical(classes)[whole[_FILE].to_numpy() - 1]
             return first, whole, FILE_NAME
+    if not (needs_labels or settings.target or first.source.target or has_label_column(names)):
+        return first, whole.assign(**{_NO_TARGET: 0}), _NO_TARGET
     return first, whole, find_target(first, settings.target)
 
 
@@ -179,9 +193,7 @@ def _rows_before(frame: pd.DataFrame) -> Any:
     return (lengths.cumsum() - lengths).loc[files].to_numpy()
 
 
-def _require_enough(rows: Rows, schema: Schema, unused: dict[str, int], subject: object) -> None:
-    if len(rows) < _FEWEST_WINDOWS:
-        raise _too_few(rows, unused, subject)
+def _require_every_class(rows: Rows, schema: Schema, subject: object) -> None:
     counts = np.bincount(rows.labels, minlength=len(schema.classes))
     if not counts.all():
         raise DemurError(

@@ -48,8 +48,8 @@ def laplace_layers(
     weights = np.eye(widths[last], count, dtype=np.float32)
     weights -= weights.mean(axis=1, keepdims=True)
     directions = Dense(DIRECTIONS, (last,), weights, np.zeros(count, np.float32), True)
-    sources = (DIRECTIONS, *earlier)
-    (length,) = random_network([count + early, _LENGTHS], random, sources=sources, output=_LENGTH)
+    read = (DIRECTIONS, *earlier)
+    (length,) = random_network([count + early, _LENGTHS], random, sources=read, output=_LENGTH)
     length.weights[:count, 0], length.weights[count:] = count**-0.5, 0
     length.bias[0] = -np.sqrt(count / (2 * np.pi))  # the mean of that sum
     return directions, length, *rest
