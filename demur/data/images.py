@@ -34,8 +34,8 @@ def usual_shape(files: Sequence[Path]) -> tuple[int, int, int]:
     channels = 1
     for file in files[:: 1 + len(files) // _FILES_THAT_SHOW_THE_SHAPE]:
         with _opened(file) as image:
-            # Orientations from 5 on are turned by a quarter.
-            sizes[image.size[:: -1 if image.getexif().get(_ORIENTATION, 1) > 4 else 1]] += 1
+            is_turned = image.getexif().get(_ORIENTATION, 1) > 4  # by a quarter
+            sizes[(image.height, image.width) if is_turned else image.size] += 1
             if channels == 1 and Image.getmodebase(image.mode) != "L":
                 colours = _upright(image, "RGB", LONGEST_SIDE)
                 grey = Image.merge("RGB", [colours.getchannel(0)] * 3)
