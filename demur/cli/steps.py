@@ -174,4 +174,4 @@ def _show_exports(metrics: dict[str, Any], run: Path) -> None:
 
     summaries.show_exports(metrics, run)
     if "fpga" in metrics:
-        summaries.show_fpga(metrics["fpga"], metrics["data"].get("task") == "regression")
+        summaries.show_fpga(metrics["fpga"])

@@ -182,7 +182,7 @@ def show_device(figures: Figures, device: str, run: Path) -> None:
         plain_console().print(f"\nFor integer C as well: demur export {run} --to c-int")
 
 
-def show_fpga(figures: Figures, is_regression: bool = False) -> None:
+def show_fpga(figures: Figures) -> None:
     lines = {
         "FPGA": f"about {figures['luts']:,} LUTs ({figures['classifier_luts']:,} for the "
         f"classifier alone), {figures['flip_flops']:,} flip-flops and "
@@ -190,12 +190,13 @@ def show_fpga(figures: Figures, is_regression: bool = False) -> None:
     }
     if tested := figures.get("evaluation"):
         fidelity = NOT_GIVEN if tested["fidelity"] is None else f"{tested['fidelity']:.3f}"
+        scores = tested["model"]
+        quality = "RMSE is {rmse:.4g}" if "rmse" in scores else "accuracy is {accuracy:.1%}"
         lines["Budget"] = (
-            f"trained for {figures['max_luts']:,} LUTs; on test rows its accuracy is "
-            f"{tested['model']['accuracy']:.1%} and its fidelity {fidelity}, and it abstains on "
-            f"{tested['model']['abstain_rate']:.1%}"
+            f"trained for {figures['max_luts']:,} LUTs; on test rows its {quality.format(**scores)}"
+            f" and its fidelity {fidelity}, and it abstains on {scores['abstain_rate']:.1%}"
         )
-    elif "max_luts" not in figures and not is_regression:
+    elif "max_luts" not in figures:
         lines["FPGA"] += "; for far less logic at a little accuracy, pass --max-luts"
     if report := figures.get("synthesis"):
         counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]

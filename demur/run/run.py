@@ -74,6 +74,11 @@ class Run(RunFiles):
             step = partial(steps.export, optional=optional)
             return self._repeat(step, progress, ExportStep, changes)
         count = validated(MembersSettings, {"members": members}).members or members
+        if settings.get("max_luts"):
+            raise DemurError(
+                "--max-luts trains a model anew, so its members would be no samples of the "
+                "teacher; leave it out, and pass fewer --members for less logic"
+            )
         usual = ("c-int",) if self.model.graph.quantizations else _MEMBERS_FORMATS
         formats = validated(ExportStep, {"to": usual if to is None else to}).to
         step = partial(steps.export_members, count=count, formats=formats)

@@ -8,6 +8,7 @@ from typing import Any
 
 from demur.background import in_background
 from demur.budget.least import require_possible
+from demur.budget.luts import with_widths_for_luts
 from demur.data.loading import load_training_data
 from demur.data.tables.rows import early_stopping_half
 from demur.estimators.base import estimator_for
@@ -52,6 +53,7 @@ def train(
         dataset = load_network_data(own, data, settings)
     else:
         dataset = load_training_data(data, settings, settings.chosen_network)
+        settings = with_widths_for_luts(settings, dataset.schema)
     draft.config = provenance(data, settings.test, settings.from_)
     draft.settings = settings.without_private_folders()
     draft.split, draft.metrics = dataset.split, {"data": dataset.summary()}
@@ -148,12 +150,12 @@ def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -
     # Each project keeps its own figures. Verilog comes last, since its counts are the closest.
     projects = [exports.get(name, {}).get("details", {}).get("fpga", {}) for name in FORMATS]
     if new := [name for name in exported if FORMATS[name].is_fpga]:
-        budget = settings.max_luts or None
-        if budget:
+        if settings.max_luts:
             figures = _evaluate_design(draft, staging / FORMATS[new[0]].path, progress)
             for name in new:
                 exported[name]["details"]["fpga"]["evaluation"] = figures
-        alike = (each for each in projects if each.get("max_luts") == budget)
+        budget = settings.budget
+        alike = (each for each in projects if {key: each.get(key) for key in budget} == budget)
         metrics["fpga"] = {key: value for each in alike for key, value in each.items()}
     # Synthesis takes minutes, so a later export does it only when asked.
     draft.settings = settings.model_copy(update={"to": tuple(exports), "synthesize": False})
@@ -173,7 +175,8 @@ def export_members(
 ) -> None:
     """Write a fresh folder of members, with its FPGA projects inside it."""
     members = draft.model.members(count, draft.settings.seed)
-    job = members.export_job(draft.settings)
+    # Training for the run's budget would leave no sample of the teacher.
+    job = members.export_job(draft.settings.model_copy(update={"max_luts": None}))
     exported, failures = export_formats(
         job, formats, staging / MEMBERS, "", None, progress, draft.path / MEMBERS
     )

@@ -114,7 +114,7 @@ class Design:
         reached = task_of(job.graph).distance(self.graph.run(rows), job.graph.run(rows))
         figures = resources(self.graph, job.graph, self.settings.clock_period)
         if self.settings.max_luts:
-            figures |= {"max_luts": self.settings.max_luts, "curve": search(job).curve}
+            figures |= self.settings.budget | {"curve": search(job).curve}
         return asdict(reached) | {"fpga": figures}
 
     def check(

@@ -13,6 +13,12 @@ class FpgaSettings(ExportSettings):
         ge=0,
         description="Train the most accurate FPGA design within this many LUTs; 0 for no budget.",
     )
+    min_fidelity: float = Field(
+        default=0.9,
+        ge=0,
+        le=0.99,
+        description="With --max-luts, the least R² of the uncertainty against the teacher's.",
+    )
     hls_backend: Literal["vitis", "vivado", "quartus", "catapult"] = Field(
         default="vitis", description="The HLS tool that the hls4ml project is written for."
     )
@@ -42,6 +48,12 @@ class FpgaSettings(ExportSettings):
         default=False,
         description="Run the HLS tool on hls4ml and Yosys on verilog; keep the report.",
     )
+
+    @property
+    def budget(self) -> dict[str, float | None]:
+        """What a design was trained for, which is nothing without `max_luts`."""
+        limits = {"max_luts": self.max_luts, "min_fidelity": self.min_fidelity}
+        return limits if self.max_luts else dict.fromkeys(limits)
 
     @classmethod
     def among(cls, settings: ExportSettings) -> Self:

@@ -8,9 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 import demur
+import synthetic
 from demur import DemurError
+from demur.budget.luts import with_widths_for_luts
 from demur.cli import main
 from demur.exporting import export_folder
+from demur.settings import Settings
 from demur_export.job import Check, ToolError
 from demur_fpga.hls4ml import project as hls4ml_project
 from demur_fpga.verilog import project as verilog_project
@@ -142,7 +145,7 @@ def test_each_project_keeps_its_own_synthesis_until_it_is_written_again(run, mon
 
 def test_a_design_for_a_budget_is_scored_on_test_rows_and_plotted(built, run, monkeypatch):
     monkeypatch.setattr("demur_fpga.search.stages._EPOCHS", 16)
-    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 8000)
+    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 6000)
     monkeypatch.setattr("demur_fpga.search.stages._MOST_ROWS", 8000)
     monkeypatch.setattr("demur_fpga.design.Design.check", lambda *a: Check("none", details=a[-1]))
     budget = built.metrics["fpga"]["luts"] * 2 // 3
@@ -153,6 +156,26 @@ def test_a_design_for_a_budget_is_scored_on_test_rows_and_plotted(built, run, mo
     assert figures["luts"] <= budget and figures["evaluation"]["fidelity"] >= 0.9
     assert figures["evaluation"]["model"]["accuracy"] == pytest.approx(exact["accuracy"], abs=0.03)
     assert 'id="plot-luts"' in opened.report().read_text(encoding="utf-8")
+
+    with pytest.raises(DemurError, match="no samples of the teacher"):
+        opened.export("hls4ml", members=2, max_luts=budget)
+    sampled = opened.export("hls4ml", members=2).metrics["members"]["exports"]["hls4ml"]
+    assert "max_luts" not in sampled["details"]["fpga"] and opened.settings.max_luts == budget
+
+
+@pytest.mark.parametrize(
+    ("given", "hidden"),
+    [
+        ({"max_luts": 2500}, (20, 10)),  # 4 * 20 + 20 * 10 + 10 * 3 weights, at 8 LUTs each
+        ({"max_luts": 10}, (8, 4)),
+        ({"max_luts": 50_000}, (60, 40, 20)),
+        ({"max_luts": 2500, "hidden": (60, 40, 20)}, (60, 40, 20)),
+        ({"max_luts": 0}, (60, 40, 20)),
+    ],
+)
+def test_a_small_budget_of_luts_narrows_a_teacher_whose_widths_are_unset(given, hidden):
+    schema = synthetic.schema_for(synthetic.head_graph(synthetic.encoding((0,) * 4), classes=3))
+    assert with_widths_for_luts(Settings(**given), schema).hidden == hidden
 
 
 def test_an_interrupted_benchmark_leaves_the_earlier_figures(built, run, monkeypatch):

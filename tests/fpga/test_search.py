@@ -17,6 +17,7 @@ from demur_fpga.search.finishing import without_unused_units
 from demur_fpga.search.lowering import lowered
 from demur_fpga.search.signed_digits import with_few_digits
 from demur_fpga.search.stages import Search
+from demur_fpga.search.tables import with_novelty_table
 from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
@@ -89,7 +90,7 @@ def test_the_search_saves_logic_and_keeps_the_answers_on_fresh_rows(graph, share
 def brief(monkeypatch):
     """A short search, for a model whose teacher is the float graph itself."""
     monkeypatch.setattr("demur_fpga.search.stages._EPOCHS", 30)
-    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 40_000)
+    monkeypatch.setattr("demur_fpga.search.stages._MOST_STEPS", 25_000)
     graph = synthetic.head_graph(synthetic.encoding((0, 0, 3)), (12, 7), 2, (6,))
     return lambda budget: synthetic.export_job(graph, None, FpgaSettings(max_luts=budget))
 
@@ -105,8 +106,22 @@ def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
 
 
 def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(brief):
-    with pytest.raises(DemurError, match=r"within 250 LUTs .* pass --max-luts \d{3} or more"):
+    with pytest.raises(
+        DemurError, match=r"within 250 LUTs .* --max-luts \d{3} .* --min-fidelity 0"
+    ):
         search(brief(250))
+
+
+def test_a_novelty_table_gives_the_rank_of_the_rounded_score():
+    graph = synthetic.head_graph()
+    rows = ordinary_rows(graph.encoding, 2000)
+    weights = np.linspace(-1, 1, graph.encoding.width)[:, None]
+    score = op.Dense("novelty_score", ("inputs",), weights, np.zeros(1), False)
+    rank = op.Dense("novelty", (score.name,), np.full((1, 1), 0.1), np.full(1, 0.5), True)
+    job = synthetic.export_job(replace(graph, nodes=(*graph.nodes, score, rank)))
+    ranked = with_novelty_table(Search(job).plain.graph, rows)
+    scores, novelty = np.hstack(ranked.values(rows, "novelty_score", "novelty")).T
+    assert np.abs(novelty - (scores[:, None] > scores).mean(axis=1)).max() < 0.05
 
 
 @pytest.mark.parametrize("kind", ["window", "image"])

@@ -34,6 +34,7 @@ FEATURES = "features"  # the row as an export takes it
 INPUTS = "inputs"  # the encoded row
 # Width 1, from 0 to 1: the share of ordinary held-out rows that are more familiar than this one.
 NOVELTY = "novelty"  # models of format 1 have none
+NOVELTY_SCORE = "novelty_score"  # what it is the rank of; rises without bound
 ABSTENTION_SCORE = "abstention_score"  # width 1; a row abstains if this is above the threshold
 LOGITS = "logits"  # what fixed-point formats give in place of probability
 SCORES = "scores"  # and in place of uncertainty, which rises with them

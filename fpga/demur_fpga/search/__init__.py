@@ -4,6 +4,7 @@ A fixed-point graph has its constants on binary grids and a `Round` wherever bit
 Its float64 reference makes no other error, so it defines each bit that a design must compute.
 """
 
+import math
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,17 +13,17 @@ from threadpoolctl import threadpool_limits
 
 from demur_export.job import ExportJob, Outline, UnsuitedError
 from demur_export.quantization import require_decisions_on_logits
-from demur_fpga.search.budget import LEAST_FIDELITY
 from demur_fpga.search.finishing import without_unused_units
 from demur_fpga.search.goals import Trial
 from demur_fpga.search.lowering import require_operations
 from demur_fpga.search.stages import Search
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import Graph
+from demur_runtime.graph import UNCERTAINTY, Graph
 
 _MOST_MACS = 2_000_000  # a larger model would take the search and the simulation many minutes
-_SAFE_FIDELITY = 0.91  # on a few thousand new rows, a fidelity differs by about 0.01
+_SAFE = 0.9  # of the allowed error; on a few thousand new rows, a fidelity differs by about 0.01
+_MARGIN = 0.02  # below the fidelity reached, since a search for less also gives it less logic
 _FURTHER_SEARCHES = 2  # for a budget that can be met
 # On MAGIC, the LUTs that a design needs go as its squared error to about the power of -1.2.
 _LUTS_FOR_ERROR, _GROWTH = 1.2, (1.15, 5.0)
@@ -50,19 +51,22 @@ def search(job: ExportJob) -> Found:
     """The job's model in fixed point. Formats share one search."""
     if job not in _found:
         require_fixed_point_form(Outline.of(job.graph))
-        budget = FpgaSettings.among(job.settings).max_luts
+        settings = FpgaSettings.among(job.settings)
         with threadpool_limits(1):
             stages = Search(job)
-            graph, curve = _within(stages, budget) if budget else (stages.close_to_float(), [])
+            if settings.max_luts:
+                graph, curve = _within(stages, settings.max_luts, settings.min_fidelity)
+            else:
+                graph, curve = stages.close_to_float(), []
         _found[job] = Found(job.with_rounded_threshold(without_unused_units(graph)), curve)
     return _found[job]
 
 
-def _within(stages: Search, budget: int) -> Found:
+def _within(stages: Search, budget: int, fidelity: float) -> Found:
     trials = stages.within(budget)
     if not (fitting := _fitting(trials, budget)):
-        raise _refusal(stages, budget, trials)
-    best = max(fitting, key=lambda trial: (trial.fidelity >= _SAFE_FIDELITY, trial.accuracy))
+        raise _refusal(stages, budget, fidelity, trials)
+    best = max(fitting, key=lambda trial: (trial.ratios[UNCERTAINTY] <= _SAFE, trial.accuracy))
     return Found(best.graph, _curve(trials))
 
 
@@ -74,14 +78,17 @@ def _fitting(trials: list[Trial], budget: int) -> list[Trial]:
     return [trial for trial in _passing(trials) if round(trial.luts) <= budget]
 
 
-def _refusal(stages: Search, budget: int, trials: list[Trial]) -> DemurError:
+def _refusal(stages: Search, budget: int, fidelity: float, trials: list[Trial]) -> DemurError:
     """It names a budget whose search was run and passed, where a few tries find one."""
-    needs = f"a fidelity of {LEAST_FIDELITY}, every class and the abstentions on unfamiliar rows"
+    needs = f"a fidelity of {fidelity:g}, every class and the abstentions on unfamiliar rows"
+    reached = max((trial.fidelity for trial in trials if trial.luts <= budget), default=0)
+    lower = math.floor(100 * reached - 100 * _MARGIN) / 100
+    other = f"--min-fidelity {lower:g}, or " if lower > 0 and reached < fidelity else ""
     if not _passing(trials):
         return DemurError(
             f"no design of any size keeps {needs}: the best fidelity found is "
             f"{max(trial.fidelity for trial in trials):.3f}; distill with a larger "
-            "--student-budget, or leave out --max-luts"
+            "--student-budget, lower --min-fidelity, or leave out --max-luts"
         )
     least, tried = min(trial.luts for trial in _passing(trials)), budget
     for _ in range(_FURTHER_SEARCHES):
@@ -95,7 +102,8 @@ def _refusal(stages: Search, budget: int, trials: list[Trial]) -> DemurError:
         tried = _two_digits(max(least, tried * _GROWTH[0]))
     return DemurError(
         f"no design within {budget:,} LUTs keeps {needs}; pass --max-luts {tried} or more, or "
-        "build again with a smaller --hidden, since a smaller teacher takes less logic to follow"
+        f"{other}build again with this budget and no --hidden, since a narrower teacher takes less "
+        "logic to follow"
     )
 
 

@@ -5,6 +5,8 @@ import numpy as np
 from demur_export.job import ExportJob
 from demur_export.tolerances import LEAST_SPREAD
 from demur_fpga.search.goals import Goal, Trial
+from demur_fpga.search.tables import with_novelty_table
+from demur_fpga.settings import FpgaSettings
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import (
     ABSTENTION_SCORE,
@@ -16,19 +18,18 @@ from demur_runtime.graph import (
     Graph,
 )
 
-LEAST_FIDELITY = 0.9
-
 _JUDGING_MEMBERS = 1000  # whose own noise takes about 0.002 from a fidelity
 _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block of training rows draws its own members
 _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
 _ALLOWANCES = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
+_NOVELTY_ERROR = 0.3  # RMS; an unrelated ranking has 0.41
 _RATE_ERROR = 0.1  # of the share of rows that should abstain
 _REGRESSION_ALLOWANCE = 0.05  # of the variance that the float model predicts
 _FIDELITY_AIM = 0.85  # of the allowed error, so that the promise holds on new rows
 _EARLY_AIM = 1.3  # times that; large steps add an error, which goes as the learning rate falls
 _UNCERTAINTY_WEIGHTS = (1.5, 6.0)  # beyond the second, only accuracy is lost
-# Shares of the run. After the first the design should fit, and after the second its price is fixed.
-_ARRIVAL, _SETTLED = 0.55, 0.88
+# Shares of the run. After the first the design should fit; after the second only its price moves.
+_ARRIVAL, _SETTLED = 0.5, 0.82
 
 
 class WithinBudget(Goal):
@@ -46,12 +47,13 @@ class WithinBudget(Goal):
     ) -> None:
         super().__init__(job, graph, synthetic, shifted)
         self._budget, self._first_luts, self._teacher = budget, 0.0, job.teacher
+        self._unexplained = 1 - FpgaSettings.among(job.settings).min_fidelity
         prediction, self._spread = self._moments(self._rows, _JUDGING_MEMBERS, 0)
         self._labels = self._answers(prediction)
         if job.held_out_labels is not None:
             self._labels[: len(self._real)] = job.held_out_labels[self._real]
         self._variance = max(float(self._spread.var()), LEAST_SPREAD**2)
-        unexplained = (1 - LEAST_FIDELITY) * self._variance * self._spread.shape[1]
+        unexplained = self._unexplained * self._variance * self._spread.shape[1]
         self.allowances = {**_ALLOWANCES, UNCERTAINTY: unexplained}
         self.weights[UNCERTAINTY] = 3.0
         if graph.quantity:
@@ -65,14 +67,20 @@ class WithinBudget(Goal):
         moments = map(np.concatenate, zip(*drawn, strict=True))
         return super().wanted(rows) | dict(zip(self.outputs[:2], moments, strict=True))
 
+    def judged(self, graph: Graph) -> Trial:
+        return super().judged(with_novelty_table(graph, self._rows))
+
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         unexplained = float(np.square(values[UNCERTAINTY] - self._spread).mean()) / self._variance
         # Rows of equal score abstain together, so a coarse score may not offer the rule's rate.
         counts = np.unique(values[ABSTENTION_SCORE], return_counts=True)[1]
         rates = 1 - counts.cumsum() / counts.sum()
         off = np.abs(rates - self._rate).min() / (_RATE_ERROR * self._rate + 2 / counts.sum())
-        ratios = {UNCERTAINTY: unexplained / (1 - LEAST_FIDELITY)}
+        ratios = {UNCERTAINTY: unexplained / self._unexplained}
         ratios[ABSTENTION_SCORE] = max(missed, float(off) ** 2)
+        if NOVELTY in values:
+            error = np.square(values[NOVELTY] - self.exact[NOVELTY]).mean()
+            ratios[NOVELTY] = float(error) / _NOVELTY_ERROR**2
         answers, real = self._answers(values[self.outputs[0]]), slice(len(self._real))
         if graph.quantity:  # its accuracy is R²
             errors, spread = (answers - self._labels)[real], self._labels[real].var()
@@ -84,18 +92,22 @@ class WithinBudget(Goal):
 
     def steer(self, trial: Trial, done: float) -> None:
         self._first_luts = self._first_luts or trial.luts
+        if done >= _SETTLED:
+            self.price *= float(np.clip(trial.luts / (0.985 * self._budget), 0.95, 1.3))
+            return
         before = sum(self.weights.values())
-        aim = _FIDELITY_AIM * np.interp(done, (0.5, 0.9), (_EARLY_AIM, 1))
+        aim = _FIDELITY_AIM * np.interp(done, (_ARRIVAL, _SETTLED), (_EARLY_AIM, 1))
         self._lean(UNCERTAINTY, trial.ratios[UNCERTAINTY] / aim, *_UNCERTAINTY_WEIGHTS)
         self._lean(ABSTENTION_SCORE, trial.ratios[ABSTENTION_SCORE] / 0.5, 0.3, 10)
+        if NOVELTY in trial.ratios:
+            self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.75, 0.3, 10)
         if trial.ratios.get(PROBABILITY):
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
         self.price *= sum(self.weights.values()) / before
         # Logic falls geometrically to just under the budget, and stays there.
         left = max(1 - done / _ARRIVAL, 0) ** 1.5
         wanted = 0.98 * self._budget * max(self._first_luts / self._budget, 1) ** left
-        if done < _SETTLED or trial.luts > self._budget:
-            self.price *= float(np.clip((trial.luts / wanted) ** 1.5, 0.7, 1.6))
+        self.price *= float(np.clip((trial.luts / wanted) ** 1.5, 0.7, 1.6))
 
     def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
         factor = float(np.clip(ratio**0.3, 0.85, 1.2))

@@ -39,6 +39,7 @@ _MOST_INPUT_VALUES = 16_000_000
 _REAL_SHARE = 0.7  # real rows for each synthetic one, of which some are real too
 # On unfamiliar rows it matters most that the design abstains, so its answer counts less there.
 _UNFAMILIAR, _UNFAMILIAR_WEIGHT = (0.8, 0.99), 0.1
+_SYNTHETIC_WEIGHT, _REAL_WEIGHT = 0.7, 1.4  # with a budget
 _PRUNING_SHARE = 0.4  # of the tolerances; the rest is left to rounding
 _FURTHEST = 5.0  # times a tolerance; no design that is further off ships
 
@@ -103,9 +104,10 @@ class Search:
 
         steps, batch_size = _schedule(graph)
         count = min(_MOST_ROWS, _MOST_INPUT_VALUES // graph.encoding.size)
-        rows, shifted = self._rows(min(count, steps * _EPOCHS * batch_size // 4))
+        count = min(count, steps * _EPOCHS * batch_size // 4)
+        rows, shifted = self._rows(count)
         wanted = goal.wanted(rows)
-        importance = self._importance(goal, wanted, shifted)
+        importance = self._importance(goal, wanted, shifted, real=count)
         tolerated = 2.0**-self._bits / np.clip(self.plain.worst, 0.01, 1) ** 0.5
         self._job.tune(
             replace(start, threshold=goal.threshold),
@@ -155,11 +157,13 @@ class Search:
         return rows[kept], {name: each[kept] * shares for name, each in importance.items()}
 
     def _importance(
-        self, goal: Goal, wanted: Mapping[str, Floats], shifted: Flags
+        self, goal: Goal, wanted: Mapping[str, Floats], shifted: Flags, real: int | None = None
     ) -> dict[str, Floats]:
-        """How much each row counts for each output."""
+        """How much each row counts for each output. The rows from `real` on are real ones."""
         novelty = np.maximum(wanted[NOVELTY][:, 0] if NOVELTY in wanted else 0, shifted)
         near = np.interp(novelty, _UNFAMILIAR, (1, _UNFAMILIAR_WEIGHT))
+        if real:  # fidelity is measured on all real rows, and the unfamiliar ones decide it
+            near[:real], near[real:] = near[:real] * _SYNTHETIC_WEIGHT, _REAL_WEIGHT
         if self._exact.quantity:  # its errors are unbounded, so far rows would drown the others
             usual = np.quantile(goal.exact[UNCERTAINTY], 0.999)
             near /= np.maximum(wanted[UNCERTAINTY][:, 0] / usual, 1) ** 2
@@ -171,7 +175,7 @@ def _schedule(graph: Graph) -> tuple[int, int]:
     """The steps in an epoch, and the rows in a batch. A network of few weights needs few steps."""
     work = graph.macs_for(*outputs_of(graph)) + 10 * graph.values_in_a_row
     batch_size = int(np.clip(_BATCH_MACS / work, _SMALLEST_BATCH, _BATCH_SIZE))
-    steps = min(_MOST_STEPS * min(work / 4000, 1), _WORK / work / batch_size)
+    steps = min(_MOST_STEPS * min(work / 2500, 1), _WORK / work / batch_size)
     return max(int(steps / _EPOCHS), _FEWEST_STEPS), batch_size
 
 

@@ -1,4 +1,4 @@
-"""Softmax, and the mean and spread of members, as the tables and sums that logic can hold."""
+"""Softmax, a ranking, and the members' mean and spread, as tables and sums that logic can hold."""
 
 import math
 from collections.abc import Callable
@@ -6,15 +6,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur_fpga.number_format import NumberFormat
+from demur_fpga.number_format import NumberFormat, value_formats
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import LOGITS, PROBABILITY, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import (
+    ABSTENTION_SCORE,
+    LOGITS,
+    NOVELTY,
+    NOVELTY_SCORE,
+    PROBABILITY,
+    SCORES,
+    UNCERTAINTY,
+    Graph,
+)
 from demur_runtime.graph import operations as op
 
 _ADDRESS_BITS = 12  # of the largest table
 _SQUARE_FRACTION = 20  # keeps the square of a deviation of 0.001, as close members have
 _REACH = 8.0  # a class whose logit is this far behind has a probability of 0
 _ROOT_RANGES = 3  # tables that share a square root, each for variances 16 times smaller
+_RANK_BITS = 7  # of a ranking's address and of its entries
 
 
 def with_tables(graph: Graph) -> Graph:
@@ -27,6 +37,27 @@ def with_tables(graph: Graph) -> Graph:
         else:
             built.nodes.append(node)
     return replace(graph, nodes=tuple(built.nodes))
+
+
+def with_novelty_table(graph: Graph, ordinary: Floats) -> Graph:
+    """Novelty as the rank of this graph's own score among those of `ordinary` features."""
+    if NOVELTY_SCORE not in graph.shapes:
+        return graph
+    scores = np.sort(graph.values(ordinary, NOVELTY_SCORE)[0][:, 0])
+    step = value_formats(graph)[NOVELTY_SCORE].step
+    # The table ends beyond all but the highest score, and gives 1 there.
+    low, high = scores[[len(scores) // 100, -2]]
+    address = _address(0, high - low + 2 * step, -int(math.log2(step)), _RANK_BITS)
+    built = _Builder(1)
+    lifted = built.mix("novelty_lifted", {NOVELTY_SCORE: np.ones((1, 1))}, -low)
+
+    def rank(above: Floats) -> Floats:
+        below = sum(np.searchsorted(scores, low + above, side) for side in ("left", "right"))
+        return np.where(above < address.high, below / (2 * len(scores)), 1)
+
+    built.table(NOVELTY, lifted, address, rank, _RANK_BITS)
+    others = graph.nodes_for(*graph.answer_values, ABSTENTION_SCORE, NOVELTY_SCORE)
+    return replace(graph, nodes=(*others, *built.nodes))
 
 
 def _members_apart(graph: Graph) -> list[op.Operation]:
@@ -68,9 +99,9 @@ class _Builder:
     def softmax(self, name: str, logits: str, fraction: int) -> None:
         """Probabilities with `fraction` bits. No division: the sum's logarithm is subtracted."""
         if self.classes == 2:
-            lead = self._mix(f"{name}_lead", {logits: 2 * self._same - 1})
+            lead = self.mix(f"{name}_lead", {logits: 2 * self._same - 1})
             address = _address(-_REACH, _REACH, fraction - 1)
-            self._table(name, lead, address, lambda x: 2 * op.half_sigmoid(x), fraction)
+            self.table(name, lead, address, lambda x: 2 * op.half_sigmoid(x), fraction)
             return
 
         def power(behind: Floats) -> Floats:
@@ -78,29 +109,29 @@ class _Builder:
 
         self.nodes.append(op.Margins(margins := f"{name}_margins", (logits,)))
         negated = -np.eye(self.classes + 1, self.classes)
-        behind = self._mix(f"{name}_behind", {margins: negated})
+        behind = self.mix(f"{name}_behind", {margins: negated})
         address = _address(0, _REACH, fraction)
-        powers = self._table(f"{name}_powers", behind, address, power, fraction + 1)
-        excess = self._mix(f"{name}_excess", {powers: np.ones((self.classes, 1))}, bias=-1)
+        powers = self.table(f"{name}_powers", behind, address, power, fraction + 1)
+        excess = self.mix(f"{name}_excess", {powers: np.ones((self.classes, 1))}, bias=-1)
         sums = _address(0, self.classes - 1, fraction)
-        log = self._table(f"{name}_log", excess, sums, np.log1p, address.fraction + 1)
-        surprise = self._mix(
+        log = self.table(f"{name}_log", excess, sums, np.log1p, address.fraction + 1)
+        surprise = self.mix(
             f"{name}_surprise", {behind: self._same, log: np.ones((1, self.classes))}
         )
-        self._table(name, surprise, address, power, fraction)
+        self.table(name, surprise, address, power, fraction)
 
     def mean_and_spread(self, members: list[str], fraction: int) -> str:
         """Logits as the mean probability's logarithm, scores as the spread. Returns the mean."""
         count = len(members)
         share = op.round_to_fraction(self._same / count, 13 + count.bit_length())
-        exact_mean = self._mix("mean_sum", {self._total("probabilities", members): share})
+        exact_mean = self.mix("mean_sum", {self._total("probabilities", members): share})
         unit = _address(0, 1, fraction + 1)
-        self._table(LOGITS, exact_mean, unit, lambda x: np.log(x.clip(unit.step / 4)), fraction)
+        self.table(LOGITS, exact_mean, unit, lambda x: np.log(x.clip(unit.step / 4)), fraction)
         mean, deviations = self.nodes[-2].name, _address(-1, 1, fraction)
         squares = [
-            self._table(
+            self.table(
                 f"{member}_square",
-                self._mix(f"{member}_deviation", {member: self._same, mean: -self._same}),
+                self.mix(f"{member}_deviation", {member: self._same, mean: -self._same}),
                 deviations,
                 np.square,
                 min(2 * fraction, _SQUARE_FRACTION),
@@ -116,9 +147,9 @@ class _Builder:
             def rise(sums: Floats, start: float = start) -> Floats:
                 return np.asarray(np.sqrt(sums.clip(start) / count) - math.sqrt(start / count))
 
-            roots.append(self._table(f"root{index + 1}", total, address, rise, fraction + 2))
+            roots.append(self.table(f"root{index + 1}", total, address, rise, fraction + 2))
             start = address.high
-        self._mix(SCORES, dict.fromkeys(roots, self._same))
+        self.mix(SCORES, dict.fromkeys(roots, self._same))
         return mean
 
     def _total(self, name: str, terms: list[str]) -> str:
@@ -127,15 +158,15 @@ class _Builder:
             return terms[0]
         half = len(terms) // 2
         parts = self._total(f"{name}_a", terms[:half]), self._total(f"{name}_b", terms[half:])
-        return self._mix(name, dict.fromkeys(parts, self._same))
+        return self.mix(name, dict.fromkeys(parts, self._same))
 
-    def _mix(self, name: str, terms: dict[str, Floats], bias: float = 0) -> str:
+    def mix(self, name: str, terms: dict[str, Floats], bias: float = 0) -> str:
         weights = np.concatenate(list(terms.values()))
         biases = np.full(weights.shape[1], float(bias))
         self.nodes.append(op.Dense(name, tuple(terms), weights, biases, relu=False))
         return name
 
-    def _table(
+    def table(
         self,
         name: str,
         source: str,

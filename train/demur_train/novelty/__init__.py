@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, PROBABILITY, Graph
+from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, NOVELTY_SCORE, PROBABILITY, Graph
 from demur_runtime.graph.forward import forward, needed_for, renamed
 from demur_runtime.graph.operations import Dense, Operation
 from demur_train.networks.architecture import random_network, shapes_of, values_of
@@ -17,7 +17,6 @@ from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.networks.parameters import Nodes
 from demur_train.novelty.distance import (
     LEADING_CLASS,
-    NOVELTY_SCORE,
     leading_class,
     plain_distance,
     trained_distance,

@@ -10,11 +10,10 @@ Two terms are subtracted, or the score could not peak in a gap between two clust
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, LOGITS, MARGINS, Graph
+from demur_runtime.graph import INPUTS, LOGITS, MARGINS, NOVELTY_SCORE, Graph
 from demur_runtime.graph.operations import Dense, Margins, Operation
 from demur_train.networks.curves import layer
 
-NOVELTY_SCORE = "novelty_score"  # rises with novelty, and without bound
 LEADING_CLASS = "novelty_class"
 
 # These were set by trial on seven tables with a class left out.

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,14 +32,24 @@ _SHARED_RATE, _OWN_RATE, _WIDTH_RATE = 0.01, 0.004, 0.006
 _FINEST, _COARSEST = 2.0, 24.0  # bits by which a precision may move from its start
 _RANGE_DAMPING = 2.0  # so that half a bit from a whole number costs as much as half a bit
 _QUIETEST = 0.25  # of a layer's mean size; a weight on a quieter input takes no larger steps
+_WIDER = 0.06  # bits added as widths are fixed, so that an undecided one falls on the wider side
+
+
+class Steering(NamedTuple):
+    """What changes between epochs."""
+
+    coarser_weights: Tensor  # bits by which all tolerances move at once
+    coarser_values: Tensor  # the same, for all fractions
+    widths_learn: Tensor  # 1 or 0
+    damping: Tensor  # from 0 to 1
 
 
 class QuantizedNetwork:
     """Each `Round` has learned widths, and each weight a learned tolerance.
 
     A weight's log tolerance is the sum of a term for its input, one for its output and its own.
-    The shared terms learn quickly from many weights. `coarser` moves all precisions by so many
-    bits at once. Each kind of array is one flat vector, which compiles several times as quickly.
+    The shared terms learn quickly from many weights. Each kind of array is one flat vector, which
+    compiles several times as quickly.
     """
 
     def __init__(
@@ -60,21 +71,15 @@ class QuantizedNetwork:
         self._places = {kind: self._places_of_weights(kind) for kind in ("by_input", "by_output")}
 
     def traced(
-        self,
-        arrays: Arrays,
-        inputs: Tensor,
-        coarser: Tensor,
-        damping: Tensor,
+        self, arrays: Arrays, inputs: Tensor, steering: Steering
     ) -> tuple[dict[str, Tensor], Tensor]:
         """The graph's values, and its LUTs plus `damping` times a pull toward rounded arrays.
 
         At a damping of 1, a weight changes a digit only if that lowers the loss. This ends the
         oscillation that straight-through gradients cause (Nagel et al., 2022).
         """
-        log_tolerance, (widths, wanted) = (
-            self._tolerances(arrays, coarser),
-            self._widths(arrays, coarser),
-        )
+        log_tolerance, damping = self._tolerances(arrays, steering), steering.damping
+        widths, wanted = self._widths(arrays, steering)
         exact, tolerance = arrays["weights"], power_of_two(log_tolerance)
         weights, count = few_digits(exact, log_tolerance)
         parameters = {
@@ -94,17 +99,17 @@ class QuantizedNetwork:
         off = (exact - tf.stop_gradient(weights)) / tf.stop_gradient(tolerance)
         digits += damping * tf.minimum(off**2, 1.0)
         off = arrays["integer"] - tf.stop_gradient(widths.integer)
-        bits = widths.bits + damping * _RANGE_DAMPING * off**2
+        bits = widths.bits + steering.widths_learn * damping * _RANGE_DAMPING * off**2
         read, copies, others = self._prices()
         adders = copies * (tf.gather(bits, read) + _CARRY_BITS)
         adders = tf.gather(adders, self._places["by_input"])
         luts = tf.reduce_sum(digits * tf.stop_gradient(adders) + count * adders)
         return values, luts + tf.reduce_sum(others * bits)
 
-    def quantized(self, arrays: Arrays, coarser: Tensor) -> dict[str, Tensor]:
+    def quantized(self, arrays: Arrays, steering: Steering) -> dict[str, Tensor]:
         """What `graph` takes."""
-        fraction, integer, _ = self._widths(arrays, coarser)[0]
-        weights = few_digits(arrays["weights"], self._tolerances(arrays, coarser)).weights
+        fraction, integer, _ = self._widths(arrays, steering)[0]
+        weights = few_digits(arrays["weights"], self._tolerances(arrays, steering)).weights
         return {
             "weights": weights,
             "bias": arrays["bias"],
@@ -159,17 +164,23 @@ class QuantizedNetwork:
         yield "by_output", np.zeros(node.bias.shape[-1]), _SHARED_RATE
         yield "by_weight", np.zeros_like(node.weights), _OWN_RATE
 
-    def _tolerances(self, arrays: Arrays, coarser: Tensor) -> Tensor:
+    def _tolerances(self, arrays: Arrays, steering: Steering) -> Tensor:
         """The base-2 logarithm of each weight's."""
         shared = sum(tf.gather(arrays[kind], places) for kind, places in self._places.items())
-        change = shared + arrays["by_weight"] + coarser
+        change = shared + arrays["by_weight"] + steering.coarser_weights
         return self._first_tolerance + tf.clip_by_value(change, -_FINEST, _COARSEST)
 
-    def _widths(self, arrays: Arrays, coarser: Tensor) -> tuple[Widths, Tensor]:
+    def _widths(self, arrays: Arrays, steering: Steering) -> tuple[Widths, Tensor]:
         """Also the fractions before they are rounded."""
-        wanted = arrays["fraction"] - coarser * np.float32(self.rates["fraction"] > 0)
+
+        def held(kind: str, coarser: Tensor) -> Tensor:
+            learn, fixed = steering.widths_learn, tf.stop_gradient(arrays[kind])
+            change = ((1 - learn) * _WIDER - coarser) * np.float32(self.rates[kind] > 0)
+            return fixed + learn * (arrays[kind] - fixed) + change
+
+        wanted = held("fraction", steering.coarser_values)
         wanted = tf.minimum(wanted, self.start["fraction"] + _FINEST)
-        return Widths.nearest(wanted, arrays["integer"], self._signed), wanted
+        return Widths.nearest(wanted, held("integer", 0), self._signed), wanted
 
     def _prices(self) -> tuple[Integers, Floats, Floats]:
         """For each input of a layer, the place of its width and the adders that a digit there

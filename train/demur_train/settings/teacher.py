@@ -27,7 +27,7 @@ class TeacherSettings(SettingsGroup):
         min_length=1,
         max_length=16,
         description="Hidden layers' widths; for conv, those after the convolutions. Unless set, "
-        "a regression's are 96,64,32.",
+        "a regression's are 96,64,32, and a small --max-luts narrows a table's.",
     )
     scaling: Scaling = Field(
         default="standard",
