@@ -13,6 +13,7 @@ from demur_runtime.graph import (
     MEAN,
     NOISE,
     NOVELTY,
+    NOVELTY_SCORE,
     PROBABILITY,
     UNCERTAINTY,
     Graph,
@@ -27,7 +28,7 @@ _RATE_ERROR = 0.1  # of the share of rows that should abstain
 _REGRESSION_ALLOWANCE = 0.05  # of the variance that the float model predicts
 _FIDELITY_AIM = 0.85  # of the allowed error, so that the promise holds on new rows
 _EARLY_AIM = 1.3  # times that; large steps add an error, which goes as the learning rate falls
-_UNCERTAINTY_WEIGHTS = (1.5, 6.0)  # beyond the second, only accuracy is lost
+_UNCERTAINTY_WEIGHTS = (1.5, 10.0)  # beyond the second, only accuracy is lost
 # Shares of the run. After the first the design should fit; after the second only its price moves.
 _ARRIVAL, _SETTLED = 0.5, 0.82
 
@@ -56,6 +57,10 @@ class WithinBudget(Goal):
         unexplained = self._unexplained * self._variance * self._spread.shape[1]
         self.allowances = {**_ALLOWANCES, UNCERTAINTY: unexplained}
         self.weights[UNCERTAINTY] = 3.0
+        if NOVELTY_SCORE in graph.shapes:
+            scores = graph.values(self._rows, NOVELTY_SCORE)[0]
+            middle, self._novel = np.quantile(scores, (0.5, 0.98))
+            self._novelty_scale = max(2 * float(self._novel - middle), 1e-6)  # of a rank of 1
         if graph.quantity:
             allowed = _REGRESSION_ALLOWANCE * self._predicted_variance()
             self.allowances |= dict.fromkeys((MEAN, NOISE), allowed)
@@ -66,6 +71,23 @@ class WithinBudget(Goal):
         drawn = [self._moments(each, _LABEL_MEMBERS, 1 + i) for i, each in enumerate(blocks)]
         moments = map(np.concatenate, zip(*drawn, strict=True))
         return super().wanted(rows) | dict(zip(self.outputs[:2], moments, strict=True))
+
+    def targets(
+        self, rows: Floats, wanted: dict[str, Floats], importance: dict[str, Floats]
+    ) -> dict[str, tuple[Floats, Floats]]:
+        """Novelty is learnt as its score, since a table ranks that afterwards."""
+        targets = {name: (wanted[name], importance[name]) for name in wanted}
+        if NOVELTY_SCORE in self._graph.shapes:
+            (scores,) = self._graph.values(rows, NOVELTY_SCORE)
+            beyond = 4 * np.maximum(scores[:, 0] - self._novel, 0) / self._novelty_scale
+            targets[NOVELTY_SCORE] = scores, targets.pop(NOVELTY)[1] / (1 + beyond**2)
+        return targets
+
+    def luts_for_loss(self) -> dict[str, float]:
+        worth = super().luts_for_loss()
+        if NOVELTY_SCORE in self._graph.shapes:
+            worth[NOVELTY_SCORE] = worth[NOVELTY] / self._novelty_scale**2
+        return worth
 
     def judged(self, graph: Graph) -> Trial:
         return super().judged(with_novelty_table(graph, self._rows))
@@ -100,7 +122,7 @@ class WithinBudget(Goal):
         self._lean(UNCERTAINTY, trial.ratios[UNCERTAINTY] / aim, *_UNCERTAINTY_WEIGHTS)
         self._lean(ABSTENTION_SCORE, trial.ratios[ABSTENTION_SCORE] / 0.5, 0.3, 10)
         if NOVELTY in trial.ratios:
-            self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.75, 0.3, 10)
+            self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.5, 1, 5)
         if trial.ratios.get(PROBABILITY):
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
         self.price *= sum(self.weights.values()) / before

@@ -108,11 +108,18 @@ class Search:
         rows, shifted = self._rows(count)
         wanted = goal.wanted(rows)
         importance = self._importance(goal, wanted, shifted, real=count)
+        # Each row is drawn as often as it is likely to move the weights, which quiets the steps.
+        chances = _chances(importance[UNCERTAINTY] * np.linalg.norm(wanted[UNCERTAINTY], axis=1))
+        drawn = np.searchsorted(chances.cumsum(), np.arange(0.5, len(rows) - 1))
+        targets = {
+            name: (values[drawn], (weights / chances)[drawn])
+            for name, (values, weights) in goal.targets(rows, wanted, importance).items()
+        }
         tolerated = 2.0**-self._bits / np.clip(self.plain.worst, 0.01, 1) ** 0.5
         self._job.tune(
             replace(start, threshold=goal.threshold),
-            start.encoding.inputs(rows),
-            {name: (wanted[name], importance[name]) for name in wanted},
+            start.encoding.inputs(rows[drawn]),
+            targets,
             review,
             learned=roundings.learned,
             score_scale=goal.score_scale,
@@ -150,8 +157,8 @@ class Search:
         rows, shifted = self._rows(3 * count)
         wanted = self._close.wanted(rows)
         importance = self._importance(self._close, wanted, shifted)
-        chances = importance[UNCERTAINTY] * np.square(wanted[UNCERTAINTY]).sum(axis=1) + 1e-12
-        chances = np.minimum((chances / chances.mean() + 1) / 2 * count / len(rows), 1)
+        chances = _chances(importance[UNCERTAINTY] * np.square(wanted[UNCERTAINTY]).sum(axis=1))
+        chances = np.minimum(chances * count / len(rows), 1)
         kept = np.random.default_rng(0).random(len(rows)) < chances
         shares = kept.mean() / chances[kept]
         return rows[kept], {name: each[kept] * shares for name, each in importance.items()}
@@ -169,6 +176,12 @@ class Search:
             near /= np.maximum(wanted[UNCERTAINTY][:, 0] / usual, 1) ** 2
         answers = self._exact.answer_values
         return {name: near if name in answers else np.ones(len(near)) for name in wanted}
+
+
+def _chances(sizes: Floats) -> Floats:
+    """With a mean of 1: half go by size, and half to all rows alike."""
+    sizes = sizes.astype(np.float64) + 1e-12
+    return np.asarray((sizes / sizes.mean() + 1) / 2)
 
 
 def _schedule(graph: Graph) -> tuple[int, int]:

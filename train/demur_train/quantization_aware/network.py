@@ -153,12 +153,16 @@ class QuantizedNetwork:
         read = np.concatenate([_sizes(values[source]) for source in node.sources])
         read = np.maximum(read, _QUIETEST * min(read.mean(), 1) + 1e-9)[:, None]
         size = float(_sizes(values[node.name]).mean()) + 1e-9
+        # A layer that only picks values costs no adders, and a step or two would silence it.
+        picks = np.isin(node.weights, (0, 1)).all()
+        rate *= not picks
         yield "weights", node.weights, rate * size / read * (node.weights != 0)
         yield "bias", node.bias, rate * size * (node.bias != 0)
         # At first, the weights' errors add up to about those of rounding their sum.
         (rounding,) = (each for each in self._rounds if each.sources == (node.name,))
         step = np.ldexp(1.0, -np.asarray(rounding.fraction))
         tolerance = np.log2(step / read / math.sqrt(node.weights.size / node.bias.size))
+        tolerance = -_COARSEST - 1 if picks else tolerance
         yield "tolerance", np.broadcast_to(tolerance, node.weights.shape), 0
         yield "by_input", np.zeros_like(read), _SHARED_RATE
         yield "by_output", np.zeros(node.bias.shape[-1]), _SHARED_RATE
