@@ -24,7 +24,7 @@ _LABEL_MEMBERS, _LABEL_BLOCK = 64, 2048  # each block of training rows draws its
 _KEPT_RECALL, _FEWEST_CASES = 0.25, 4  # a class is given up below this share of float's recall
 _ALLOWANCES = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
 _NOVELTY_ERROR = 0.3  # RMS; an unrelated ranking has 0.41
-_RATE_ERROR = 0.1  # of the share of rows that should abstain
+_TIED = 0.35  # of the share of rows that should abstain; the rate is then off by half that at most
 _REGRESSION_ALLOWANCE = 0.05  # of the variance that the float model predicts
 _FIDELITY_AIM = 0.85  # of the allowed error, so that the promise holds on new rows
 _EARLY_AIM = 1.3  # times that; large steps add an error, which goes as the learning rate falls
@@ -94,12 +94,9 @@ class WithinBudget(Goal):
 
     def _trial(self, graph: Graph, luts: float, values: dict[str, Floats], missed: float) -> Trial:
         unexplained = float(np.square(values[UNCERTAINTY] - self._spread).mean()) / self._variance
-        # Rows of equal score abstain together, so a coarse score may not offer the rule's rate.
-        counts = np.unique(values[ABSTENTION_SCORE], return_counts=True)[1]
-        rates = 1 - counts.cumsum() / counts.sum()
-        off = np.abs(rates - self._rate).min() / (_RATE_ERROR * self._rate + 2 / counts.sum())
+        tied = self._tied(values) / (_TIED * self._rate + self._tied(self.exact))
         ratios = {UNCERTAINTY: unexplained / self._unexplained}
-        ratios[ABSTENTION_SCORE] = max(missed, float(off) ** 2)
+        ratios[ABSTENTION_SCORE] = max(missed, tied**2)
         if NOVELTY in values:
             error = np.square(values[NOVELTY] - self.exact[NOVELTY]).mean()
             ratios[NOVELTY] = float(error) / _NOVELTY_ERROR**2
@@ -130,6 +127,11 @@ class WithinBudget(Goal):
         left = max(1 - done / _ARRIVAL, 0) ** 1.5
         wanted = 0.98 * self._budget * max(self._first_luts / self._budget, 1) ** left
         self.price *= float(np.clip((trial.luts / wanted) ** 1.5, 0.7, 1.6))
+
+    def _tied(self, values: dict[str, Floats]) -> float:
+        """The share of rows at the threshold. They abstain together, which coarsens the rate."""
+        scores = values[ABSTENTION_SCORE]
+        return float(np.mean(scores == np.quantile(scores, 1 - self._rate, method="higher")))
 
     def _lean(self, name: str, ratio: float, least: float, most: float) -> None:
         factor = float(np.clip(ratio**0.3, 0.85, 1.2))
