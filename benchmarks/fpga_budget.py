@@ -1,6 +1,6 @@
 """Prints what a budget of LUTs buys on a run, on its test rows.
 
-python benchmarks/fpga_budget.py RUN BUDGET [--yosys] [--nextpnr] [--save-rows ROWS.npz]
+python benchmarks/fpga_budget.py RUN BUDGET [--fidelity F] [--yosys] [--nextpnr] [--save-rows ROWS.npz]
 
 ROWS.npz gets the run's scaled rows, for `fpga_hgq2.py`.
 """
@@ -61,6 +61,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("budget", type=int)
+    parser.add_argument("--fidelity", type=float, default=FpgaSettings().min_fidelity)
     parser.add_argument("--yosys", action="store_true", help="Count Xilinx cells.")
     parser.add_argument("--nextpnr", action="store_true", help=f"Route on an {PART}.")
     parser.add_argument("--save-rows", type=Path)
@@ -68,7 +69,7 @@ def main():
     run = demur.open_run(given.run)
     if given.save_rows:
         save_rows(run, given.save_rows)
-    job = run.model.export_job(FpgaSettings(max_luts=given.budget))
+    job = run.model.export_job(FpgaSettings(max_luts=given.budget, min_fidelity=given.fidelity))
     start = time.process_time()
     design = Design.of(job)
     seconds = time.process_time() - start
