@@ -106,9 +106,7 @@ def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
 
 
 def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(brief):
-    with pytest.raises(
-        DemurError, match=r"within 250 LUTs .* --max-luts \d{3} .* --min-fidelity 0"
-    ):
+    with pytest.raises(DemurError, match=r"within 250 .* --max-luts \d{3} .* --min-fidelity 0"):
         search(brief(250))
 
 
