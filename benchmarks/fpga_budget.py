@@ -1,8 +1,8 @@
 """Prints what a budget of LUTs buys on a run, on its test rows.
 
-python benchmarks/fpga_budget.py RUN BUDGET [--fidelity F] [--yosys] [--nextpnr] [--save-rows ROWS.npz]
+python benchmarks/fpga_budget.py RUN BUDGET [--fidelity F] [--yosys] [--nextpnr] [--save-rows NPZ]
 
-ROWS.npz gets the run's scaled rows, for `fpga_hgq2.py`.
+NPZ gets the run's scaled rows, for `fpga_hgq2.py`.
 """
 
 import argparse

@@ -119,7 +119,7 @@ class WithinBudget(Goal):
         self._lean(UNCERTAINTY, trial.ratios[UNCERTAINTY] / aim, *_UNCERTAINTY_WEIGHTS)
         self._lean(ABSTENTION_SCORE, trial.ratios[ABSTENTION_SCORE] / 0.5, 0.3, 10)
         if NOVELTY in trial.ratios:
-            self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.5, 1, 5)
+            self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.85, 0.4, 5)
         if trial.ratios.get(PROBABILITY):
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
         self.price *= sum(self.weights.values()) / before
