@@ -13,7 +13,7 @@ from demur_fpga.search.goals import CloseToFloat
 from demur_fpga.search.roundings import Roundings
 from demur_fpga.search.sensitivity import sensitivities
 from demur_fpga.search.signed_digits import with_few_digits
-from demur_runtime.arrays import Floats
+from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import INPUTS, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.forward import forward
@@ -115,11 +115,11 @@ class PostTraining:
 
     def _read(
         self, layer: op.Layer, values: Mapping[str, Floats], member: tuple[int, ...]
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Floats, Integers]:
         """What a member's weights meet, with a 1 for the bias; and the row of each of those."""
         parts = (values[n][member if n in self._start.members else ()] for n in layer.sources)
         read = np.concatenate(list(parts), axis=-1)
-        rows = np.arange(len(read))
+        rows: Integers = np.arange(len(read))
         if isinstance(layer, op.Conv):
             read, rows = sampled_patches(layer, read)
         return np.c_[read.reshape(len(rows), -1), np.ones(len(rows))], rows

@@ -141,8 +141,8 @@ class Search:
         return min(tried, key=lambda each: each[1].worst)
 
     def _synthetic(self, skipped: int, count: int) -> tuple[Floats, Flags]:
-        rows, shifted = (each[skipped:] for each in self._job.synthetic(skipped + count))
-        return np.round(rows) if self._counts else rows, shifted
+        rows, shifted = self._job.synthetic(skipped + count)
+        return (np.round(rows) if self._counts else rows)[skipped:], shifted[skipped:]
 
     def _rows(self, count: int) -> tuple[Floats, Flags]:
         """So many synthetic rows that are not judged, then real ones; and which are shifted."""
