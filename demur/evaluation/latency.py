@@ -68,7 +68,7 @@ def benchmark(
     rows = int(np.clip(_MACS_IN_A_BATCH // graph.macs.classifier, 1, BATCH_ROWS))
     batch = np.resize(features, (rows, features.shape[1]))
     singles = np.ascontiguousarray(features[:_SINGLE_ROWS])
-    counts, graphs = _member_counts(teacher), _contenders(teacher, graph)
+    counts, graphs = _member_counts(teacher), {"model": graph} | sampled_graphs(teacher)
     result: dict[str, Any] = {
         "machine": platform.machine(),
         "processor": processor_name(),
@@ -103,23 +103,24 @@ def benchmark(
     return result
 
 
-def compile_ahead(teacher: BayesianClassifier, graph: Graph) -> None:
-    """Fill the compile cache with what `benchmark` will load."""
-    if not graph.quantizations:
-        with suppress(UnavailableError):
-            for each in _contenders(teacher, graph).values():
-                NativeBackend(each)
-            _timing_library()
-            load_bridge()
+def compile_ahead(graphs: Iterable[Graph]) -> None:
+    """Fill the compile cache with what `benchmark` will load for these graphs."""
+    with suppress(UnavailableError):
+        for graph in graphs:
+            if not graph.quantizations:
+                NativeBackend(graph)
+        _timing_library()
+        load_bridge()
+
+
+def sampled_graphs(teacher: BayesianClassifier) -> dict[str, Graph]:
+    """What the model is timed against, by name."""
+    sampled = partial(members_graph, teacher.teacher_, teacher.encoding_, seed=0)
+    return {f"members_{n}": sampled(n) for n in _member_counts(teacher)}
 
 
 def _member_counts(teacher: BayesianClassifier) -> list[int]:
     return sorted({min(n, teacher.teacher_.size or n) for n in MEMBERS})  # an ensemble has few
-
-
-def _contenders(teacher: BayesianClassifier, graph: Graph) -> dict[str, Graph]:
-    sampled = partial(members_graph, teacher.teacher_, graph.encoding, seed=0)
-    return {"model": graph} | {f"members_{n}": sampled(n) for n in _member_counts(teacher)}
 
 
 def _timing_library() -> ctypes.CDLL:

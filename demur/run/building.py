@@ -23,11 +23,17 @@ def finish_build(
 
     Returns the error of formats that failed, which does not stop the later steps.
     """
+    overlap = steps.overlaps(draft.teacher.schema_)
+
+    def compile_members(_: Progress) -> None:
+        latency.compile_ahead(latency.sampled_graphs(draft.teacher).values())
+
     begin("distill")
-    steps.distill(draft, staging, progress)
+    with in_background(compile_members, progress, overlap=overlap):  # or else `bench` does it
+        steps.distill(draft, staging, progress)
     incomplete = None
     measure = partial(_measured, copy.copy(draft), dict(draft.metrics))
-    with in_background(measure, progress, overlap=steps.overlaps(draft.model.schema)) as measured:
+    with in_background(measure, progress, overlap=overlap) as measured:
         begin("export")
         try:
             steps.export(draft, staging, progress, steps.has_default_formats(draft.settings))
@@ -46,7 +52,7 @@ def _measured(
     run: RunFiles, metrics: dict[str, Any], progress: Progress
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The evaluation and the plots, which need no export. `run` is this thread's own copy."""
+    latency.compile_ahead([run.model.graph])  # first, which leaves the GIL to the FPGA search
     evaluation = evaluate_run(run, progress)
     run.metrics = metrics | {"evaluation": evaluation}
-    latency.compile_ahead(run.teacher, run.model.graph)
     return evaluation, draw_model_plots(run)

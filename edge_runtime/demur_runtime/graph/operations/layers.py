@@ -13,6 +13,11 @@ from demur_runtime.graph.quantization import Operand
 from demur_runtime.stored import stored
 
 
+def _rectified(total: Floats) -> Floats:
+    """ReLU in place. NumPy vectorises `clip`, and not `maximum` against a scalar."""
+    return total.clip(0.0, np.inf, out=total)
+
+
 @stored("dense")
 @dataclass(frozen=True, eq=False)
 class Dense(Layer):
@@ -25,7 +30,7 @@ class Dense(Layer):
         joined = values[0] if len(values) == 1 else np.concatenate(values, axis=-1)
         total: Floats = joined @ self.weights
         total += self.bias[..., None, :]
-        return np.maximum(total, 0.0, out=total) if self.relu else total
+        return _rectified(total) if self.relu else total
 
     def products(self, value: Floats, weights: Floats) -> Floats:
         return value @ weights
@@ -71,7 +76,7 @@ class Conv(Layer):
             return np.stack([self.member(i).apply(image[i]) for i in range(self.members)])
         total = self.products(image, self.weights)
         total += self.bias
-        return np.maximum(total, 0.0, out=total) if self.relu else total
+        return _rectified(total) if self.relu else total
 
     def products(self, value: Floats, weights: Floats) -> Floats:
         inputs, outputs = weights.shape[-2:]
