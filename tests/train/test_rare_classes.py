@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import demur
+from demur_export.quantization import Recipe, quantize
 from demur_train.settings import TeacherSettings
 from demur_train.tasks.classification import Classification
 from demur_train.teachers.fitting import fit_teacher
@@ -38,6 +39,14 @@ def test_most_of_its_answers_are_given_at_the_usual_rate(fitted, members):
     answer = (fitted[1].members(members) if members else fitted[1]).predict(X)
     assert answer.abstain[answer.probability[:, 1] > 0.5].mean() < 0.4
     assert answer.abstain.mean() == pytest.approx(0.05, abs=0.025)
+
+
+def test_in_int8_the_score_that_spares_it_stays_near_the_float_one(fitted):
+    graph = fitted[1].graph
+    rounded = quantize(graph, X[:4000], Recipe(8, split=16))
+    exact, got = (each.values(X[4000:], "abstention_score")[0] for each in (graph, rounded))
+    near = np.abs(exact - graph.threshold) < 3
+    assert np.abs(got - exact)[near].mean() < 0.12  # a refit of its last layer makes it 0.22
 
 
 def test_a_rare_class_that_is_noise_is_not_learned_by_heart():

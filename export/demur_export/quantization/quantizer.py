@@ -165,6 +165,8 @@ class _Quantizer:
             pair = [self.exact[name], self.rounded[name]]
             if layer.relu and len(layer.sources) == 1 and isinstance(self.nodes[name], op.Margins):
                 pair[0] = pair[1]  # a refit to margins that were cut off would move the ReLU's bend
+            if self._holds_candidates(layer):
+                pair[0] = pair[1]  # a refit would serve the far losers, at the cost of the largest
             if members and not self._has_members(name):
                 pair = [np.broadcast_to(each, (members, *each.shape)) for each in pair]
             if members and not layer.members:  # they share the layer, so they are further rows
@@ -184,8 +186,10 @@ class _Quantizer:
         values, readers = self.exact[node.name], expanding.readers_of(self.graph, node.name)
         if node.name == NOVELTY:
             return ranges.spanning(0, 1, bits)
-        if node.name == ABSTENTION_SCORE or (
-            node.name == SCORES and task_of(self.graph).scores_may_saturate
+        if (
+            node.name == ABSTENTION_SCORE
+            or self._holds_candidates(node)
+            or (node.name == SCORES and task_of(self.graph).scores_may_saturate)
         ):
             is_compared = any(each.name == ABSTENTION_SCORE for each in (node, *readers))
             is_compared &= abs(self.graph.threshold) < NEVER
@@ -200,6 +204,11 @@ class _Quantizer:
         if node.name in self.equalized:
             return ranges.spanning(0, UNIT_RANGE, bits)
         return ranges.with_headroom(values, bits, signed)
+
+    def _holds_candidates(self, node: op.Operation) -> bool:
+        """Whether the abstention score is the largest of its values, and nothing else reads it."""
+        readers = expanding.readers_of(self.graph, node.name)
+        return [(type(each), each.name) for each in readers] == [(op.Largest, ABSTENTION_SCORE)]
 
     def _activation(self, node: op.Activation, source: Quantization) -> None:
         if node.function in expanding.TABLES:
