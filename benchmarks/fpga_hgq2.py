@@ -2,7 +2,7 @@
 
 python benchmarks/fpga_hgq2.py ROWS.npz [--verilog DIR]
 
-Run it in an environment of its own, with hgq2 0.2.0, Keras 3.13, JAX and alkaid. The price of
+Run it in an environment of its own, with hgq2 0.2.0, Keras 3.15, JAX and alkaid. The price of
 logic rises in steps. After each, the epoch with the best validation accuracy is counted by alkaid.
 """
 
