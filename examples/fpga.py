@@ -1,4 +1,4 @@
-"""A classifier with an abstain bit for an FPGA, with its LUTs and latency.
+"""A classifier with an abstain bit for an FPGA that has 3,000 LUTs to spare.
 
 Needs a C++ compiler, Icarus Verilog and the `verilog` extra. Writes into the working directory.
 The table is the Wine data of Forina et al., as scikit-learn ships it.
@@ -10,8 +10,7 @@ import demur
 
 load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
 
-run = demur.train("wine.csv", "target", "wine", hidden=(16, 8), force=True)
-run.distill(abstain_rate=0.1).export(to="hls4ml,verilog", clock_period=5)
+run = demur.build("wine.csv", "target", "wine", to="hls4ml,verilog", max_luts=3000, force=True)
 
 for export in run.metrics["exports"].values():
     print(
@@ -19,5 +18,6 @@ for export in run.metrics["exports"].values():
     )
     assert export["largest_error"] == 0
 logic = run.metrics["fpga"]
+assert logic["luts"] <= 3000
 print(f"{logic['luts']:,} LUTs, of which the classifier takes {logic['classifier_luts']:,}")
 print(f"{logic['latency_cycles']} cycles. Method: {logic['method']}")
