@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from demur.background import in_background
 from demur.budget.least import require_possible
 from demur.budget.luts import with_widths_for_luts
@@ -115,7 +117,9 @@ def overlaps(schema: Schema) -> bool:
 def distill(draft: RunFiles, staging: Path, progress: Progress) -> None:
     teacher, settings = draft.teacher, draft.settings
     rule = draft.rule(teacher.schema_)
-    draft.model = distill_by_rule(teacher, rule, settings, settings.seed, progress)
+    # As beside a build's other thread, since BLAS's last digits depend on its number of threads.
+    with threadpool_limits(1 if overlaps(teacher.schema_) else None, "blas"):
+        draft.model = distill_by_rule(teacher, rule, settings, settings.seed, progress)
     # Every other figure was measured on the older model.
     kept = {name: draft.metrics[name] for name in ("data", "training") if name in draft.metrics}
     draft.metrics = kept | {"macs": draft.model.macs._asdict()}

@@ -34,7 +34,8 @@ def test_a_guarantee_is_stated_with_its_conditions():
 def test_one_channel_is_not_called_columns(capsys):
     data = {f"{part}_rows": 10 for part in ("training", "validation", "test")}
     data |= {"classes": ["a", "b"], "target": "y", "unlabelled_rows": 0, "left_out": {}}
-    summaries.show_data(data | {"columns": ["level"], "spatial_shape": [49, 10], "hop": None})
+    data |= {"columns": ["level"], "spatial_shape": [49, 10], "hop": None}
+    summaries.show_data(data, is_imported=False)
     assert '1 channel, 2 classes in "y"' in capsys.readouterr().out
 
 

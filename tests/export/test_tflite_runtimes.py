@@ -74,7 +74,10 @@ def test_tflite_micro_gives_litert_s_answers_in_the_headers_arena(exports, model
         outputs = enumerate(lite.run([values[None] for values in row]))
         differences.append([np.abs(micro.get_output(i) - 1.0 * each).max() for i, each in outputs])
     # Integer kernels round products in their own ways, which moves a code now and then.
-    assert np.mean(differences, axis=0).max() < (1e-5 if name == "tflite" else 1)
+    limits = np.full(len(differences[0]), 1e-5 if name == "tflite" else 1.0)
+    if name == "tflite-int8":  # `novelty` is a rank, so a code of its score spans many of its own
+        limits[-1] = 0.01 * 255
+    assert (np.mean(differences, axis=0) < limits).all()
     assert np.mean(differences, axis=0)[2] < 0.01
 
 
