@@ -1,5 +1,7 @@
 """Runs a step on a second thread, while the caller works on another."""
 
+import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -50,9 +52,19 @@ def in_background(
 
     # Both settings belong to the whole process. Two threads that each change one and put it back
     # can leave it changed, so it is restored here.
-    with warnings.catch_warnings(), threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as thread:
+    with (
+        warnings.catch_warnings(),
+        threadpool_limits(1, "blas"),
+        ThreadPoolExecutor(1, initializer=_give_way) as thread,
+    ):
         future = thread.submit(work, report)
         try:
             yield result
         finally:
             abandoned.set()
+
+
+def _give_way() -> None:
+    """The caller's work is the longer, so with few cores it goes first."""
+    if sys.platform == "linux":  # elsewhere, a priority belongs to the whole process
+        os.nice(5)  # a third of the share; less would starve it on a busy machine
