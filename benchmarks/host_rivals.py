@@ -37,7 +37,7 @@ def litert(graph):
             features = interpreter.get_input_details()[0]["index"]
             interpreter.resize_tensor_input(features, (rows, *graph.encoding.feature_shape))
             interpreter.allocate_tensors()
-        first, second, third, _ = (port["index"] for port in interpreter.get_output_details())
+        first, second, third, *_ = (port["index"] for port in interpreter.get_output_details())
         put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
 
         def call(block):
