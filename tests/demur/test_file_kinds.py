@@ -14,6 +14,7 @@ import xlwt
 import synthetic
 from demur import DemurError
 from demur.data.tables import limits
+from demur.data.tables.array_files import read_parts
 from demur.data.tables.dataset import load_dataset, load_labelled
 from demur.data.tables.files import read_features
 from demur.data.tables.writing import writing
@@ -302,3 +303,13 @@ def test_a_result_is_written_through_a_link_and_stays_private(tmp_path):
         file.write(b"new")
     assert link.is_symlink() and private.read_text() == "new"
     assert private.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "others", [["test_mask"], ["train_idx", "test_idx"], ["x_test", "y_test"], ["x_test"]]
+)
+def test_x_and_y_train_whatever_arrays_of_other_parts_lie_beside_them(tmp_path, others):
+    np.savez(tmp_path / "a.npz", x=np.ones((9, 2)), y=np.ones(9), **dict.fromkeys(others, (0, 1)))
+    (training,), has_test_rows = read_parts(tmp_path / "a.npz", for_testing=False)
+    assert {name: len(array) for name, array in training.items()} == {"x": 9, "y": 9}
+    assert has_test_rows == ("x_test" in others)

@@ -72,7 +72,12 @@ def read_parts(path: Path, for_testing: bool) -> tuple[list[Arrays], bool]:
     for name, array in _load(path).items():
         part = found[1].lower() if (found := _PART.search(name)) else ""
         parts.setdefault(part, {})[without_part(name)] = array
-    if len(parts) > 1:
+    unnamed = parts.get("", {})
+    labelled = {part for part, own in parts.items() if any(n.lower() in LABEL_NAMES for n in own)}
+    if len(unnamed) > 1 and "" in labelled and not any(p.startswith("train") for p in labelled):
+        # `x` and `y` train. `x_test` is a part beside them, and `test_mask` is none.
+        parts = {part: own for part, own in parts.items() if own.keys() <= unnamed.keys()}
+    elif len(parts) > 1:
         parts.pop("", None)  # such as the names of the classes
     test = parts.pop("test", None) if len(parts) > 1 else None
     return ([test], False) if test and for_testing else (list(parts.values()), bool(test))
