@@ -86,7 +86,7 @@ def _refusal(stages: Search, budget: int, fidelity: float, trials: list[Trial]) 
     other = f"--min-fidelity {lower:g}, or " if lower > 0 and reached < fidelity else ""
     if not _passing(trials):
         return DemurError(
-            f"no design of any size keeps {needs}: the best fidelity found is "
+            f"no design that was tried keeps {needs} all at once. The best fidelity alone was "
             f"{max(trial.fidelity for trial in trials):.3f}; distill with a larger "
             "--student-budget, lower --min-fidelity, or leave out --max-luts"
         )
