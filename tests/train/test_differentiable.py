@@ -138,3 +138,13 @@ def test_a_rate_of_zero_freezes_a_parameter_and_a_projection_constrains_one():
 def test_divergence_names_the_remedy():
     with pytest.raises(DemurError, match=r"diverged in epoch .*slow down"):
         least_squares(optimizer="sgd", learning_rate=1e3)
+
+
+def test_many_optimisations_bring_no_warning_of_retracing(caplog):
+    def loss(parameters, batch, _):
+        return tf.reduce_mean((parameters["w"] - batch[0]) ** 2)
+
+    options = {"epochs": 1, "batch_size": 2, "learning_rate": 0.1, "random": RANDOM, "remedy": ""}
+    for _ in range(7):
+        list(optimise(loss, {"w": normal(1)}, [normal(2)], **options))
+    assert "retracing" not in caplog.text

@@ -50,3 +50,6 @@ with quietly(), _without_garbage_collection():
     # Devices and XLA each announce themselves once, when they are first used.
     with tf.device("CPU"):
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(0.0))
+
+# Each optimisation traces an epoch of its own. From the fifth on, TensorFlow suspects a mistake.
+tf.get_logger().addFilter(lambda record: "<locals>.run_epoch" not in record.getMessage())
