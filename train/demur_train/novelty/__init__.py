@@ -114,7 +114,7 @@ def _trained_head(
 
     from demur_train.novelty.training import trained_head  # imports TensorFlow
 
-    return trained_head(head, real, outlying, random, whiten=True)
+    return trained_head(head, real, outlying, random)
 
 
 def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:

@@ -18,7 +18,6 @@ LEADING_CLASS = "novelty_class"
 
 # These were set by trial on seven tables with a class left out.
 _STEPS = 1000
-_BATCH_SIZE = 128
 _LEARNING_RATE = 0.06
 _REAL_WEIGHT = 4.0  # in the loss; the threshold lies in the real rows' tail
 _SLOPE = 4.0  # the log-odds of an outlier, for each unit of the mean distance
@@ -48,7 +47,7 @@ def trained_distance(
     `sources` are names and widths, with any `INPUTS` first and any `LEADING_CLASS` last. `real`
     and `outlying` are equally many rows of their values.
     """
-    from demur_train.training.optimisation import optimise  # imports TensorFlow
+    from demur_train.novelty.training import fit_log_odds  # imports TensorFlow
     from demur_train.training.quiet_tensorflow import Tensor, tf
 
     real, outlying = (np.column_stack([each, np.ones(len(each))]) for each in (real, outlying))
@@ -59,29 +58,25 @@ def trained_distance(
     signs = np.ones(width - 1, np.float32)
     signs[: min(_SUBTRACTED, (width - 1) // 3)] = -1
 
-    def loss(parameters: dict[str, Tensor], batch: list[Tensor], _seed: Tensor) -> Tensor:
-        rows = tf.concat(batch, axis=0)
+    def score(parameters: dict[str, Tensor], rows: Tensor) -> Tensor:
         terms = signs * tf.abs(rows @ parameters["directions"])
         distance = tf.reduce_mean(terms, axis=1, keepdims=True)
-        scores = _SLOPE * (distance - 1) + rows[:, -indicators:] @ parameters["offsets"]
-        of_real, of_outliers = tf.split(scores, 2)
-        return tf.reduce_mean(_REAL_WEIGHT * tf.nn.softplus(of_real) + tf.nn.softplus(-of_outliers))
+        return _SLOPE * (distance - 1) + rows[:, -indicators:] @ parameters["offsets"]
 
     def blurred(rows: Floats) -> Floats:
         noise = blur * random.standard_normal(rows.shape, np.float32)
-        return np.asarray((rows + noise) @ whitening, np.float32)
+        return np.asarray((rows + noise) @ whitening)
 
     start = random.normal(0, count**-0.5, (count, width - 1))
-    ((found, _),) = optimise(
-        loss,
+    found = fit_log_odds(
+        score,
         {"directions": start, "offsets": np.zeros((indicators, 1))},
-        [blurred(real), blurred(outlying)],
-        epochs=1,
+        blurred(real),
+        blurred(outlying),
+        random,
         steps=_STEPS,
-        batch_size=_BATCH_SIZE,
         learning_rate=_LEARNING_RATE,
-        random=random,
-        remedy="scale the columns, so that the network's values stay small",
+        real_weight=_REAL_WEIGHT,
     )
     offsets = whitening[:, -indicators:] @ found["offsets"][:, 0]
     return _layers(sources, whitening @ found["directions"], signs, offsets, real)
