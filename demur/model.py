@@ -176,7 +176,7 @@ def distill(
     if step.has_guarantee or task_of(teacher.schema_.classes).calibrates:
         reserved = never_seen(rows, teacher.seen_, seed)
         rest = np.delete(np.arange(len(rows)), reserved)
-        parts = [rest[part] for part in rows.take(rest).parts(1, seed)]
+        parts = [rest[part] for part in rows.take(rest).parts(seed)]
     training, held_out, unseen = map(rows.take, (*parts, reserved))
     if len(held_out) == 0:
         raise DemurError(f"{len(features)} rows are too few to hold some out; give more")

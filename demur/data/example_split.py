@@ -7,14 +7,13 @@ import pandas as pd
 
 from demur.data.examples import GROUP, Examples, require_examples
 from demur.data.tables.dataset import Dataset
+from demur.data.tables.limits import FEWEST_ROWS, too_few_rows
 from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import SplitPlan, plan_split
 from demur.data.tables.subgroups import spare_subgroups
 from demur.settings import DataSettings
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Schema
-
-_FEWEST_ROWS = 20
 
 
 def split_examples(
@@ -43,11 +42,8 @@ def split_examples(
         inputs=frame.columns.drop(GROUP, errors="ignore").tolist(),
         strict=settings.group is not None,
     )
-    if len(rows) < _FEWEST_ROWS or not all(map(len, plan.parts)):
-        raise DemurError(
-            f"{examples.source} has {len(rows)} rows, too few to hold some out; "
-            f"give at least {_FEWEST_ROWS}, with four or more of one class"
-        )
+    if len(rows) < FEWEST_ROWS or not all(map(len, plan.parts)):
+        raise too_few_rows(examples.source, f"{len(rows)} rows")
     parts, unlabelled = plan.split(rows), len(examples.x) - len(rows)
     if test_file:
         testing = require_examples([test_file], schema.shape, for_testing=True)
@@ -59,8 +55,9 @@ def split_examples(
         else pd.DataFrame()
     )
     subgroups = spare_subgroups(cells, (), tested.groups, GROUP)
-    why = plan.why.replace(", as --group asks", "")
-    why = why if settings.split == "random" else why.replace("random, as --split asks", "random")
+    why = plan.why
+    if settings.split != "random":  # examples are split at random unasked
+        why = why.replace("random, as --split asks", "random")
     split = Split(parts[0], parts[1], parts[2])
     return Dataset(schema, split, {}, unlabelled, plan.group, plan.kind, why, subgroups)
 

@@ -110,10 +110,10 @@ def read_examples(paths: Sequence[Path], for_testing: bool = False) -> Examples 
 
 def examples_for(path: Path, schema: Schema) -> Examples | None:
     """A file's arrays for a trained model, or None if the file is to be read as a table."""
-    if not schema.spatial_shape and schema.names != positional_names(len(schema.names)):
-        return None
     if schema.spatial_shape:
         return require_examples([path], schema.shape, for_testing=True)
+    if schema.names != positional_names(len(schema.names)):
+        return None
     examples = read_examples([path], for_testing=True)
     return examples if examples and schema.fits(examples.x.shape[1:]) else None
 

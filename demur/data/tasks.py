@@ -42,14 +42,17 @@ class Classification:
 
 
 class Regression:
-    calibrates = True  # its interval
+    calibrates = True  # the interval is calibrated on such rows
 
     def read(self, target: "pd.Series[Any]", marks: Collection[str]) -> Targets:
         values = target_values(target, marks)
         return np.where(np.isnan(values), NO_LABEL, 0), values
 
     def strata(self, labels: Integers, values: Any) -> Integers:
-        """One, but ten for a table sorted by its target, whose end would else be held out."""
+        """A single stratum, or up to ten bands of rows if the table is sorted by its target.
+
+        Such a table is split like a log, which would otherwise hold out just its extreme values.
+        """
         steps = np.diff(values)
         if (steps > 0).any() and (steps < 0).any():
             return np.zeros(len(values), int)

@@ -41,10 +41,10 @@ from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.recipes import recipe_for
 from demur_train.teachers.teacher import Teacher
 
-_CLASSIFIER, _REGRESSOR = (
-    "demur.estimators.classifier:BayesianClassifier",
-    "demur.estimators.regressor:BayesianRegressor",
-)
+_ESTIMATORS = {
+    "classification": "demur.estimators.classifier:BayesianClassifier",
+    "regression": "demur.estimators.regressor:BayesianRegressor",
+}
 _ARRAYS = "teacher.npz"
 PREDICTING_MEMBERS = 200
 
@@ -136,17 +136,13 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
                 frame = frame.drop(columns=[*plan.no_inputs])
                 left_out = listed(plan.no_inputs)
                 warnings.warn(f"identifiers and clocks are no inputs: {left_out}", stacklevel=2)
-            found = tuple(columns.infer_column(v, groups=plan.owners) for _, v in frame.items())
+            schema = Schema(columns.usable_columns(frame, plan.owners), classes)
         except TypeError as error:
             raise _CellError(
                 f"each cell of the X argument must be a string or a number ({error})"
             ) from error
-        for column in found:
-            columns.require_usable(column, column.encode(frame[column.name], frozenset()))
-        schema = Schema(found, classes)
-        return self._fit_planned(
-            schema, Rows(schema.encode(frame), labels, values=values), plan, seed
-        )
+        rows = Rows(schema.encode(frame), labels, values=values)
+        return self._fit_planned(schema, rows, plan, seed)
 
     def _fit_planned(self, schema: Schema, rows: Rows, plan: SplitPlan, seed: int) -> Self:
         training, validation = plan.split(rows)
@@ -272,13 +268,13 @@ class BayesianEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _inputs(self, X: Any) -> Floats:
-        features = self.features(X)
+        features = self.features(X)  # first, since it says so if nothing is fitted
         return self.encoding_.inputs(features)
 
 
 def estimator_for(schema: Schema) -> Any:
     """The class that suits the schema's target."""
-    return resolve_name(_CLASSIFIER if schema.classes else _REGRESSOR)
+    return resolve_name(_ESTIMATORS[schema.task])
 
 
 def _seed(random_state: Any) -> int:

@@ -94,7 +94,7 @@ class BayesianRegressor(RegressorMixin, BayesianEstimator):  # type: ignore[misc
     ) -> tuple[Teacher, History]:
         """It sets aside rows of its own, on which to choose a prior and to scale the noise."""
         rows, settings = training.followed_by(validation), self.settings
-        training, held_out = map(rows.take, rows.parts(1, seed))
+        training, held_out = map(rows.take, rows.parts(seed))
         if min(len(training), len(held_out)) < FEWEST_HELD_OUT:
             training, held_out = rows, rows.take(np.arange(0))
         elif settings.early_stopping and not chooses_prior(settings):  # it never trains on them

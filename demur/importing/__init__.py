@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from demur.importing.imported_teacher import ImportedTeacher
@@ -27,6 +28,13 @@ __all__ = [
 
 Place = str | os.PathLike[str]
 
+# By a file's suffix. Each is imported on first use, since it loads LiteRT, TensorFlow or ONNX.
+_READERS = {
+    ".tflite": "tflite_model:read_tflite",
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras_file:read_keras_file"),
+    ".onnx": "onnx_model:read_onnx",
+}
+
 
 def from_tflite(
     model: Any, *, classes: Iterable[Label] | None = None, columns: Iterable[str] | None = None
@@ -35,7 +43,7 @@ def from_tflite(
 
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
-    return ImportedNetwork([_read_tflite(each) for each in _listed(model)], classes, columns)
+    return ImportedNetwork([_read(".tflite", each) for each in _listed(model)], classes, columns)
 
 
 def from_keras(
@@ -46,7 +54,7 @@ def from_keras(
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
     originals = [
-        _read_keras_file(Path(each)) if isinstance(each, str | os.PathLike) else read_keras(each)
+        _read(".keras", Path(each)) if isinstance(each, str | os.PathLike) else read_keras(each)
         for each in _listed(model)
     ]
     return ImportedNetwork(originals, classes, columns)
@@ -59,7 +67,7 @@ def from_onnx(
 
     `classes` names the outputs and `columns` the inputs, in the network's order.
     """
-    return ImportedNetwork([_read_onnx(each) for each in _listed(model)], classes, columns)
+    return ImportedNetwork([_read(".onnx", each) for each in _listed(model)], classes, columns)
 
 
 def from_sklearn(
@@ -105,7 +113,7 @@ def load_network(
                 f"{path} is not a network that demur reads; give a .tflite, .keras, .h5 or .onnx "
                 "file (torch.onnx.export writes one from PyTorch)"
             )
-        originals.append(_READERS[path.suffix.lower()](path))
+        originals.append(_read(path.suffix.lower(), path))
     return ImportedNetwork(originals, classes or None, None, laplace)
 
 
@@ -113,28 +121,6 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _read_tflite(model: Any) -> Original:
-    from demur.importing.tflite_model import read_tflite  # imports LiteRT
-
-    return read_tflite(model)
-
-
-def _read_onnx(model: Any) -> Original:
-    from demur.importing.onnx_model import read_onnx  # imports ONNX and its runtime
-
-    return read_onnx(model)
-
-
-def _read_keras_file(path: Path) -> Original:
-    from demur.importing.keras_file import read_keras_file  # imports TensorFlow
-
-    return read_keras_file(path)
-
-
-_READERS = {
-    ".tflite": _read_tflite,
-    ".keras": _read_keras_file,
-    ".h5": _read_keras_file,
-    ".hdf5": _read_keras_file,
-    ".onnx": _read_onnx,
-}
+def _read(suffix: str, model: Any) -> Original:
+    original: Original = resolve_name(f"{__name__}.{_READERS[suffix]}")(model)
+    return original

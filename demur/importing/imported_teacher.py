@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from demur.data.tables.columns import infer_column, require_usable
+from demur.data.tables.columns import usable_columns
 from demur.data.tables.in_memory import as_frame, is_named
-from demur.estimators.base import BayesianEstimator
+from demur.estimators.base import PREDICTING_MEMBERS, BayesianEstimator
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Label, Schema, class_column
-
-_PREDICTING_MEMBERS = 200
 
 
 class ImportedTeacher(ABC):
@@ -42,7 +40,7 @@ class ImportedTeacher(ABC):
         """
 
     def predict_proba(self, X: Any) -> Floats:
-        return self.moments(X, _PREDICTING_MEMBERS)[0]
+        return self.moments(X, PREDICTING_MEMBERS)[0]
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
@@ -62,10 +60,7 @@ class ImportedTeacher(ABC):
         return frame.set_axis(list(self.columns), axis=1)
 
     def _schema(self, frame: pd.DataFrame, y: Any, outputs: int) -> Schema:
-        columns = tuple(infer_column(values) for _, values in frame.items())
-        for column in columns:
-            require_usable(column, column.encode(frame[column.name], frozenset()))
-        return Schema(columns, self.classes_for(seen_classes(y), outputs))
+        return Schema(usable_columns(frame), self.classes_for(seen_classes(y), outputs))
 
     def classes_for(self, seen: tuple[Label, ...], outputs: int) -> tuple[Label, ...]:
         """A name for each output, given the classes that the labels hold."""

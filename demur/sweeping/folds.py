@@ -36,8 +36,7 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     if count is None:
         first, second = np.split(np.arange(len(rows)), [len(split.training)])
         return Folds(rows, [(first, second, second)])
-    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
-    units, strata = units_and_strata(rows.labels, groups)
+    units, strata = units_and_strata(rows.labels, rows.groups)
     if min(len(strata), np.bincount(rows.labels).max()) < count:
         raise DemurError(f"the table has too few rows or groups for {count} folds; ask for fewer")
     in_time = rows.grouping == "time"
@@ -53,7 +52,7 @@ def make_folds(split: Split, count: int | None, seed: int) -> Folds:
     for index in range(count):
         is_judged = fold[units] == index
         rest, judged = rows.apart([np.flatnonzero(~is_judged), np.flatnonzero(is_judged)])
-        training, validation = rows.take(rest).parts(1, seed)
+        training, validation = rows.take(rest).parts(seed)
         parts.append((rest[training], rest[validation], judged))
     return Folds(rows, parts)
 
@@ -64,5 +63,5 @@ def without_unseen_half(split: Split, seed: int) -> Split:
     A guarantee that had been tried on them for each candidate would be passed by luck too often.
     """
     rows = split.training.followed_by(early_stopping_half(split.validation))
-    training, validation = map(rows.take, rows.parts(1, seed))
+    training, validation = map(rows.take, rows.parts(seed))
     return Split(training, validation, split.test)

@@ -20,7 +20,7 @@ class FixedOnset:
         self._windows, self._lead = cohort.windows, cohort.label_lead
         self._horizon, self._random = ticks(settings.horizon), np.random.default_rng(settings.seed)
         steps = np.concatenate([[0], *(np.diff(stay.times) for stay in cohort.stays)])
-        self._evenly_spaced = len(np.unique(steps)) <= 2  # 0, and one step
+        self._evenly_spaced = len(np.unique(steps)) <= 2  # the 0 above, and one length of step
         # A label turns either with a reading, or in a record of its own at any time.
         count = len(cohort.windows.signals)
         bare = [
@@ -45,6 +45,9 @@ class FixedOnset:
         return self._random.permutation(at[self._windows.is_full(times[0], at)])[:1]
 
     def _before(self, times: Integers, onsets: Integers) -> Integers:
-        """The last reading a horizon before each onset. The first one never fills a window."""
+        """The last reading that is a horizon or more before each onset.
+
+        Where there is none it is the stay's first, which is dropped since it fills no window.
+        """
         places = np.searchsorted(times, onsets - self._horizon, "right") - 1
         return np.asarray(times[np.maximum(places, 0)])

@@ -21,7 +21,7 @@ from demur.data.tables.groups import groups_of_new_rows
 from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import find_classes
 from demur.data.tables.layout import Expected
-from demur.data.tables.limits import MOST_INPUTS
+from demur.data.tables.limits import FEWEST_ROWS, MOST_INPUTS
 from demur.data.tables.missing_codes import with_missing_codes
 from demur.data.tables.opening import other_columns, require_distinct
 from demur.data.tables.rows import Rows, Split, with_classes
@@ -35,7 +35,6 @@ from demur_runtime.schema import Column, Label, Sampling, Schema
 
 _FILE = "recording file"  # a column that numbers the files
 _NO_TARGET = "no label"  # a column of one class, by which a log without labels is cut and split
-_FEWEST_WINDOWS = 20
 
 
 def load_log(paths: Sequence[Path], settings: DataSettings, needs_labels: bool = True) -> Dataset:
@@ -83,7 +82,7 @@ def load_log(paths: Sequence[Path], settings: DataSettings, needs_labels: bool =
     schema = Schema(channels, classes, marks, target, positions, (window,), sampling=sampling)
     log = Log.of(frame.set_axis(frame.index + _rows_before(frame)), schema, recordings)
     rows, places, unused = log.labelled(labels, targets)
-    if len(rows) < _FEWEST_WINDOWS:
+    if len(rows) < FEWEST_ROWS:
         raise _too_few(rows, unused, subject)
     if is_labelled:
         _require_every_class(rows, schema, subject)
@@ -108,8 +107,7 @@ def load_log(paths: Sequence[Path], settings: DataSettings, needs_labels: bool =
     if not is_labelled:
         parts = [replace(part, labelled=False) for part in parts]
     split = Split(parts[0], parts[1], parts[2])
-    owners = split.test.groups if split.test.grouping == "groups" else None
-    subgroups = spare_subgroups(spare, schema.marks, owners, group)
+    subgroups = spare_subgroups(spare, schema.marks, split.test.owners, group)
     why = plan.why + "".join(
         f"; {n:,} windows that {cause} are left out" for cause, n in unused.items()
     )
@@ -141,12 +139,7 @@ def load_windows(
         before += len(frame)
     if not parts:
         raise log.recordings.too_short(log.window, path)
-    joined: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("features", "labels", "numbers", "values")
-        if getattr(parts[0], name) is not None
-    }
-    rows = Rows(**joined, span=max(part.span for part in parts))
+    rows = Rows.followed_by(*parts)
     if not len(rows):
         raise DemurError(
             f'{path} has no whole window with one label in "{schema.target}"; label it'
@@ -181,8 +174,8 @@ def _read(
         if classes:
             whole[FILE_NAME] = pd.Categorical(classes)[whole[_FILE].to_numpy() - 1]
             return first, whole, FILE_NAME
-    if not (needs_labels or settings.target or first.source.target or has_label_column(names)):
-        return first, whole.assign(**{_NO_TARGET: 0}), _NO_TARGET
+        if not needs_labels:
+            return first, whole.assign(**{_NO_TARGET: 0}), _NO_TARGET
     return first, whole, find_target(first, settings.target)
 
 

@@ -1,7 +1,6 @@
 """Splits a log's windows, so that those that overlap or share a subject stay on one side."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -35,14 +34,12 @@ def plan_windows(
         # A few recordings of each class would leave a class untested, so those are cut in time.
         needed = classes[:1] if names_people(name) else classes
         if plan.group and (chosen or min(needed) == len(np.unique(labels))):
-            cause = ", as --group asks"
-            return plan if chosen else replace(plan, why=plan.why.replace(cause, ""))
+            return plan
     assert rows.numbers is not None
     owners = group_indexes(keys.iloc[:, 0]) if keys.shape[1] else None
     if settings.split == "random":
-        blocks = np.unique(rows.numbers // (_WINDOWS_IN_A_BLOCK * rows.span), return_inverse=True)[
-            1
-        ]
+        length = _WINDOWS_IN_A_BLOCK * rows.span
+        _, blocks = np.unique(rows.numbers // length, return_inverse=True)
         parts = rows.apart(stratified_parts(labels, held_out, seed, blocks))
         why = "at random, as --split asks, in blocks of windows that do not overlap"
         return SplitPlan(parts, why, blocks, owners=owners)

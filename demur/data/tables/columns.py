@@ -57,6 +57,14 @@ def infer_column(
     return without_private_values(column, column.encode(values, frozenset(marks)), groups)
 
 
+def usable_columns(frame: pd.DataFrame, groups: Integers | None = None) -> tuple[Column, ...]:
+    """Every column of a frame in memory, where none can be left out with a setting."""
+    found = tuple(infer_column(values, groups=groups) for _, values in frame.items())
+    for column in found:
+        require_usable(column, column.encode(frame[column.name], frozenset()))
+    return found
+
+
 def is_free_text(column: Column) -> bool:
     """Whether none of a column's values could be named, so that they all read alike."""
     return column.pooled and len(column.categories) == 1

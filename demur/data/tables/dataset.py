@@ -17,7 +17,7 @@ from demur.data.tables.groups import USUAL_GROUP, groups_of_new_rows, is_wanted
 from demur.data.tables.identifiers import names_people
 from demur.data.tables.labels import NO_LABEL, find_classes
 from demur.data.tables.layout import Expected
-from demur.data.tables.limits import MOST_INPUTS
+from demur.data.tables.limits import FEWEST_ROWS, MOST_INPUTS, too_few_rows
 from demur.data.tables.missing_codes import with_missing_codes
 from demur.data.tables.rows import Rows, Split, with_classes
 from demur.data.tables.splitting import (
@@ -34,8 +34,6 @@ from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.schema import Column, Schema
-
-_FEWEST_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +87,8 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
     positions = () if table.source.has_header else tuple(frame.columns)
     frame = frame.drop(columns=target)
     frame = frame if labelled.all() else frame.iloc[places]
-    too_few = DemurError(
-        f"{path} has {len(labels)} labelled rows, too few to hold some out; "
-        f"give at least {_FEWEST_ROWS}, with four or more of one class"
-    )
-    if len(labels) < _FEWEST_ROWS:
+    too_few = too_few_rows(path, f"{len(labels)} labelled rows")
+    if len(labels) < FEWEST_ROWS:
         raise too_few
     plan = plan_split(
         frame,
@@ -150,8 +145,7 @@ def load_dataset(paths: Paths, settings: DataSettings, network_inputs: int = 0) 
             spare = read_for_schema(test_file, schema).filter(list(left_out))
             spare = spare.loc[np.asarray(parts[-1].numbers)]
     split = Split(parts[0], parts[1], parts[2])
-    owners = split.test.groups if split.test.grouping == "groups" else None
-    subgroups = spare_subgroups(spare, marks, owners)
+    subgroups = spare_subgroups(spare, marks, split.test.owners)
     return Dataset(schema, split, left_out, unlabelled, group, plan.kind, plan.why, subgroups)
 
 
@@ -217,10 +211,8 @@ def load_labelled(
     if not labelled.any():
         raise DemurError(f'{path} has no row with a label in "{target}"; give a labelled table')
     frame, values = frame[labelled], None if values is None else values[labelled]
-    groups, numbers = (
-        groups_of_new_rows(path, frame, group, trained),
-        frame.index.to_numpy(np.int64),
-    )
+    groups = groups_of_new_rows(path, frame, group, trained)
+    numbers = frame.index.to_numpy(np.int64)
     rows = Rows(schema.encode(frame), labels[labelled], groups, numbers, values=values)
     return with_stretches(rows)
 

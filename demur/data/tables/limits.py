@@ -4,6 +4,7 @@ from pathlib import Path
 
 from demur_runtime.errors import DemurError
 
+FEWEST_ROWS = 20  # or windows, of which some can be held out
 MOST_COLUMNS = 20_000
 MOST_INPUTS = 50_000  # columns, with each category counted as one
 MOST_CATEGORIES = 1000
@@ -11,6 +12,13 @@ MOST_CLASSES = 1000
 LONGEST_ROW = 4_000_000  # characters
 MOST_UNPACKED_BYTES = 2 * 10**9
 LARGEST_VALUE = 1e30
+
+
+def too_few_rows(subject: object, rows: str) -> DemurError:
+    return DemurError(
+        f"{subject} has {rows}, too few to hold some out; "
+        f"give at least {FEWEST_ROWS}, with four or more of one class"
+    )
 
 
 def require_few_columns(path: Path, count: int) -> None:

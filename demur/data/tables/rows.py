@@ -17,9 +17,8 @@ from demur_runtime.stored import stored
 HELD_OUT_SHARE = 0.15
 # With this many groups or independent rows, a 90% interval's coverage varies by about 5 points.
 _CALIBRATING_GROUPS = 29
-_FEWEST_TO_DOUBLE = (
-    7  # twice as many give that interval its exact bound; fewer leave too few to train
-)
+# Twice this many groups give that interval its exact bound. With fewer, none can be spared.
+_FEWEST_TO_DOUBLE = 7
 _FEW_OWNERS = 100  # a judgement: early stopping then watches fewer than ten
 
 # What a group is: the rows of a patient or the like, a row and its copies, or a stretch of time.
@@ -49,27 +48,31 @@ class Rows:
         return self.labels if self.values is None else self.values
 
     @property
+    def owners(self) -> Integers | None:
+        """The groups, if they are people or devices, and not copies or stretches of time."""
+        return self.groups if self.grouping == "groups" else None
+
+    @property
     def has_few_owners(self) -> bool:
-        """Whether the groups are people or devices, and so few that each one's traits matter."""
-        groups = self.groups if self.grouping == "groups" else None
-        return groups is not None and len(np.unique(groups)) <= _FEW_OWNERS
+        """Whether the rows come from so few people or devices that each one's traits matter."""
+        return self.owners is not None and len(np.unique(self.owners)) <= _FEW_OWNERS
 
     def take(self, indexes: Integers) -> "Rows":
         return replace(self, **{name: each[indexes] for name, each in self._arrays().items()})
 
-    def followed_by(self, other: "Rows") -> "Rows":
-        """For parts of one table."""
+    def followed_by(self, *others: "Rows") -> "Rows":
+        """For parts of one table or log."""
         joined: dict[str, Any] = {
-            name: np.concatenate([each, getattr(other, name)])
+            name: np.concatenate([each, *(getattr(other, name) for other in others)])
             for name, each in self._arrays().items()
         }
-        return replace(self, **joined)
+        return replace(self, span=max(each.span for each in (self, *others)), **joined)
 
-    def parts(self, held_out: int, seed: int) -> list[Integers]:
-        """These rows split anew, in the way in which their table was."""
+    def parts(self, seed: int) -> list[Integers]:
+        """Training and held-out rows among these, chosen in the way in which their table's were."""
         if self.grouping == "time" and self.groups is not None:
-            return self.apart(parts_in_time(self.labels, held_out, seed, self.groups))
-        return self.apart(stratified_parts(self.labels, held_out, seed, self.groups))
+            return self.apart(parts_in_time(self.labels, 1, seed, self.groups))
+        return self.apart(stratified_parts(self.labels, 1, seed, self.groups))
 
     def apart(self, parts: list[Integers]) -> list[Integers]:
         """The parts, each without the windows that overlap one of a later part."""
@@ -222,9 +225,8 @@ def with_calibration_rows(training: Rows, validation: Rows) -> tuple[Rows, Rows]
 
     Rows of one group err alike, so where a few groups are held out, up to as many again join them.
     """
-    held = 0 if validation.groups is None else len(np.unique(validation.groups))
-    is_few = _FEWEST_TO_DOUBLE <= held < _CALIBRATING_GROUPS
-    if not is_few or validation.grouping != "groups" or validation.span > 1:
+    held = 0 if validation.owners is None else len(np.unique(validation.owners))
+    if not _FEWEST_TO_DOUBLE <= held < _CALIBRATING_GROUPS or validation.span > 1:
         return with_fewer_held_out(training, validation)
     moved, kept = _some_groups(training, min(held, _CALIBRATING_GROUPS - held))
     return kept, validation.followed_by(moved)
@@ -251,15 +253,14 @@ def _some_groups(rows: Rows, count: int) -> tuple[Rows, Rows]:
 
 
 def _half(rows: Rows, which: int) -> Rows:
-    units, strata = units_and_strata(
-        rows.labels, np.arange(len(rows)) if rows.groups is None else rows.groups
-    )
+    units, strata = units_and_strata(rows.labels, rows.groups)
     chosen = np.argsort(strata, kind="stable")[which::2]
     return rows.take(np.flatnonzero(np.isin(units, chosen)))
 
 
-def units_and_strata(labels: Integers, groups: Integers) -> tuple[Integers, Integers]:
+def units_and_strata(labels: Integers, groups: Integers | None) -> tuple[Integers, Integers]:
     """Each row's group, counted from 0, and each group's stratum: the rarest class in it."""
+    groups = np.arange(len(labels)) if groups is None else groups
     names, units = np.unique(groups, return_inverse=True)
     rarity = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
     strata = np.zeros(len(names), dtype=int)

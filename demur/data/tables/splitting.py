@@ -53,8 +53,9 @@ def plan_split(
 ) -> SplitPlan:
     """The split of labelled rows, whose `frame` has no target, by the settings of those names.
 
-    `inputs` are the columns that the user wants as inputs, whatever they look like. `strict` is for
-    a file: there, a group column that was named, or is `patient`, must have enough groups.
+    `inputs` are the columns that the user wants as inputs, whatever they look like. `strict` says
+    that `group` is the user's own setting: a column that it names, or `patient`, must then have
+    enough groups.
     """
     identifiers = [str(name) for name, values in frame.items() if is_identifier(values)]
     unwanted = [name for name in identifiers if name not in inputs]
@@ -120,8 +121,8 @@ def _by_group(
         groups = group_indexes(frame[name], required=wanted)
         parts = stratified_parts(labels, held_out, seed, groups)
         if all(map(len, parts)):
-            cause = "as --group asks" if chosen else "since that identifier repeats"
-            why = f'by "{name}", {cause}: each of its {groups.max() + 1:,} values stays on one side'
+            cause = ", as --group asks" * strict if chosen else ", since that identifier repeats"
+            why = f'by "{name}"{cause}: each of its {groups.max() + 1:,} values stays on one side'
             return SplitPlan(parts, why, groups, group=name)
         if wanted:
             raise DemurError(
@@ -166,12 +167,8 @@ def _by_row(
     why = f"at random, {cause}"
     if copies is not None:
         why += f"; {np.sum(copies != places):,} copies stay with the rows that they repeat"
-    return SplitPlan(
-        stratified_parts(labels, held_out, seed, copies),
-        why,
-        copies,
-        "groups" if copies is None else "copies",
-    )
+    parts = stratified_parts(labels, held_out, seed, copies)
+    return SplitPlan(parts, why, copies, "groups" if copies is None else "copies")
 
 
 def _without_unique_text(frame: pd.DataFrame) -> pd.DataFrame:
