@@ -143,8 +143,6 @@ def read_record(
         if "kind" not in items:
             return items
         kind = items.pop("kind")
-        if kind == "graph":  # early files of the unreleased format 2 have format 1's value names
-            return FORMAT_1["Graph"](items)
         return migrations[kind](items) if record["format_version"] == 1 else restore(kind, items)
 
     with as_damage(path), np.load(arrays_path, allow_pickle=False) as arrays:

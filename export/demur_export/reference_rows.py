@@ -40,15 +40,15 @@ def shifted_rows(encoding: Encoding, rows: Floats, seed: int = 0) -> Floats:
     return _flat(encoding, np.where(_some_columns(random, shape) & ~fixed, moved, values))
 
 
-def range_rows(encoding: Encoding, count: int, seed: int = 0) -> Floats:
+def range_rows(encoding: Encoding, count: int) -> Floats:
     """Rows that pass the guard, in which one column to all of them lie anywhere in their range."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     shape, levels = (count, *encoding.feature_shape), _one_position(encoding, count)
     # Half of the windows or images are noise, and the others have one level in each channel.
     noisy = random.random((*levels[:-1], 1)) < 0.5
     share = np.where(noisy, random.random(shape), random.random(levels))
     anywhere = _within_limits(encoding, (1 - share) * encoding.low + share * encoding.high)
-    ordinary = ordinary_rows(encoding, count, seed).reshape(shape)
+    ordinary = ordinary_rows(encoding, count).reshape(shape)
     return _flat(encoding, np.where(_some_columns(random, levels), anywhere, ordinary))
 
 

@@ -25,7 +25,7 @@ class Tolerance(NamedTuple):
         return max(reached.prediction_share(self), (1 - reached.uncertainty_r2) / self.lost_r2)
 
 
-TOLERANCE = Tolerance(0.01, 0.005, 0.02)  # of every rounded format but one
+TOLERANCE = Tolerance(0.01, 0.005, 0.02)  # of every rounded format but `tflite-int8`
 INT8_TOLERANCE = Tolerance(0.01, 0.02, 0.1)  # of `tflite-int8`, which has no wider form to turn to
 LARGEST_RMS_ERROR = 0.02  # of probability or uncertainty, past which even `c-int` is refused
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur_export.input_scaling import column_ports
 from demur_fpga.ports import guard_range, input_format
 from demur_runtime.graph import Graph
 
@@ -20,14 +21,11 @@ class ColumnCodes(NamedTuple):
 
 
 def column_codes(graph: Graph) -> list[ColumnCodes]:
-    encoding, (low, high, fractions) = graph.encoding, guard_range(graph)
-    finest = input_format(graph).fraction
-    flags = {int(column): len(encoding.numeric) + i for i, column in enumerate(encoding.flagged)}
-    columns = []
-    for index, count in enumerate(encoding.categories.tolist()):
-        port = int(np.flatnonzero(encoding.input_columns == index)[-count])
+    low, high, fractions = guard_range(graph)
+    finest, columns = input_format(graph).fraction, []
+    for port, flag_port, count in column_ports(graph.encoding):
         fraction = int(fractions[port])
         first, last = (0, count - 1) if count else np.ldexp([low[port], high[port]], fraction)
-        steps, flag = 2 ** (finest - fraction), flags.get(index, -1)
-        columns.append(ColumnCodes(int(first), int(last), fraction, steps, port, flag))
+        steps = 2 ** (finest - fraction)
+        columns.append(ColumnCodes(int(first), int(last), fraction, steps, port, flag_port))
     return columns

@@ -62,8 +62,8 @@ class InputScaling:
         return np.inf, -np.inf
 
     def to_json(self) -> str:
-        codes, one = self.quantize.result, self.quantize.one
-        record: dict[str, Any] = {"bits": codes.bits, "one": int(one) if one.is_integer() else one}
+        codes = self.quantize.result
+        record: dict[str, Any] = {"bits": codes.bits, "one": self.quantize.one}
         record |= {"split": self.quantize.split, "scale": codes.scale}
         record |= {"zero_point": codes.zero_point, "lowest": self.lowest}
         record |= {name: getattr(self.encoding, name).tolist() for name in _COLUMNS}

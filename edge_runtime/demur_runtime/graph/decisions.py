@@ -48,9 +48,10 @@ def decide(graph: Graph, features: Floats) -> Decisions:
 
 
 def without_fractions(encoding: Encoding, features: Floats) -> Floats:
-    """A code cannot say that it had a fraction, so where the guard refuses one it counts as low.
+    """The features, with -inf for what the guard refuses and the rounded codes would hide.
 
-    Codes are too coarse to show a pinned channel too, so its first reading counts as low.
+    That is a fraction in a column of whole numbers, and the first reading of a pinned channel. So
+    an integer format declines these rows as below their range.
     """
     if (pinned := encoding.pinned(features)).any():
         features = features.copy()

@@ -20,6 +20,16 @@ def needed_for(nodes: Iterable[Operation], *names: str) -> tuple[Operation, ...]
     return tuple(node for node in nodes if node.name in needed)
 
 
+def downstream_of(nodes: Iterable[Operation], name: str) -> tuple[Operation, ...]:
+    """The operations that depend on a value, in order."""
+    names, later = {name}, []
+    for node in nodes:
+        if not names.isdisjoint(node.sources):
+            names.add(node.name)
+            later.append(node)
+    return tuple(later)
+
+
 def renamed(nodes: Iterable[Operation], names: Mapping[str, str]) -> list[Operation]:
     return [
         replace(

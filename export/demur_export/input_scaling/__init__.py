@@ -3,6 +3,7 @@
 `c-int` and the integer TFLite files ship it.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.c.statements import ranks
 from demur_runtime.graph import Graph
 from demur_runtime.graph.decisions import input_quantizer
+from demur_runtime.graph.encoding import Encoding
 from demur_runtime.schema import Schema
 
 
@@ -27,22 +29,19 @@ class ColumnCodes(NamedTuple):
     categories: int  # 0 for a numeric column
 
 
-def input_one(graph: Graph) -> float:
-    """The code of an input of 1, without the zero point. It is an `int` if it is whole."""
-    one = input_quantizer(graph).one
-    return int(one) if one.is_integer() else one
+def column_ports(encoding: Encoding) -> Iterator[tuple[int, int, int]]:
+    """For each column: its `port`, `flag_port` and `categories`, as in `ColumnCodes`."""
+    flags = {int(column): len(encoding.numeric) + i for i, column in enumerate(encoding.flagged)}
+    for index, count in enumerate(encoding.categories.tolist()):
+        inputs = np.flatnonzero(encoding.input_columns == index)
+        yield int(inputs[-count]), flags.get(index, -1), count
 
 
 def column_codes(graph: Graph) -> list[ColumnCodes]:
-    encoding = graph.encoding
-    codes = input_quantizer(graph).steps(_landmarks(graph))
-    flags = {int(column): len(encoding.numeric) + i for i, column in enumerate(encoding.flagged)}
-    columns = []
-    for index, count in enumerate(encoding.categories.tolist()):
-        inputs = np.flatnonzero(encoding.input_columns == index)
-        port = int(inputs[-count])
+    codes, columns = input_quantizer(graph).steps(_landmarks(graph)), []
+    for port, flag_port, count in column_ports(graph.encoding):
         low, high, usual = (0, count - 1, -1) if count else codes[:, port].tolist()
-        columns.append(ColumnCodes(low, high, usual, port, flags.get(index, -1), count))
+        columns.append(ColumnCodes(low, high, usual, port, flag_port, count))
     return columns
 
 
@@ -80,7 +79,7 @@ def _listing(graph: Graph) -> dict[str, list[int]]:
 
 
 def _render(template: str, graph: Graph, schema: Schema, prefix: str, **context: object) -> str:
-    one, landmarks = input_one(graph), _landmarks(graph)
+    one, landmarks = input_quantizer(graph).one, _landmarks(graph)
     saturates = (np.abs(input_quantizer(graph).steps(landmarks) - landmarks * one) > 0.5).any()
     context |= {"name": prefix, "NAME": prefix.upper(), "schema": schema, "ranks": ranks}
     context |= {"encoding": graph.encoding, "codes": column_codes(graph), "one": one}

@@ -7,13 +7,7 @@ from demur_export.lowering.builder import ROWS, Builder, T
 from demur_export.lowering.compound import compound
 from demur_export.lowering.guard import encode
 from demur_export.tasks import task_of
-from demur_runtime.graph import (
-    ABSTENTION_SCORE,
-    INPUTS,
-    NEVER,
-    NOVELTY,
-    Graph,
-)
+from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, NEVER, NOVELTY, Graph
 from demur_runtime.graph import operations as op
 from demur_runtime.graph.members import MEMBER_PROBABILITY, member_ports
 

@@ -8,12 +8,7 @@ from demur_export.quantization import rows as chosen_rows
 from demur_export.quantization.pruning import with_zero_centers, without_idle_units
 from demur_export.quantization.quantizer import Recipe, quantize
 from demur_export.tasks import task_of
-from demur_export.tolerances import (
-    INT8_TOLERANCE,
-    TOLERANCE,
-    Quantized,
-    Tolerance,
-)
+from demur_export.tolerances import INT8_TOLERANCE, TOLERANCE, Quantized, Tolerance
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import SCORES, Graph, costs_need_probabilities
 from demur_runtime.graph import operations as op
@@ -32,7 +27,9 @@ RECIPES = (
     Recipe(16, fine_weights=True),
 )
 
-_NEARLY_REFUSED = 0.9  # of the tolerance; nothing less earns a recipe that multiplies the weights
+# Bands and fine weights double a layer's size, so they are tried only past this share of the
+# tolerance.
+_NEARLY_REFUSED = 0.9
 _FEW_SATURATED, _MANY_SATURATED = 0.002, 0.01  # of held-out rows; the default rule declines 0.05
 _UNUSUAL_ROWS = 4000
 
@@ -118,7 +115,7 @@ class _Trials:
         self._found: dict[Recipe, Quantized] = {}
 
     def of(self, job: ExportJob, recipe: Recipe) -> Quantized:
-        if job.graph.encoding.spatial_shape:  # those two serve dense layers on a table's outliers
+        if job.graph.encoding.spatial_shape:  # a split and bands are for the outliers of a table
             recipe = recipe._replace(split=1, bands=1)
         if recipe not in self._found:
             graph = job.with_rounded_threshold(quantize(self._graph, self._calibration, recipe))

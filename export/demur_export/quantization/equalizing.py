@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur_export.quantization.expanding import readers_of
+from demur_export.quantization.expanding import place_of, readers_of
 from demur_export.quantization.ranges import HEADROOM, LEAST_REACH
 from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import ABSTENTION_SCORE, INPUTS, LOGITS, NOVELTY, SCORES, Graph
@@ -20,12 +20,12 @@ from demur_runtime.graph.quantization import Quantization
 FEWEST_ALIKE = 32  # columns; with fewer, sharing their constants saves under a kilobyte
 UNIT_RANGE = 6.0  # of an equalised ReLU. It is that of ReLU6, which bands are made of.
 
-_INPUT_RANGE = 8  # so a flag's code is 2**-4 of the span of codes, about as a usual number's is
+_INPUT_RANGE = 8  # input codes span -8 to 8, so a flag of 1 is about as large as a usual number
 _LEAST_INPUT_REACH = 2.0  # in standard deviations
 _LEAST_SHARE = 1 / 16  # of the range of 16-bit codes, which leaves a channel 9 bits or more
 # On held-out rows of five public tables these two cost int8 almost no accuracy, and leave far fewer
 # shifted rows saturated than if each unit filled its range.
-_FAINTEST = 0.5  # of a layer's mean peak: a unit that calibration hardly stirs may yet wake
+_FAINTEST = 0.5  # of a layer's mean peak: the least range, as a quiet unit may fire on new rows
 _SHARE_POWER = {8: 0.5, 16: 1.0}
 _BAND_RATIO = 4.0  # with more, the next layer's weights for the finest band grow too coarse
 _KEEP_CHANNELS = (op.Pool, op.GlobalAveragePool, op.GlobalMaxPool)
@@ -82,7 +82,7 @@ def with_bands(graph: Graph, values: Values, bands: int) -> Graph:
         nodes[name] = replace(layer, bias=layer.bias - edges[-1])
         for reader in readers:
             assert isinstance(reader, op.Dense)
-            own = np.tile(reader.weights[_rows(graph, reader, name)], (bands - 1, 1))
+            own = np.tile(reader.weights[place_of(graph, reader, name)], (bands - 1, 1))
             weights = np.concatenate([reader.weights, own / gain[:, None]])
             sources = (*reader.sources, capped.name)
             nodes[reader.name] = replace(reader, sources=sources, weights=weights)
@@ -136,7 +136,7 @@ def with_input_codes(graph: Graph, values: Values, bits: int, split: int) -> Gra
     nodes: list[op.Operation] = [quantize]
     for node in graph.nodes:
         if split > 1 and isinstance(node, op.Dense) and node in readers:
-            rows = _rows(graph, node, INPUTS)
+            rows = place_of(graph, node, INPUTS)
             finer = node.weights[rows][:numbers] / split
             node = replace(node, weights=np.insert(node.weights, [rows.stop], finer, axis=0))
         sources = tuple(INPUT_CODES if name == INPUTS else name for name in node.sources)
@@ -167,9 +167,8 @@ def _with_input_gains(graph: Graph, values: Values, bits: int) -> Graph:
         # With one gain, the C holds their constants once, which saves 28 bytes for each column.
         for alike in _alike_columns(encoding):
             before = encoding.gain[encoding.numeric][alike].astype(np.float64)
-            gain[:numbers][alike] = np.abs(before * top / reach[:numbers][alike]).min() / abs(
-                before
-            )
+            common = np.abs(before * top / reach[:numbers][alike]).min()
+            gain[:numbers][alike] = common / abs(before)
     scaled = encoding.gain.astype(np.float64)
     scaled[encoding.numeric] *= gain[:numbers]
     scaled = scaled.clip(-3e38, 3e38).astype(np.float32)
@@ -210,11 +209,11 @@ def _shares(graph: Graph, values: Values, name: str, reach: Floats, bits: int) -
         if not isinstance(reader, op.Dense) or source != name:
             return np.ones(channels)
         peaks = np.concatenate([peaks_of(values[each]) for each in reader.sources])
-        peaks[_rows(graph, reader, name)] = reach
+        peaks[place_of(graph, reader, name)] = reach
         sizes = np.abs(reader.weights) * peaks[:, None]
         sizes /= sizes.max(axis=-2, keepdims=True) + 1e-30
         sizes = peaks_of(sizes.swapaxes(-1, -2))
-        shares = np.maximum(shares, sizes[_rows(graph, reader, name)])
+        shares = np.maximum(shares, sizes[place_of(graph, reader, name)])
     return np.asarray(shares ** _SHARE_POWER[bits])
 
 
@@ -244,7 +243,7 @@ def _undone(graph: Graph, name: str, gain: Floats) -> Graph:
         width = sum(graph.shapes[each][-1] for each in reader.sources)
         factors = np.ones((*gain.shape[:-1], width))
         repeats = graph.shapes[source][-1] // gain.shape[-1]
-        factors[..., _rows(graph, reader, source)] = np.tile(gain, repeats)
+        factors[..., place_of(graph, reader, source)] = np.tile(gain, repeats)
         if isinstance(reader, op.Trees):
             threshold = (reader.threshold * factors[reader.feature]).astype(np.float32)
             changed[reader.name] = replace(reader, threshold=threshold)
@@ -255,12 +254,6 @@ def _undone(graph: Graph, name: str, gain: Floats) -> Graph:
             divisors = by_group.repeat(reader.bias.shape[-1] // reader.groups, axis=-1)
         changed[reader.name] = replace(reader, weights=reader.weights / divisors)
     return with_nodes(graph, *changed.values())
-
-
-def _rows(graph: Graph, reader: op.Operation, source: str) -> slice:
-    """Where a source lies among an operation's inputs."""
-    start = sum(graph.shapes[each][-1] for each in reader.sources[: reader.sources.index(source)])
-    return slice(start, start + graph.shapes[source][-1])
 
 
 def _is_float_relu(node: op.Operation) -> bool:

@@ -20,6 +20,12 @@ def readers_of(graph: Graph, name: str) -> list[op.Operation]:
     return [node for node in graph.nodes if name in node.sources]
 
 
+def place_of(graph: Graph, reader: op.Operation, source: str) -> slice:
+    """Where a source lies among an operation's inputs, and so among its rows of weights."""
+    start = sum(graph.shapes[each][-1] for each in reader.sources[: reader.sources.index(source)])
+    return slice(start, start + graph.shapes[source][-1])
+
+
 def ending_in_logits_and_scores(graph: Graph) -> Graph:
     """The graph with logits and scores for its ports, and nothing that reads what comes after.
 

@@ -135,8 +135,7 @@ class _Quantizer:
             case op.Margins():
                 self._add(node, replace(source, zero_point=127 * (source.bits == 8)))
             case op.Softmax():
-                node = self._widened(node)
-                self._add(node, PROBABILITIES[self.bits])
+                self._add(self._widened(node), PROBABILITIES[self.bits])
             case op.Logarithm():
                 self._add(node, LOGARITHMS)
             case op.Trees():
@@ -163,10 +162,12 @@ class _Quantizer:
         sources, members = [], self.graph.members.get(layer.name)
         for name in layer.sources:
             pair = [self.exact[name], self.rounded[name]]
-            if layer.relu and len(layer.sources) == 1 and isinstance(self.nodes[name], op.Margins):
-                pair[0] = pair[1]  # a refit to margins that were cut off would move the ReLU's bend
-            if self._holds_candidates(layer):
-                pair[0] = pair[1]  # a refit would serve the far losers, at the cost of the largest
+            # Two kinds of layer are rounded with no refit. One on margins that were cut off would
+            # have its ReLU's bend moved. Of candidates only the largest counts, and a refit would
+            # trade its precision for that of the others.
+            on_margins = len(layer.sources) == 1 and isinstance(self.nodes[name], op.Margins)
+            if (layer.relu and on_margins) or self._holds_candidates(layer):
+                pair[0] = pair[1]
             if members and not self._has_members(name):
                 pair = [np.broadcast_to(each, (members, *each.shape)) for each in pair]
             if members and not layer.members:  # they share the layer, so they are further rows
@@ -269,12 +270,9 @@ class _Quantizer:
     def _converted(self, name: str, target: Quantization) -> str:
         if self._of(name) == target:
             return name
-        for other in self.nodes.values():
-            if isinstance(other, op.Quantize) and (other.sources, other.result) == (
-                (name,),
-                target,
-            ):
-                return other.name
+        for node in self.nodes.values():
+            if isinstance(node, op.Quantize) and node.sources == (name,) and node.result == target:
+                return node.name
         node = op.Quantize(f"{name}_as{len(self.nodes)}", (name,))
         self.exact[node.name] = self.exact[name]
         self._add(node, target)

@@ -12,7 +12,9 @@ from demur_runtime.arrays import Flags, Floats
 from demur_runtime.graph import NOISE, UNCERTAINTY, Outputs
 from demur_runtime.graph.tasks import Fields, Quantity
 
-_ROOM = 4  # a logit's error moves a value in full, and a probability by a quarter
+# Tolerances are for probabilities, which move by at most a quarter of a logit's error. A value
+# moves by all of it.
+_ROOM = 4
 _PRUNING_ERROR = 0.03  # of the usual noise; about what rounding the weights to 8 bits costs
 
 

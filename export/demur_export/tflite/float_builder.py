@@ -15,6 +15,7 @@ from demur_export.lowering.builder import Builder, Constant, Function, Test, bro
 from demur_export.tflite.flatbuffer import ROWS, Flatbuffer, Tensor, padding_kind
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.operations.elementwise import TAIL_RATE, TAIL_SERIES
 
 _NAMES = {
     "and": "LOGICAL_AND",
@@ -24,9 +25,6 @@ _NAMES = {
     "sigmoid": "LOGISTIC",
     "where": "SELECT_V2",
 }
-# Formula 26.2.17 of Abramowitz and Stegun, with which the reference computes GELU too.
-_TAIL_RATE = 0.2316419
-_TAIL_SERIES = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153)
 
 
 class FloatBuilder(Builder[Tensor]):
@@ -127,8 +125,8 @@ class FloatBuilder(Builder[Tensor]):
     def _gelu(self, x: Tensor) -> Tensor:
         """`max(x, 0) - |x| * tail(|x|)`, with the tail of the normal distribution."""
         size = self.apply("abs", x)
-        t = self._operator("DIV", 1 / _TAIL_RATE, self.apply("add", size, 1 / _TAIL_RATE))
-        first, *others = np.array(_TAIL_SERIES) / math.sqrt(2 * math.pi)
+        t = self._operator("DIV", 1 / TAIL_RATE, self.apply("add", size, 1 / TAIL_RATE))
+        first, *others = np.array(TAIL_SERIES) / math.sqrt(2 * math.pi)
         series = self.apply("mul", t, first)
         for coefficient in others:
             series = self.apply("mul", self.apply("add", series, coefficient), t)

@@ -23,7 +23,9 @@ from demur_runtime.graph import UNCERTAINTY, Graph
 
 _MOST_MACS = 2_000_000  # a larger model would take the search and the simulation many minutes
 _SAFE = 0.9  # of the allowed error; on a few thousand new rows, a fidelity differs by about 0.01
-_MARGIN = 0.02  # below the fidelity reached, since a search for less also gives it less logic
+# A refusal suggests a fidelity this far below the one reached, since a search that aims lower also
+# spends less logic on it.
+_MARGIN = 0.02
 _FURTHER_SEARCHES = 2  # for a budget that can be met
 # On MAGIC, the LUTs that a design needs go as its squared error to about the power of -1.2.
 _LUTS_FOR_ERROR, _GROWTH = 1.2, (1.15, 5.0)

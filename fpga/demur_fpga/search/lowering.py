@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from demur_export.quantization.equalizing import with_nodes
-from demur_export.quantization.expanding import readers_of, with_convolutions, with_fused_relus
+from demur_export.quantization.expanding import (
+    place_of,
+    readers_of,
+    with_convolutions,
+    with_fused_relus,
+)
 from demur_fpga.number_format import unsupported
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import (
-    INPUTS,
-    LOGITS,
-    NOISE,
-    UNCERTAINTY,
-    Graph,
-)
+from demur_runtime.graph import INPUTS, LOGITS, NOISE, UNCERTAINTY, Graph
 from demur_runtime.graph import operations as op
 
 _NETWORK = (op.Dense, op.Conv, op.Add, op.Concatenate, op.Reshape, op.MaxPool)
@@ -156,10 +155,5 @@ def with_exact_counts(graph: Graph) -> Graph:
 
 def dense_readers(graph: Graph, name: str) -> list[tuple[op.Dense, slice]]:
     """Each dense layer that reads a value, with the rows of its weights that meet it."""
-    readers = []
-    for node in readers_of(graph, name):
-        if isinstance(node, op.Dense):
-            earlier = node.sources[: node.sources.index(name)]
-            start = sum(graph.shapes[source][-1] for source in earlier)
-            readers.append((node, slice(start, start + graph.shapes[name][-1])))
-    return readers
+    readers = (node for node in readers_of(graph, name) if isinstance(node, op.Dense))
+    return [(node, place_of(graph, node, name)) for node in readers]

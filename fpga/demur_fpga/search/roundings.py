@@ -9,6 +9,7 @@ import numpy as np
 from demur_export.job import UnsuitedError
 from demur_export.quantization.expanding import readers_of
 from demur_export.tolerances import LEAST_SPREAD
+from demur_fpga.number_format import input_range
 from demur_fpga.ports import LARGEST_INPUT, ROUNDED_INPUTS
 from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_runtime.arrays import Flags, Floats, Integers
@@ -19,7 +20,7 @@ from demur_runtime.graph.forward import forward
 _SUMS = (op.Layer, op.Add, op.Anchor, op.GlobalAveragePool)
 _SLOPE_FRACTION = 8
 _HEADROOM = 1.5  # rows that the guard lets through can go beyond those that were seen
-_FAINTEST = 1 / 16  # of a layer's largest peak; a unit that the rows hardly stir may yet rise
+_FAINTEST = 1 / 16  # of a layer's largest peak; the least range, as a quiet unit may fire later
 # Scores and their offsets cover every uncertainty that matters, whatever the rows show.
 _SCORE_REACH, _OFFSET_REACH, _UNCERTAINTY_REACH = 31.0, 7.0, 0.49
 # Tables double in size with each bit, and trees pass no gradient, so these widths are not learned.
@@ -67,8 +68,7 @@ class Roundings:
     def _inputs(self, bits: int) -> op.Round:
         encoding = self._graph.encoding
         is_number = np.arange(encoding.width) < len(encoding.numeric)
-        limits = (np.stack([encoding.low, encoding.high]) - encoding.center) * encoding.gain
-        reach = np.abs(limits).max(axis=0)[encoding.input_columns].clip(None, LARGEST_INPUT / 2)
+        reach = np.abs(input_range(self._graph)[:2]).max(axis=0).clip(None, LARGEST_INPUT / 2)
         usual = np.median(np.abs(self._seen[INPUTS]).reshape(-1, encoding.width), axis=0)
         fraction = bits - _integer_bits(usual.clip(0.5))
         if self._exact_inputs:
@@ -76,8 +76,7 @@ class Roundings:
         elif has_trees := any(INPUTS in node.sources for node in self._trees):
             fraction = np.minimum(fraction, -_integer_bits(usual.clip(0.5) * _TREE_INPUT_STEP))
         self.learned[ROUNDED_INPUTS] = is_number & (not self._exact_inputs and not has_trees)
-        integer = _integer_bits(np.where(is_number, reach, 1))
-        return _round(ROUNDED_INPUTS, INPUTS, fraction * is_number, integer, is_number)
+        return _round(ROUNDED_INPUTS, INPUTS, fraction * is_number, _integer_bits(reach), is_number)
 
     def _probabilities(self, node: op.Softmax) -> op.Round:
         name = f"rounded_{node.name}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, Graph
-from demur_runtime.graph.forward import forward
+from demur_runtime.graph.forward import downstream_of, forward
 
 _NUDGE = 0.01  # of a value's root mean square; about the error of a rounding
 _WORK = 2e9  # multiply-adds of all passes; beyond that, channels are nudged in groups
@@ -28,11 +28,7 @@ def sensitivities(
     names, rows = list(names), len(exact[INPUTS])
     passes = _WORK / rows / len(names) / (graph.macs_for(*outputs) + 10 * graph.values_in_a_row)
     for name in names:
-        changed, later = {name}, []
-        for node in graph.nodes:
-            if changed.intersection(node.sources):
-                changed.add(node.name)
-                later.append(node)
+        later = downstream_of(graph.nodes, name)
         earlier = [node for node in graph.nodes if node not in later]
         value, channels = exact[name], graph.shapes[name][-1]
         size = _NUDGE * math.sqrt(np.square(value).mean()) + 1e-9

@@ -6,8 +6,9 @@ import numpy as np
 
 from demur_runtime.arrays import Floats, Integers
 
-# For K groups the exact bound takes the quantile at coverage · (K + 1) / K, which at the fewest K
-# is the worst row of all. From this many times that K on, (1 - coverage) / 3 lies beyond it.
+# For K groups the exact bound takes the quantile at coverage · (K + 1) / K. With K = `rows_needed`
+# that is the worst row of all. With this many times as many groups, about (1 - coverage) / 3 of
+# the rows lie above it, so no single row sets the interval.
 _GROUPS_TO_SPARE = 1.5
 _EXCESS = 0.1  # the share of 1 - coverage by which independent rows may cover too much
 

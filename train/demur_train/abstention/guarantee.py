@@ -18,19 +18,14 @@ from demur_runtime.errors import DemurError
 from demur_runtime.graph import ABSTENTION_SCORE, PROBABILITY, Graph
 from demur_runtime.graph.operations import Operation
 from demur_train.abstention.confidence import low_confidence
-from demur_train.abstention.rule import (
-    Evidence,
-    thresholds_between,
-    top_score,
-    values_with,
-)
+from demur_train.abstention.rule import Evidence, thresholds_between, top_score, values_with
 from demur_train.abstention.unfamiliar import RuleOnFamiliarRows, highest_threshold
 from demur_train.networks.curves import layer
 
 _THRESHOLDS = 200
 _EARLY_START_SHARE = 0.2  # of the allowed chance, for a start at half the likeliest coverage
 _CLEAR_GAIN = 0.002  # the significance at which uncertainty joins confidence
-_COVERED = {
+COVERED = {
     "groups": "a row of a new group",
     "stretches of time": "later rows, as long as the log does not drift",
 }
@@ -42,9 +37,9 @@ class ErrorGuarantee(RuleOnFamiliarRows):
         if evidence.held_out_labels is None or evidence.unseen_labels is None:
             raise DemurError("a bound on the error counts errors, so it needs labels; pass y")
         self._labels, self._unseen_labels = evidence.held_out_labels, evidence.unseen_labels
-        self._chance = 1 - evidence.settings.confidence
+        self._chance, self._units = 1 - evidence.settings.confidence, evidence.units
         needed = rows_needed(self.limit, self._chance)
-        self.covers = _COVERED.get(evidence.units, "")
+        self.covers = COVERED.get(evidence.units, "")
         if evidence.few_groups is not None:
             count = len(np.unique(evidence.few_groups))
             self.covers = (
@@ -86,10 +81,6 @@ class ErrorGuarantee(RuleOnFamiliarRows):
     @property
     def _promise(self) -> str:
         return f"an error of at most {100 * self.limit:g}% with {1 - self._chance:.0%} confidence"
-
-    @property
-    def _units(self) -> str:
-        return self.evidence.units
 
     def _remedy(self, needed: int) -> str:
         have = len(self.evidence.unseen)

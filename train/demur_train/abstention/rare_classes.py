@@ -10,13 +10,12 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, PROBABILITY, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NOVELTY_SCORE, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Evidence, margins_if_absent, output_nodes
 from demur_train.abstention.unfamiliar import unfamiliar_above
 from demur_train.networks.curves import layer
-from demur_train.novelty import NOVELTY_SCORE
 
 _CLEAR_LEAD = {MARGINS: 0.5, PROBABILITY: 0.25}  # both are 62% against 38%
 _FEWEST_ROWS, _FITTING_ROWS = 750, 50_000

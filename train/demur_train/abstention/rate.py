@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NEVER, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NEVER, NOVELTY_SCORE, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.confidence import low_confidence
@@ -18,7 +18,6 @@ from demur_train.abstention.rule import (
     values_with,
 )
 from demur_train.networks.curves import bends, layer, upper_quantiles
-from demur_train.novelty import NOVELTY_SCORE
 from demur_train.students.laplace_head import DIRECTIONS
 
 # Of confidence, uncertainty and novelty. Set by trial with a class left out: more weight on novelty

@@ -7,13 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.errors import DemurError
-from demur_runtime.graph import ABSTENTION_SCORE, MEAN, NOISE, SCORES, UNCERTAINTY, Graph
+from demur_runtime.graph import (
+    ABSTENTION_SCORE,
+    MEAN,
+    NOISE,
+    NOVELTY_SCORE,
+    SCORES,
+    UNCERTAINTY,
+    Graph,
+)
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.conformal import conformal_factor, groups_needed, rows_needed
 from demur_train.abstention.rate import AbstainRate
 from demur_train.abstention.rule import Evidence
 from demur_train.networks.curves import layer
-from demur_train.novelty import NOVELTY_SCORE
 from demur_train.settings.abstention import DECISIONS, RULES
 
 # The share of a table's rows that calibrate, where those are at most so many, and beyond.

@@ -15,7 +15,7 @@ from demur_runtime.errors import DemurError
 from demur_runtime.graph import ABSTENTION_SCORE, MARGINS, NEVER, PROBABILITY, Graph
 from demur_runtime.graph.members import member_count
 from demur_runtime.graph.operations import Operation
-from demur_train.abstention.guarantee import rows_needed
+from demur_train.abstention.guarantee import COVERED, rows_needed
 from demur_train.abstention.mistakes import positive_class
 from demur_train.abstention.rule import Evidence, margins_if_absent
 from demur_train.abstention.unfamiliar import RuleOnFamiliarRows
@@ -24,10 +24,7 @@ from demur_train.networks.curves import layer
 # Past the decision threshold the score falls this many times as fast as it rose, so few alarms are
 # declined. A jump would decline none, but rounding could then carry a missed row over it.
 _FALL = 16
-_COVERED = {
-    "groups": "a positive row of a new group",
-    "stretches of time": "later rows, as long as the log does not drift",
-}
+_COVERED = COVERED | {"groups": "a positive row of a new group"}
 
 
 class SensitivityGuarantee(RuleOnFamiliarRows):

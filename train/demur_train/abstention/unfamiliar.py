@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import ABSTENTION_SCORE, Graph
+from demur_runtime.graph import ABSTENTION_SCORE, NOVELTY_SCORE, Graph
 from demur_runtime.graph.operations import Largest, Operation
 from demur_train.abstention.rule import Rule, values_with
 from demur_train.networks.curves import layer
-from demur_train.novelty import NOVELTY_SCORE
 
 _DECLINED = 0.01  # of ordinary rows: a choice, and a fifth of what the default rule declines
 # An unfamiliar row gets the first score, and no threshold exceeds the second. The rules' own scores

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS, LOGITS
-from demur_runtime.graph.forward import forward, needed_for
+from demur_runtime.graph.forward import downstream_of, forward, needed_for
 from demur_runtime.graph.operations import Dense, Operation, Quantize, Reshape
 from demur_train.networks.parameters import Nodes
 
@@ -72,15 +72,6 @@ def values_of(nodes: Nodes, rows: Floats, *names: str, start: str = INPUTS) -> l
     )
     kept = [[block[name] for name in names] for block in blocks]
     return [np.concatenate(parts, dtype=np.float32) for parts in zip(*kept, strict=True)]
-
-
-def downstream_of(nodes: Nodes, name: str) -> Nodes:
-    """The operations that depend on a value."""
-    names = {name}
-    for node in nodes:
-        if not names.isdisjoint(node.sources):
-            names.add(node.name)
-    return tuple(node for node in nodes if node.name in names and node.name != name)
 
 
 def without_quantization(nodes: Iterable[Operation]) -> Nodes:

@@ -30,7 +30,7 @@ _DIGITS_FOR_AN_OCTAVE = 0.55  # a weight has about this * log2(1 + |weight| / to
 # Rates in bits for each step, and limits. They were set by trial on MAGIC and Letter.
 _SHARED_RATE, _OWN_RATE, _WIDTH_RATE = 0.01, 0.004, 0.006
 _FINEST, _COARSEST = 2.0, 24.0  # bits by which a precision may move from its start
-_RANGE_DAMPING = 2.0  # so that half a bit from a whole number costs as much as half a bit
+_RANGE_DAMPING = 2.0  # a width d from a whole number is charged 2 d² bits, so at most half a bit
 _QUIETEST = 0.25  # of a layer's mean size; a weight on a quieter input takes no larger steps
 _WIDER = 0.06  # bits added as widths are fixed, so that an undecided one falls on the wider side
 

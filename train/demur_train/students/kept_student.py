@@ -8,10 +8,9 @@ import numpy as np
 from demur_runtime.arrays import Floats
 from demur_runtime.graph import INPUTS
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.forward import needed_for, quantizations_of
+from demur_runtime.graph.forward import downstream_of, needed_for, quantizations_of
 from demur_runtime.graph.operations import Dense, Reshape
 from demur_train.networks.architecture import (
-    downstream_of,
     macs_of,
     random_network,
     shapes_of,

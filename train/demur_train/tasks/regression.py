@@ -11,7 +11,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, MEAN, NOISE, SCORES, UNCERTAINTY
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.quantity import Quantity
+from demur_runtime.graph.tasks import Quantity
 from demur_runtime.stored import stored
 from demur_train.networks.curves import layer
 from demur_train.networks.parameters import Nodes

@@ -13,10 +13,10 @@ import numpy as np
 from demur_runtime.arrays import Floats, Integers
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import LOGITS
-from demur_runtime.graph.forward import forward
+from demur_runtime.graph.forward import downstream_of, forward
 from demur_runtime.graph.operations import Conv, Dense, Layer, softmax
 from demur_runtime.graph.operations.sliding import taps
-from demur_train.networks.architecture import downstream_of, values_of, without_quantization
+from demur_train.networks.architecture import values_of, without_quantization
 from demur_train.networks.parameters import Nodes
 from demur_train.teachers.posterior import Gaussian, Kronecker, StochasticGraph
 from demur_train.teachers.teacher import Teacher

@@ -17,12 +17,11 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import INPUTS, LOGITS, Graph
 from demur_runtime.graph.encoding import Encoding
-from demur_runtime.graph.forward import forward
+from demur_runtime.graph.forward import downstream_of, forward
 from demur_runtime.graph.operations import Conv
 from demur_runtime.stored import stored
 from demur_train.networks.architecture import (
     Shape,
-    downstream_of,
     macs_of,
     shapes_of,
     values_of,

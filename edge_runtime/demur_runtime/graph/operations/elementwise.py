@@ -11,6 +11,11 @@ from demur_runtime.graph.operations.base import Operation
 from demur_runtime.graph.quantization import Addition, Multiplier, Operand
 from demur_runtime.stored import stored
 
+# NumPy has no erf, so GELU takes the normal distribution's tail from formula 26.2.17 of
+# Abramowitz and Stegun, which is good to 7.5e-8. The highest power comes first.
+TAIL_RATE = 0.2316419
+TAIL_SERIES = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153)
+
 
 @stored("add", "relu")
 @dataclass(frozen=True, eq=False)
@@ -85,13 +90,10 @@ def sigmoid(x: Floats) -> Floats:
 
 
 def _normal_cdf(x: Floats) -> Floats:
-    """NumPy has no erf. This is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8."""
-    t = 1 / (1 + 0.2316419 * np.abs(x))
-    series = 0.31938153 + t * (
-        -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
-    )
+    t = 1 / (1 + TAIL_RATE * np.abs(x))
+    series = np.polyval(np.array(TAIL_SERIES, t.dtype), t)
     tail = t * series * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
-    return np.where(x < 0, tail, 1 - tail)
+    return np.asarray(np.where(x < 0, tail, 1 - tail))
 
 
 ACTIVATIONS: dict[str, Callable[[Floats, float], Floats]] = {

@@ -30,8 +30,12 @@ class Quantize(Operation):
 
     @property
     def one(self) -> float:
-        """What a real number is multiplied by, in float32, before it is rounded."""
-        return float(np.float32(self.split / self.result.scale))
+        """What a real number is multiplied by, in float32, before it is rounded.
+
+        It is an `int` if it is whole, so that generated files write it as one.
+        """
+        one = float(np.float32(self.split / self.result.scale))
+        return int(one) if one.is_integer() else one
 
     def steps(self, value: Floats) -> Integers:
         """`value * one`, rounded with ties upwards, and saturated."""

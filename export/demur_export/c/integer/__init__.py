@@ -9,7 +9,7 @@ import numpy as np
 
 from demur_export.c.folder import CFolder, HostBuild, self_test_rows, stack_bytes, stray_columns
 from demur_export.c.integer.program import generate, output_scale
-from demur_export.input_scaling import column_codes, column_scaling_header, input_one
+from demur_export.input_scaling import column_codes, column_scaling_header
 from demur_export.job import Check, ExportJob, Outline
 from demur_export.quantization import require_decisions_on_logits, smallest
 from demur_export.quantization.rows import trial_rows
@@ -132,7 +132,7 @@ def write_integer_folder(
         baseline=baseline,
         monitored=float_encoding or encoding,
         codes=columns,
-        one=input_one(graph),
+        one=input_quantizer(graph).one,
         set_code=int(codes.codes(1)),
         input_count=count,
         ones={each: output_scale(graph.quantizations[each])[1] for each in outputs},

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from demur_export.c.integer.weights import Matrix
+from demur_export.quantization.equalizing import with_nodes
 from demur_runtime.arrays import Flags, Integers
 from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, NOVELTY, SCORES, Graph
 from demur_runtime.graph import operations as op
@@ -54,7 +55,7 @@ def _narrowed(graph: Graph, name: str) -> Graph:
     for reader in readers:
         if isinstance(reader, op.Layer):
             changed[reader.name] = _with_inputs(graph, reader, codes, kept)
-    return replace(graph, nodes=tuple(changed.get(node.name, node) for node in graph.nodes))
+    return with_nodes(graph, *changed.values())
 
 
 def _mixes_channels(node: op.Operation) -> bool:

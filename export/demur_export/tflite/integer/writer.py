@@ -18,11 +18,7 @@ from demur_export.tflite.integer.builder import (
 )
 from demur_runtime.graph import ABSTENTION_SCORE, LOGITS, SATURATED, SCORES, Graph
 from demur_runtime.graph import operations as op
-from demur_runtime.graph.decisions import (
-    INPUT_CODES,
-    label_offset_codes,
-    threshold_code,
-)
+from demur_runtime.graph.decisions import INPUT_CODES, label_offset_codes, threshold_code
 from demur_runtime.graph.quantization import Quantization
 
 # The operators whose 8-bit kernels an activation's table may stand for.
