@@ -1,22 +1,10 @@
 """Small ONNX networks written by hand, and what they should answer."""
 
-from contextlib import suppress
 import numpy as np
 import onnx
 import onnxruntime
-import pandas as pd
-import pytest
-from click.testing import CliRunner
 from onnx import helper, numpy_helper
-from onnxruntime import quantization
-from scipy.special import expit, softmax
-import demur
-import synthetic
-from demur import DemurError
-from demur.cli import main
-from demur.importing import from_onnx, load_network
-from demur_runtime import Predictor
-from demur_train.networks.architecture import values_of
+from scipy.special import softmax
 
 RANDOM = np.random.default_rng(0)
 CENTER, SCALE = np.float32([100, -3, 0.5, 2e4]), np.float32([40, 1, 0.5, 1e4])
@@ -27,10 +15,16 @@ NORM = RANDOM.uniform(0.5, 1.5, (4, 8)).astype(np.float32)  # scale, bias, mean 
 NORMALISING = [("Sub", CENTER), ("Div", SCALE)]
 IMAGES = RANDOM.normal(size=(40, 3, 7, 6)).astype(np.float32)
 STANDARD = (ROWS - CENTER) / SCALE
+
+
 def linear(weights, bias):
     return ("Gemm", weights, bias, {"transB": 1})
+
+
 def dropout(rate, training=True):
     return ("Dropout", np.float32(rate), np.array(training))
+
+
 def network(*steps, batch="rows", opset=20, shape=(4,)):
     """A chain of (operator, constants..., attributes), with constants as Constant nodes."""
     nodes, value = [], "x"
@@ -50,20 +44,28 @@ def network(*steps, batch="rows", opset=20, shape=(4,)):
     ]
     graph = helper.make_graph(nodes, "network", *ends)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
 def usual(*first, last=("Softmax",), middle=None, **options):
     middle = middle or dropout(0.4)
     return network(
         *first, *NORMALISING, linear(W1, B1), ("Relu",), middle, linear(W2, B2), last, **options
     )
+
+
 def by_hand(rows, input_rate=0.0, draws=4000):
     """Samples of the usual network, with dropout on its raw inputs too."""
     random = np.random.default_rng(1)
     raw = rows * (random.random((draws, *rows.shape)) >= input_rate) / (1 - input_rate)
     hidden = np.maximum((raw - CENTER) / SCALE @ W1.T + B1, 0)
     return softmax(hidden * (random.random(hidden.shape) >= 0.4) / 0.6 @ W2.T + B2, axis=-1)
+
+
 def assert_samples_like(teacher, rows, samples):
     expected = samples.mean(axis=0), samples.std(axis=0)
     np.testing.assert_allclose(teacher.moments(rows, 2000), expected, atol=0.035)
+
+
 def convolutional(*middle):
     """Channels first, as PyTorch writes it, so the dense layer meets plane after plane."""
     random = np.random.default_rng(2)
@@ -71,6 +73,11 @@ def convolutional(*middle):
     conv, pool = {"pads": [1] * 4}, {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
     steps = [("Conv", kernel, B1[:4], conv), *middle, ("MaxPool", pool), ("Flatten",)]
     return network(*steps, linear(matrix, B2), ("Softmax",), shape=IMAGES.shape[1:], batch=1)
+
+
 def in_onnx_runtime(model, rows=IMAGES):
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    """Each node as written, since the fused int8 kernels saturate on CPUs without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return np.concatenate([session.run(None, {"x": row[None]})[0] for row in rows])

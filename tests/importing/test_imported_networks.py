@@ -1,15 +1,12 @@
 """How any imported network meets rows, classes and runs. ONNX is the quickest way to make one."""
 
-from contextlib import suppress
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from onnx import helper, numpy_helper
-from onnxruntime import quantization
-from scipy.special import expit, softmax
+from scipy.special import softmax
+
 import demur
 import synthetic
 from demur import DemurError
@@ -17,11 +14,34 @@ from demur.cli import main
 from demur.importing import from_onnx, load_network
 from demur_runtime import Predictor
 from demur_train.networks.architecture import values_of
-from onnx_networks import RANDOM, CENTER, SCALE, ROWS, W1, W2, W3, B1, B2, NORM, NORMALISING, IMAGES, STANDARD, linear, dropout, network, usual, by_hand, assert_samples_like, convolutional, in_onnx_runtime
+from onnx_networks import (
+    B1,
+    B2,
+    CENTER,
+    IMAGES,
+    NORMALISING,
+    RANDOM,
+    ROWS,
+    SCALE,
+    STANDARD,
+    W1,
+    W2,
+    W3,
+    assert_samples_like,
+    by_hand,
+    convolutional,
+    dropout,
+    in_onnx_runtime,
+    linear,
+    network,
+    usual,
+)
 
 LEVELS = np.array(["low", "medium", "high"])
 LEVEL = LEVELS[STANDARD[:, :3].argmax(axis=1)]
 PICKING = [dropout(0.05), linear(5 * np.eye(3, 4, dtype="f4"), 0 * B2)]  # the largest of three
+
+
 def test_dropout_on_raw_inputs_stays_exact_when_they_are_centred():
     imported = from_onnx(usual(dropout(0.3)))
     teacher = imported.with_rows(ROWS)

@@ -1,21 +1,39 @@
 from contextlib import suppress
+
 import numpy as np
 import onnx
-import onnxruntime
-import pandas as pd
 import pytest
-from click.testing import CliRunner
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from scipy.special import expit, softmax
-import demur
+
 import synthetic
 from demur import DemurError
-from demur.cli import main
-from demur.importing import from_onnx, load_network
-from demur_runtime import Predictor
+from demur.importing import from_onnx
 from demur_train.networks.architecture import values_of
-from onnx_networks import RANDOM, CENTER, SCALE, ROWS, W1, W2, W3, B1, B2, NORM, NORMALISING, IMAGES, STANDARD, linear, dropout, network, usual, by_hand, assert_samples_like, convolutional, in_onnx_runtime
+from onnx_networks import (
+    B1,
+    B2,
+    CENTER,
+    IMAGES,
+    NORM,
+    NORMALISING,
+    ROWS,
+    SCALE,
+    STANDARD,
+    W1,
+    W2,
+    assert_samples_like,
+    by_hand,
+    convolutional,
+    dropout,
+    in_onnx_runtime,
+    linear,
+    network,
+    usual,
+)
+
+
 @pytest.mark.parametrize(
     "options",
     [
