@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from demur_runtime.errors import DemurError
+from demur_runtime.interrupts import interruption_behind
 
 # A build runs the network some 20,000 times in NumPy, which takes about an hour at these limits.
 MOST_FILE_BYTES = 200_000_000
@@ -38,6 +39,8 @@ def as_damage(problem: str, remedy: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, DemurError | MemoryError):
             raise
+        if interruption := interruption_behind(error):  # the file is not at fault
+            raise interruption from None
         cause: BaseException = error
         # Keras wraps an error once for each level of a model.
         while "deserializ" in first_line(cause) and cause.__context__:
