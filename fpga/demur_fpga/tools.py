@@ -1,10 +1,14 @@
 """Runs compilers, simulators and synthesis tools, and says why one failed."""
 
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 import weakref
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from demur_export.job import ToolError
@@ -28,22 +32,55 @@ def scratch_folder(owner: object) -> Path:
 
 
 def run_tool(command: list[str], folder: Path, failure: str, remedy: str) -> str:
-    """What the command printed."""
+    """What the command printed. It runs in a scratch folder, with its temporary files there too."""
     try:
-        done = subprocess.run(
+        tool = subprocess.Popen(
             command,
             cwd=folder,
+            env=os.environ | {"TMPDIR": str(folder.absolute())},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            check=True,
         )
-    except subprocess.CalledProcessError as error:
-        raise tool_error(command, error.output or str(error), failure, remedy) from None
     except OSError as error:
         raise tool_error(command, str(error), failure, remedy) from None
-    return done.stdout
+    with tool:
+        try:
+            output, _ = tool.communicate()
+        except BaseException:
+            _end(tool)
+            raise
+    if tool.returncode != 0:
+        cause = output or str(subprocess.CalledProcessError(tool.returncode, command))
+        raise tool_error(command, cause, failure, remedy)
+    return output
+
+
+def _end(tool: subprocess.Popen[str]) -> None:
+    """With all that it started: `g++` and `vitis_hls` leave their work to other processes.
+
+    A process group of its own would hide the tool from Ctrl-Z, and from a kill of the whole job.
+    """
+    descendants = _descendants(tool.pid) if tool.poll() is None else []
+    tool.kill()
+    for each in descendants:
+        with suppress(OSError):
+            os.kill(each, signal.SIGKILL)
+    tool.wait()
+
+
+def _descendants(process: int) -> list[int]:
+    """Empty except on Linux."""
+    children = defaultdict(list)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):  # it has just ended
+            after_name = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            children[int(after_name[1])].append(int(folder.name))
+    found = children.pop(process, [])
+    for each in found:
+        found += children.pop(each, [])
+    return found
 
 
 def tool_error(command: list[str], output: str, failure: str, remedy: str) -> ToolError:
