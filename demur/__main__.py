@@ -16,7 +16,14 @@ def main() -> None:
     with ending_on_interrupt(status=1):
         from demur.cli import main as commands
 
-        commands()
+        try:
+            commands()
+        except SystemExit as ending:
+            # An error's traceback can hold the handle of a file that HDF5 could not open. Left in
+            # a frozen cycle, it crashes the process once Python has ended.
+            if ending.code:
+                atexit.register(gc.collect)
+            raise
 
 
 if __name__ == "__main__":
