@@ -21,6 +21,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "PPM")
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".pgm", ".ppm",
              ".tif", ".tiff", ".gif", ".heic", ".avif")  # fmt: skip
 _FILES_THAT_SHOW_THE_SHAPE = 500
+_LONGEST_SIDE_IN_A_FILE = 65_535  # as in JPEG; resizing a longer strip can take gigabytes
 _ORIENTATION = ExifTags.Base.Orientation
 
 
@@ -37,9 +38,7 @@ def usual_shape(files: Sequence[Path]) -> tuple[int, int, int]:
             is_turned = image.getexif().get(_ORIENTATION, 1) > 4  # by a quarter
             sizes[(image.height, image.width) if is_turned else image.size] += 1
             if channels == 1 and Image.getmodebase(image.mode) != "L":
-                colours = _upright(image, "RGB", LONGEST_SIDE)
-                grey = Image.merge("RGB", [colours.getchannel(0)] * 3)
-                channels = 3 if ImageChops.difference(colours, grey).getbbox() else 1
+                channels = 3 if _has_colour(image) else 1
     ((size, _),) = sizes.most_common(1)
     width, height = (max(1, round(side * min(1, LONGEST_SIDE / max(size)))) for side in size)
     if len(sizes) > 1 or (width, height) != size:
@@ -63,6 +62,14 @@ def read_images(files: Sequence[Path], shape: tuple[int, ...]) -> NDArray[np.uin
     return pixels
 
 
+def _has_colour(image: Image.Image) -> bool:
+    """At the size that a model sees, which spares two more copies of a large image."""
+    colours = _upright(image, "RGB", LONGEST_SIDE)
+    colours.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.BILINEAR)
+    grey = Image.merge("RGB", [colours.getchannel(0)] * 3)
+    return ImageChops.difference(colours, grey).getbbox() is not None
+
+
 def _upright(image: Image.Image, mode: str, side: int) -> Image.Image:
     """As the camera's note says, and with 8 bits a channel, for resizing to at most `side`."""
     image.draft(None, (2 * side, 2 * side))  # a JPEG is decoded at down to an eighth of its size
@@ -81,12 +88,19 @@ def _opened(file: Path) -> Iterator[Image.Image]:
     try:
         # Pillow warns of large images and of odd notes, and reads both.
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            if max(image.size) > _LONGEST_SIDE_IN_A_FILE:
+                raise DemurError(
+                    f"{file} is {image.width:,} by {image.height:,} pixels, and the limit for a "
+                    f"side is {_LONGEST_SIDE_IN_A_FILE:,}; scale it down"
+                )
             yield image
     except Image.DecompressionBombError as error:
         raise DemurError(
             f"{file} has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; "
             "scale it down"
         ) from error
+    except MemoryError as error:
+        raise DemurError(f"{file} does not fit in memory; scale it down") from error
     except (OSError, SyntaxError, TypeError, ValueError, struct.error) as error:
         raise DemurError(
             f"{file} cannot be read ({error}); save it again as PNG or JPEG, or remove it"
