@@ -99,6 +99,8 @@ def _opened(file: Path) -> Iterator[Image.Image]:
             f"{file} has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; "
             "scale it down"
         ) from error
+    except DemurError:
+        raise
     except MemoryError as error:
         raise DemurError(f"{file} does not fit in memory; scale it down") from error
     except (OSError, SyntaxError, TypeError, ValueError, struct.error) as error:

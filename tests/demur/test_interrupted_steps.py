@@ -3,7 +3,6 @@
 import gc
 import pkgutil
 import shutil
-import signal
 import tempfile
 import threading
 from pathlib import Path
@@ -14,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+import onnx_networks
 import synthetic
 from demur.cli import main
 from demur.storage.folder import changing
@@ -23,35 +23,31 @@ STUDENT = "--student-rows 256 --student-epochs 1"
 ANEW = f"--force --out run {STUDENT}"
 TABLE = f"{ANEW} --hidden 4 --epochs 1 --no-learned-prior"
 IMPORT = f"build {{}}/x.npz --from {{}}/x.onnx {ANEW}"
-TRAINING = "demur_train.training.optimisation:_keras_optimizer"
+TRAINING = "demur_train.training.optimisation._keras_optimizer"
 ARM = synthetic.needs("arm-none-eabi-gcc", "qemu-system-arm")
 
 
 def step(name, command, function, *marks):
-    """The signal comes when `function` first returns. In `command`, {} is the folder of inputs."""
+    """Ctrl-C comes when `function` first returns. In `command`, {} is the folder of inputs."""
     return pytest.param(command, function, id=name, marks=marks)
 
 
 STEPS = [
-    step("importing", IMPORT, "demur.importing.builder:Builder.dense"),
-    step("laplace", IMPORT, "demur_train.teachers.laplace:_curvature"),
+    step("importing", IMPORT, "demur.importing.builder.Builder.dense"),
+    step("laplace", IMPORT, "demur_train.teachers.laplace._curvature"),
     step("log", f"build {{}}/log.csv --target y --window 16 {ANEW}", TRAINING),
     step("images", f"build {{}}/images {ANEW}", TRAINING),
-    step(
-        "background",
-        f"build {{}}/table.csv --target state {TABLE}",
-        "demur.run.steps:recipe_for",
-    ),
-    step("novelty", f"distill run {STUDENT}", "demur_train.novelty.training:optimise"),
+    step("beside a background thread", f"build {{}}/table.csv --target state {TABLE}", TRAINING),
+    step("novelty", f"distill run {STUDENT}", "demur_train.novelty.training.optimise"),
     step(
         "calibration",
         f"build {{}}/amounts.npz --from {{}}/amounts.onnx --student cart {ANEW}",
-        "demur_train.abstention.regression:conformal_factor",
+        "demur_train.abstention.regression.conformal_factor",
     ),
     step(
         "microcontroller budget",
         "distill run --student cart --student-rows 256 --tree-depth 2 --max-flash 64k",
-        "demur_export.devices.emulation:Firmware._run",
+        "demur_export.devices.emulation.Firmware._run",
         ARM,
     ),
     step(
@@ -63,36 +59,27 @@ STEPS = [
     step(
         "integer export",
         "export run --to tflite,tflite-int8",
-        "demur_export.quantization.quantizer:rounded_layer",
+        "demur_export.quantization.quantizer.rounded_layer",
     ),
     step(
         "device",
         "bench run --device cortex-m4",
-        "demur_export.devices.emulation:Firmware._run",
+        "demur_export.devices.emulation.Firmware._run",
         ARM,
     ),
-    step("monitor", "monitor run {}/table.csv", "demur_runtime.monitor:Monitor.advance"),
-    step("compare", "compare run run {}/table.csv", "demur.answering.comparing:load_new_rows"),
+    step("monitor", "monitor run {}/table.csv", "demur_runtime.monitor.Monitor.advance"),
+    step("compare", "compare run run {}/table.csv", "demur.answering.comparing.load_new_rows"),
     step(
         "predict",
         "predict run {}/table.csv --backend numpy --out answers.csv",
-        "demur.answering.predictions:write_csv",
+        "demur.answering.predictions.write_csv",
     ),
 ]
 
 
 def linear_network(path, weights):
-    from onnx import TensorProto, helper, numpy_helper, save
-
-    x, y = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", size])
-        for name, size in zip("xy", weights.shape, strict=True)
-    )
-    product = helper.make_node("MatMul", ["x", "weights"], ["y"])
-    graph = helper.make_graph(
-        [product], "g", [x], [y], [numpy_helper.from_array(weights, "weights")]
-    )
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    graph = onnx_networks.network(("MatMul", weights), shape=weights.shape[:1])
+    path.write_bytes(graph.SerializeToString())
 
 
 @pytest.fixture(scope="module")
@@ -119,18 +106,19 @@ def content(folder):
     }
 
 
-def signal_after(function, monkeypatch):
-    owner, _, name = function.replace(":", ":.").rpartition(".")
-    owner = pkgutil.resolve_name(owner.replace(":.", ":"))
+def interrupt_after(function, monkeypatch, work, killed):
+    owner, _, name = function.rpartition(".")
+    owner = pkgutil.resolve_name(owner)
     usual = getattr(owner, name)
 
-    def signalling(*arguments, **keywords):
-        monkeypatch.setattr(owner, name, usual)
+    def interrupted(*arguments, **keywords):
         result = usual(*arguments, **keywords)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return result
+        if threading.current_thread() is not threading.main_thread():  # no signal goes to it
+            return result
+        shutil.copytree(work, killed)  # a kill leaves what is on disk at that moment
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(owner, name, signalling)
+    monkeypatch.setattr(owner, name, interrupted)
 
 
 @pytest.mark.parametrize(("command", "function"), STEPS)
@@ -145,16 +133,8 @@ def test_a_step_that_is_interrupted_or_killed_changes_nothing(
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     before, threads = content(work), set(threading.enumerate())
 
-    def interrupt(*_):
-        shutil.copytree(work, killed)  # a kill leaves what is on disk at that moment
-        raise KeyboardInterrupt
-
-    signal_after(function, monkeypatch)
-    usual = signal.signal(signal.SIGINT, interrupt)
-    try:
-        result = CliRunner().invoke(main, [word.format(inputs) for word in command.split()])
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    interrupt_after(function, monkeypatch, work, killed)
+    result = CliRunner().invoke(main, [word.format(inputs) for word in command.split()])
     assert (result.exit_code, result.stderr.splitlines()[-1]) == (1, "Aborted!"), result.output
     assert content(work) == before
     assert all(each.daemon for each in set(threading.enumerate()) - threads)

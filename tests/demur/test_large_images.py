@@ -10,7 +10,7 @@ from demur_runtime.errors import DemurError
 @pytest.mark.parametrize("size", [(1, 65_536), (65_536, 1)])
 def test_an_overlong_strip_is_refused_with_the_limit(tmp_path, size):
     Image.new("L", size).save(path := tmp_path / "strip.png")
-    with pytest.raises(DemurError, match=r"strip.png is .* the limit for a side is 65,535"):
+    with pytest.raises(DemurError, match=r"png is .* a side is 65,535; scale it down$"):
         read_images([path], (8, 8, 1))
 
 
