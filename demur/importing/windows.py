@@ -10,6 +10,7 @@ from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError, listed
 from demur_runtime.graph import INPUTS, LOGITS
 from demur_runtime.graph.decisions import INPUT_CODES
+from demur_runtime.graph.forward import renamed
 from demur_runtime.graph.operations import Operation, Reshape
 from demur_runtime.schema import Schema
 from demur_train.networks.architecture import values_of
@@ -49,8 +50,7 @@ def _rewired(original: Original, graph: StochasticGraph) -> StochasticGraph:
     head = (first,) if first.name == INPUT_CODES else ()
     start, codes = (INPUT_CODES, first.quantization) if head else (INPUTS, None)
     nodes: list[Operation] = [Reshape(_VIEW, (start,), original.input_shape, quantization=codes)]
-    for node in graph.nodes[len(head) :]:
-        node = replace(node, sources=tuple(_VIEW if x == start else x for x in node.sources))
+    for node in renamed(graph.nodes[len(head) :], {start: _VIEW}):
         if node.name == original.builder.interleaving:  # a window has its channels last already
             shape = original.builder.shapes[node.name]
             node = Reshape(node.name, node.sources, shape, quantization=node.quantization)

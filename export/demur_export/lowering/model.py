@@ -37,7 +37,7 @@ def lower(
         shape = (ROWS, *graph.shapes[node.name])
         if node.name in one_by_one:
             values[node.name] = [
-                _operation(b, _member(node, i), [each[i % len(each)] for each in sources], shape)
+                _operation(b, node.member(i), [each[i % len(each)] for each in sources], shape)
                 for i in range(one_by_one[node.name])
             ]
             continue
@@ -78,10 +78,6 @@ def _can_stack(graph: Graph) -> bool:
         for node in graph.nodes
         if node.name in graph.members
     )
-
-
-def _member(node: op.Operation, index: int) -> op.Operation:
-    return node.member(index) if isinstance(node, op.Layer) else node
 
 
 def _stacked(b: Builder[T], members: list[T]) -> T:

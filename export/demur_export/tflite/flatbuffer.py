@@ -164,10 +164,12 @@ class Flatbuffer:
         inputs.append(replace(output, name=f"{output.name}_fill", shape=(1,), constant=fill))
         return self.operator("PADV2", inputs, output)
 
-    def pool(self, name: str, x: Tensor, node: Pool, shape: tuple[int, ...]) -> Tensor:
+    def pool(
+        self, name: str, x: Tensor, node: Pool, shape: tuple[int, ...], **options: Any
+    ) -> Tensor:
         """`shape` has the rows. Where `padding_kind` is None, an average counts the padding."""
-        x, options = self._padded(x, node)
-        options |= {"filterHeight": node.size[0], "filterWidth": node.size[1]}
+        x, geometry = self._padded(x, node)
+        options |= geometry | {"filterHeight": node.size[0], "filterWidth": node.size[1]}
         return self.operator(name, [x], self.like(x, shape), **options)
 
     def convolve(

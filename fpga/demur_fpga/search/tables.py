@@ -19,6 +19,7 @@ from demur_runtime.graph import (
     Graph,
 )
 from demur_runtime.graph import operations as op
+from demur_runtime.graph.forward import renamed
 
 _ADDRESS_BITS = 12  # of the largest table
 _SQUARE_FRACTION = 20  # keeps the square of a deviation of 0.001, as close members have
@@ -65,16 +66,11 @@ def _members_apart(graph: Graph) -> list[op.Operation]:
     spread = next(node for node in graph.nodes if isinstance(node, op.Spread))
     network = graph.nodes_for(*spread.sources)
     shared = [node for node in network if node.name not in graph.members]
-    own = {node.name for node in network if node not in shared}
+    own = [node for node in network if node not in shared]
     nodes, probabilities = list(shared), []
     for member in range(graph.members[spread.sources[0]]):
-        names = {name: f"member{member + 1}_{name}" for name in own}
-        for node in network:
-            if node.name in own:
-                if isinstance(node, op.Layer):
-                    node = node.member(member)
-                sources = tuple(names.get(source, source) for source in node.sources)
-                nodes.append(replace(node, name=names[node.name], sources=sources))
+        names = {node.name: f"member{member + 1}_{node.name}" for node in own}
+        nodes += renamed((node.member(member) for node in own), names)
         probabilities.append(nodes[-1].name)
     rounded = network[-1]
     assert isinstance(rounded, op.Round)
@@ -83,11 +79,8 @@ def _members_apart(graph: Graph) -> list[op.Operation]:
     on_chip[UNCERTAINTY] = SCORES
     nodes += joining.nodes
     nodes += [op.Softmax(PROBABILITY, (LOGITS,)), op.HalfClamp(UNCERTAINTY, (SCORES,))]
-    for node in graph.nodes:
-        if node not in network and node.name not in (PROBABILITY, UNCERTAINTY):
-            sources = tuple(on_chip.get(each, each) for each in node.sources)
-            nodes.append(replace(node, sources=sources))
-    return nodes
+    rule = [node for node in graph.nodes if node not in network and node.name not in on_chip]
+    return nodes + renamed(rule, on_chip)
 
 
 class _Builder:

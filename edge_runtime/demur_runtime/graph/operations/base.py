@@ -32,6 +32,10 @@ class Operation(ABC):
         """The definition in integers, which is TFLite Micro's wherever that has the operation."""
         raise ValueError(f"{self.name}: {type(self).__name__} has no integer form")
 
+    def member(self, index: int) -> Self:
+        """What one member computes, which differs only for a layer with `members`."""
+        return self
+
     @property
     def result(self) -> Quantization:
         """The quantisation of an operation that is known to have one."""
@@ -84,7 +88,6 @@ class Layer(Operation):
     weight_scales: Floats | None = field(default=None, kw_only=True)
 
     def member(self, index: int) -> Self:
-        """The plain layer of one member."""
         if not self.members:
             return self
         scales = None if self.weight_scales is None else self.weight_scales[index]

@@ -14,7 +14,6 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from demur_export.tflite.flatbuffer import ROWS, Flatbuffer, Tensor
 from demur_runtime.graph import operations as op
@@ -144,15 +143,8 @@ class CodeBuilder:
         if size == stride == (1, 1):
             return x
         sizes = ((x.shape[1 + i] - size[i]) // stride[i] + 1 for i in (0, 1))
-        output = self.file.like(x, (ROWS, *sizes, x.shape[3]))
-        options |= {
-            "filterHeight": size[0],
-            "filterWidth": size[1],
-            "padding": schema.Padding.VALID,
-        }
-        return self.file.operator(
-            name, [x], output, strideH=stride[0], strideW=stride[1], **options
-        )
+        windows = op.MaxPool("windows", (), (size[0], size[1]), (stride[0], stride[1]))
+        return self.file.pool(name, x, windows, (ROWS, *sizes, x.shape[3]), **options)
 
     def largest(self, x: Tensor) -> Tensor:
         """Of a whole row. TFLite Micro has no `REDUCE_MAX` for int16, so this pools."""
