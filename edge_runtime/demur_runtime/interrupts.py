@@ -7,8 +7,10 @@ the program. Further signals do not cut that short, unless it has had its time.
 import signal
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 _SECONDS_TO_CLEAN_UP = 5
@@ -26,7 +28,7 @@ def ending_on_interrupt(status: int) -> Iterator[None]:
         if not received:
             received, deadline = number, time.monotonic() + _SECONDS_TO_CLEAN_UP
             if running and sys.platform != "win32":
-                # A finaliser or a library's bare `except` may swallow the exception.
+                # The exception may have to wait, or a `__del__` or a bare `except` may swallow it.
                 signal.signal(signal.SIGALRM, unwind)
                 signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_REPEAT, _SECONDS_TO_REPEAT)
         elif time.monotonic() > deadline:
@@ -35,7 +37,7 @@ def ending_on_interrupt(status: int) -> Iterator[None]:
         unwind()
 
     def unwind(*_: object) -> None:
-        if running and interruption_behind(sys.exception()) is None:
+        if running and not _is_cleaning_up():
             raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)
 
     def report_swallowed(swallowed: Any) -> None:
@@ -61,6 +63,14 @@ def ending_on_interrupt(status: int) -> Iterator[None]:
         running = False
         if received and sys.platform != "win32":
             signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _is_cleaning_up() -> bool:
+    """After an interruption, or in a finaliser, which is how some temporary folders are removed."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not weakref.finalize.__call__.__code__:
+        frame = frame.f_back
+    return bool(frame or interruption_behind(sys.exception()))
 
 
 def interruption_behind(error: BaseException | None) -> BaseException | None:

@@ -59,11 +59,11 @@ with interrupts.ending_on_interrupt(1), tempfile.TemporaryDirectory(dir=sys.argv
     "work",
     [
         "raise_signal({})",
-        "weakref.finalize(set(), raise_signal, {})",
+        "class Owner: __del__ = lambda _: raise_signal({})\nOwner()",
         "try: raise_signal({})\nexcept BaseException: pass",
         "try: raise_signal({})\nexcept BaseException: raise ImportError from None",
     ],
-    ids=["plain", "in a finaliser", "swallowed", "turned into an error"],
+    ids=["plain", "in __del__", "swallowed", "turned into an error"],
 )
 @pytest.mark.parametrize(
     ("name", "status", "message"),
@@ -71,6 +71,11 @@ with interrupts.ending_on_interrupt(1), tempfile.TemporaryDirectory(dir=sys.argv
 )
 def test_a_signal_ends_the_program_and_leaves_no_file(tmp_path, work, name, status, message):
     assert ended(tmp_path, work.format(name)) == (status, message, [])
+
+
+def test_ctrl_c_waits_for_a_finaliser(tmp_path):
+    work = "weakref.finalize(set(), lambda: (raise_signal(SIGINT), print('tidy')))"
+    assert ended(tmp_path, work) == (1, "tidy\nAborted!\n", [])
 
 
 TWICE = "try: raise_signal(SIGINT)\nfinally: time.sleep(0.01); raise_signal(SIGINT); print('tidy')"
