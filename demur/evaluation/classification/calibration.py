@@ -1,16 +1,14 @@
 """The calibration slope and intercept, as studies of clinical prediction models report them."""
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, stdtrit
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, log_expit, stdtrit
 
 from demur.evaluation.intervals import FEWEST_GROUPS, TAILS, Estimate
 from demur_runtime.arrays import Flags, Floats, Integers
 
 _SMALLEST_PROBABILITY = 1e-30  # keeps the log-odds finite where float32 rounded to 0
 _WIDEST_SHIFT = 200  # in log-odds; beyond those of any probability above that
-_NO_PENALTY = 1e12  # as scikit-learn's C, since its name for no penalty differs between versions
 
 
 def calibration_line(
@@ -35,10 +33,28 @@ def calibration_line(
         # Where a threshold parts the events from the rest, the best slope is infinite.
         yes, no = log_odds[event], log_odds[~event]
         if yes.min() < no.max() and no.min() < yes.max():
-            fit = LogisticRegression(C=_NO_PENALTY, tol=1e-7, max_iter=1000)
-            fitted = fit.fit(design[:, 1:], event).predict_proba(design[:, 1:])[:, 1]
-            slope = _with_interval(fit.coef_[0, 0], design, fitted, event, units)
+            line = _logistic_regression(design, event)
+            slope = _with_interval(line[1], design, expit(design @ line), event, units)
     return {"calibration_slope": slope, "calibration_intercept": intercept}
+
+
+def _logistic_regression(design: Floats, event: Flags) -> Floats:
+    """The likeliest coefficients. scikit-learn's setting for no penalty differs by its version."""
+    signs = np.where(event, 1, -1)
+    found = minimize(
+        lambda line: -log_expit(signs * (design @ line)).mean(),
+        np.zeros(design.shape[1]),
+        method="trust-exact",
+        jac=lambda line: (expit(design @ line) - event) @ design / len(event),
+        hess=lambda line: _information(design, expit(design @ line)) / len(event),
+        tol=1e-7,
+    )
+    return np.asarray(found.x)
+
+
+def _information(design: Floats, fitted: Floats) -> Floats:
+    """Fisher's, of a logistic regression's coefficients."""
+    return np.asarray(design.T @ (design * (fitted * (1 - fitted))[:, None]))
 
 
 def _with_interval(
@@ -48,7 +64,7 @@ def _with_interval(
     groups = len(np.unique(units))
     if groups < FEWEST_GROUPS:
         return Estimate(float(value))
-    information = design.T @ (design * (fitted * (1 - fitted))[:, None])
-    influence = np.bincount(units, design @ np.linalg.pinv(information)[-1] * (event - fitted))
+    inverse = np.linalg.pinv(_information(design, fitted))
+    influence = np.bincount(units, design @ inverse[-1] * (event - fitted))
     reach = stdtrit(groups - 1, TAILS[1]) * np.sqrt(influence @ influence * groups / (groups - 1))
     return Estimate(float(value), [float(value - reach), float(value + reach)])
