@@ -13,6 +13,7 @@ from demur_export.tasks.classification import distance
 from demur_fpga.number_format import fractions_of
 from demur_fpga.resources import design_cost, signed_digits
 from demur_fpga.search import require_fixed_point_form, search
+from demur_fpga.search.budget import WithinBudget
 from demur_fpga.search.finishing import without_unused_units
 from demur_fpga.search.lowering import lowered
 from demur_fpga.search.signed_digits import with_few_digits
@@ -22,7 +23,7 @@ from demur_fpga.search.trees import with_fixed_leaves, with_fixed_thresholds
 from demur_fpga.settings import FpgaSettings
 from demur_runtime.errors import DemurError
 from demur_runtime.graph import operations as op
-from small_designs import convolutional_graph
+from small_designs import convolutional_graph, regression_graph
 
 
 def luts(graph):
@@ -108,6 +109,23 @@ def test_a_budget_is_met_with_the_promised_fidelity_on_fresh_rows(brief):
 def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(brief):
     with pytest.raises(DemurError, match=r"within 250 .* --max-luts \d{3} .* --min-fidelity 0"):
         search(brief(250))
+
+
+@pytest.mark.parametrize(("rmse", "passes"), [(1.2, True), (1.3, False)])
+def test_a_budget_may_raise_a_regressions_rmse_by_a_quarter_at_most(rmse, passes):
+    graph = regression_graph(synthetic.encoding((0, 0, 3)))
+    scores = next(node for node in graph.nodes if node.name == "scores")
+    graph = synthetic.with_rate(with_nodes(graph, replace(scores, bias=scores.bias - 3)))
+    job = synthetic.export_job(graph)
+    job = replace(job, teacher=lambda rows, *_: graph.values(rows, "mean", "uncertainty"))
+    plain, rows = Search(job).plain.graph, job.synthetic(2048)
+    # A bias b raises an RMSE of s to sqrt(s² + b²).
+    variance = np.square(graph.values(job.held_out, "uncertainty", "noise")).sum(axis=0).mean()
+    last = next(node for node in plain.nodes if node.name == "logits_sum")
+    biased = with_nodes(plain, replace(last, bias=last.bias + np.sqrt((rmse**2 - 1) * variance)))
+    trial = WithinBudget(job, lowered(graph), *rows, budget=1000).judged(biased)
+    assert trial.fidelity > 0.99
+    assert (trial.worst <= 1) == passes
 
 
 def test_a_novelty_table_gives_the_rank_of_the_rounded_score():

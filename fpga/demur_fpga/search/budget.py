@@ -26,6 +26,7 @@ _ALLOWANCES = {PROBABILITY: 0.03, ABSTENTION_SCORE: 0.1, NOVELTY: 0.1}
 _NOVELTY_ERROR = 0.3  # RMS; an unrelated ranking has 0.41
 _TIED = 0.35  # of the share of rows that should abstain; the rate is then off by half that at most
 _REGRESSION_ALLOWANCE = 0.05  # of the variance that the float model predicts
+_MOST_RMSE = 1.25  # times the float model's; a judgement
 _FIDELITY_AIM = 0.85  # of the allowed error, so that the promise holds on new rows
 _EARLY_AIM = 1.3  # times that; large steps add an error, which goes as the learning rate falls
 _UNCERTAINTY_WEIGHTS = (1.5, 10.0)  # beyond the second, only accuracy is lost
@@ -50,7 +51,7 @@ class WithinBudget(Goal):
         self._budget, self._first_luts, self._teacher = budget, 0.0, job.teacher
         self._unexplained = 1 - FpgaSettings.among(job.settings).min_fidelity
         prediction, self._spread = self._moments(self._rows, _JUDGING_MEMBERS, 0)
-        self._labels = self._answers(prediction)
+        self._labels, self._prediction = self._answers(prediction), prediction
         if job.held_out_labels is not None:
             self._labels[: len(self._real)] = job.held_out_labels[self._real]
         self._variance = max(float(self._spread.var()), LEAST_SPREAD**2)
@@ -101,9 +102,12 @@ class WithinBudget(Goal):
             error = np.square(values[NOVELTY] - self.exact[NOVELTY]).mean()
             ratios[NOVELTY] = float(error) / _NOVELTY_ERROR**2
         answers, real = self._answers(values[self.outputs[0]]), slice(len(self._real))
-        if graph.quantity:  # its accuracy is R²
-            errors, spread = (answers - self._labels)[real], self._labels[real].var()
-            accuracy = 1 - np.square(errors).mean() / max(spread, LEAST_SPREAD**2)
+        if graph.quantity:  # its accuracy is the R² that is to be expected
+            added = self._added_error(values[MEAN])
+            ratios[MEAN] = max(added, 0) / ((_MOST_RMSE**2 - 1) * self._predicted_variance())
+            errors = (self._answers(self.exact[MEAN]) - self._labels)[real]
+            squared = np.square(errors).mean() + added * graph.quantity.scale**2
+            accuracy = 1 - squared / max(self._labels[real].var(), LEAST_SPREAD**2)
         else:
             accuracy = np.mean((answers == self._labels)[real])
             ratios[PROBABILITY] = 2.0 * self._gives_up_a_class(answers)
@@ -122,11 +126,22 @@ class WithinBudget(Goal):
             self._lean(NOVELTY, trial.ratios[NOVELTY] / 0.85, 0.4, 5)
         if trial.ratios.get(PROBABILITY):
             self._lean(PROBABILITY, trial.ratios[PROBABILITY], 1, 10)
+        if MEAN in trial.ratios:
+            self._lean(MEAN, trial.ratios[MEAN] / 0.85, 1, 10)
         self.price *= sum(self.weights.values()) / before
         # Logic falls geometrically to just under the budget, and stays there.
         left = max(1 - done / _ARRIVAL, 0) ** 1.5
         wanted = 0.98 * self._budget * max(self._first_luts / self._budget, 1) ** left
         self.price *= float(np.clip((trial.luts / wanted) ** 1.5, 0.7, 1.6))
+
+    def _added_error(self, mean: Floats) -> float:
+        """What a design adds to the float model's mean squared error, in standardised units.
+
+        A squared error is the teacher's plus the squared distance from the teacher. So this needs
+        no labels, which must stay unseen, since they calibrate the interval.
+        """
+        ours, floats = (np.square(each - self._prediction) for each in (mean, self.exact[MEAN]))
+        return float(np.mean(ours - floats))
 
     def _tied(self, values: dict[str, Floats]) -> float:
         """The share of rows at the threshold. They abstain together, which coarsens the rate."""
