@@ -197,7 +197,7 @@ def show_fpga(figures: Figures) -> None:
             f" and its fidelity {fidelity}, and it abstains on {scores['abstain_rate']:.1%}"
         )
     elif "max_luts" not in figures:
-        lines["FPGA"] += "; for far less logic at a little accuracy, pass --max-luts"
+        lines["FPGA"] += "; for far less logic at a small cost in accuracy, pass --max-luts"
     if report := figures.get("synthesis"):
         counts = [text.format(report[key]) for key, text in _SYNTHESISED.items() if key in report]
         lines["Synthesis"] = f"{', '.join(counts) or 'in metrics.json'}, by {report['tool']}"
@@ -223,6 +223,8 @@ def _check(export: Figures) -> str:
         return f"NOT CHECKED: {export['not_run']}"
     error = export["largest_error"]
     agreement = f"within {error:.1g}" if error else "exact"
+    if error and export["path"].endswith(("int8.tflite", "int16.tflite")):
+        agreement += ", as it rounds unlike TFLite Micro"
     if "same_class" in export["details"]:
         agreement += f"; rounding keeps {export['details']['same_class']:.1%} of labels"
     if "added_error" in export["details"]:

@@ -59,6 +59,13 @@ def test_an_unknown_class_that_is_answered_spoils_a_yes():
     assert figures["verdict"] == "partly"
 
 
+def test_one_kind_of_odd_row_that_is_caught_does_not_hide_one_that_is_answered():
+    kinds = {"shifted": FEATURES[:500], "faulty": ODD}
+    figures = against_confidence(declining(1, 9, 0), ROWS, kinds, ())
+    assert figures["shifted"]["rule"] < 0.1 and figures["faulty"]["rule"] == 1
+    assert figures["verdict"] == "partly"
+
+
 def test_a_threshold_from_few_rows_is_rough_within_its_stated_range():
     assert rough_rate(0.05, 200) is None
     low, high = rough_rate(0.05, 40)

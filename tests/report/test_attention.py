@@ -9,6 +9,7 @@ from demur.report.leakage import find_leaks
 from demur_runtime.schema import Column, Schema
 
 SCHEMA = Schema((Column("a"),), ("no", "yes"))
+COSTLY = "The budget costs much accuracy"
 SOUND = {
     "evaluation": {
         "rows": 1000,
@@ -43,7 +44,9 @@ def titles(place=None, value=None, has_costs=False):
 
 
 def test_a_sound_run_needs_no_attention():
-    assert titles() == []
+    assert titles() == titles("evaluation.rule", {"abstain_rate": 0.1}) == []
+    assert titles("budget", {"rmse": 10.5, "unconstrained": {"rmse": 10}}) == []
+    assert titles("fpga", {"evaluation": {"model": {"accuracy": 0.89}}}) == []
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,10 @@ def test_a_sound_run_needs_no_attention():
             "The answers are often wrong for a class",
         ),
         ("evaluation.model.guard_rate", 0.3, "Many test rows lie outside the training data"),
+        ("evaluation.rule", {"abstain_rate": 0.3}, "The rule declines far fewer rows than asked"),
+        ("budget", {"accuracy": 0.87, "unconstrained": {"accuracy": 0.9}}, COSTLY),
+        ("budget", {"rmse": 12, "unconstrained": {"rmse": 10}}, COSTLY),
+        ("fpga", {"evaluation": {"model": {"accuracy": 0.87}}}, COSTLY),
         ("not_exported", {"hls4ml": "too fine"}, "The hls4ml export was left out"),
         ("exports.c-int.not_run", "no compiler", "The c-int export was not checked"),
         ("exports.c-int.details.same_class", 0.9, "Rounding changes the answers of c-int"),

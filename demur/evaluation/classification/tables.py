@@ -182,7 +182,8 @@ def intervals_in_words(evaluation: Figures) -> str | None:
         )
     if evaluation["model"]["intervals"]["accuracy"] is None:
         return "none, since the rows come from too few groups"  # in format 1
-    return f"95%, counting {count:,} independent {kind}" if count < evaluation["rows"] else None
+    basis = f"at 95% confidence, counting only the {count:,} {kind} as independent"
+    return basis if count < evaluation["rows"] else None
 
 
 def _figure_rows(

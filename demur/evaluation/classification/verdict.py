@@ -54,7 +54,9 @@ def _verdict(odd: list[dict[str, Any]], unknown: list[dict[str, Any]], fewer_err
         return "no"
     behind = any(each["rule"] < each["confidence"] - _CLEAR_GAIN for each in kinds)
     missed = rule < _MOST_OF_THEM or any(map(is_missed, unknown))
-    return "partly" if fewer_errors or behind or missed else "yes"
+    # One kind that is always caught, such as a stuck sensor, must not hide one that never is.
+    blind = any(is_missed(each) and each["rule"] < each["confidence"] + _CLEAR_GAIN for each in odd)
+    return "partly" if fewer_errors or behind or missed or blind else "yes"
 
 
 def _odds_against(graph: Graph, features: Floats) -> tuple[Floats, Any]:
