@@ -56,7 +56,7 @@ def _show(found: dict[str, Any]) -> None:
     if (found["groups"] or found["rows"]) < FEWEST_GROUPS:
         few = f"unclear, since an interval for a difference needs {FEWEST_GROUPS} groups or more"
         show_lines({"Better": few})
-    table = plain_table("With 95% intervals", "First", "Second", "Second less first", "Better")
+    table = plain_table("With 95% intervals", "First", "Second", "Second minus first", "Better")
     for key, (title, spec, sign) in _FIGURES.items():
         if key in difference:
             low, high = difference["intervals"][key] or (0, 0)

@@ -45,7 +45,8 @@ def show_data(data: Figures, is_imported: bool) -> None:
         lines["Data"] += "; if these are amounts, pass --task regression"
     if shape:
         size = " × ".join(map(str, [*shape, count]))
-        hop = f", one every {data['hop']} readings" if data["hop"] else ""
+        every = "reading" if data["hop"] == 1 else f"{data['hop']} readings"
+        hop = f", one every {every}" if data["hop"] else ""
         lines["Shape"] = f"each row is {'an image' if shape[1:] else 'a window'} of {size}{hop}"
     if data.get("split_reason"):
         lines["Split"] = data["split_reason"]

@@ -49,7 +49,7 @@ def _lax_threshold(evaluation: Figures) -> Iterator[Finding]:
             "The rule declines far fewer rows than asked",
             f"It declines {rate:.1%} of the test rows and not {asked:.1%}, so it may let odd rows "
             "pass too. Unusual validation rows, such as one person's, can take up the whole share. "
-            "Train on more people, devices or days, or raise --abstain-rate.",
+            "Train on more people, devices or days.",
         )
 
 
