@@ -4,6 +4,13 @@
 enum { LINEAR, RELU };
 enum { FULL, SPARSE }; /* after ReLU most values are zero, and skipping them saves most work */
 
+#define NARROW 8 /* the least width */
+
+KERNEL int padded(int outputs)
+{
+    return (outputs + NARROW - 1) / NARROW * NARROW;
+}
+
 #if LANES > 1
 
 #define ACCUMULATORS 12
@@ -72,11 +79,43 @@ KERNEL void dense_slab(int rows, const float *x, int x_stride, int count, int sp
     }
 }
 
+/* With so few outputs, looking for zeros costs more than it saves, and a single sum would make each
+ * product wait for the one before. */
+KERNEL void dense_narrow(const float *x, int inputs, const float *weights, const float *start,
+                         int relu, float *y)
+{
+    const int whole = inputs / 4 * 4;
+    for (int j = 0; j < NARROW; j += LANES) {
+        const vector *const weight = (const vector *)(weights + j);
+        vector sum[4] = {{0}};
+        sum[0] = *(const vector *)(start + j);
+        ROLLED for (int i = 0; i < whole; i += 4) {
+            UNROLL for (int k = 0; k < 4; k++) {
+                sum[k] = vector_multiply_add(x[i + k], weight[(i + k) * NARROW / LANES], sum[k]);
+            }
+        }
+        UNROLL for (int i = whole; i < inputs; i++) {
+            sum[i % 4] = vector_multiply_add(x[i], weight[i * NARROW / LANES], sum[i % 4]);
+        }
+        if (inputs > 1) {
+            sum[0] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+        }
+        *(vector *)(y + j) = relu ? rectify(sum[0]) : sum[0];
+    }
+}
+
 KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse,
-                  const float *weights, int width, const float *start, int start_stride,
+                  const float *weights, int outputs, const float *start, int start_stride,
                   int relu, float *y)
 {
-    const int last = (inputs - 1) / SLAB * SLAB;
+    const int width = padded(outputs), last = (inputs - 1) / SLAB * SLAB;
+    if (width == NARROW && inputs <= SLAB) {
+        ROLLED for (int row = 0; row < rows; row++) {
+            dense_narrow(x + row * x_stride, inputs, weights, start + row * start_stride, relu,
+                         y + row * width);
+        }
+        return;
+    }
     for (int i = 0; i < last; i += SLAB) {
         dense_slab(rows, x + i, x_stride, SLAB, sparse, weights + i * width, width, start,
                    start_stride, LINEAR, y);
@@ -89,43 +128,62 @@ KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse
 
 #else
 
-#define TILE_OUTPUTS 8
+#define WIDEST_TILE 24 /* sums that fit in the 32 registers of a Cortex-M's FPU */
+
+/* `count` outputs at once, which share each input's test for zero. */
+ALWAYS_INLINE void dense_tile(int count, const float *x, int inputs, const float *weight, int width,
+                              const float *start, float *y)
+{
+    float sum[WIDEST_TILE];
+    UNROLL for (int k = 0; k < count; k++) {
+        sum[k] = start[k];
+    }
+    for (int i = 0; i < inputs; i++, weight += width) {
+        uint32_t bits; /* an integer is quicker to test, above all with no FPU */
+        memcpy(&bits, x + i, sizeof bits);
+        if (bits != 0 || !DEMUR_SKIP_ZEROS) {
+            UNROLL for (int k = 0; k < count; k++) {
+                sum[k] = multiply_add(x[i], weight[k], sum[k]);
+            }
+        }
+    }
+    UNROLL for (int k = 0; k < count; k++) {
+        y[k] = sum[k];
+    }
+}
 
 /* For one row, as there are no blocks without vectors. */
 KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse,
-                  const float *weights, int width, const float *start, int start_stride,
+                  const float *weights, int outputs, const float *start, int start_stride,
                   int relu, float *y)
 {
+    const int width = padded(outputs);
+    int j = 0;
     (void)rows, (void)x_stride, (void)sparse, (void)start_stride;
-    for (int j = 0; j < width; j += TILE_OUTPUTS) {
-        const float *weight = weights + j;
-        float sum[TILE_OUTPUTS];
-        UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
-            sum[k] = start[j + k];
-        }
-        for (int i = 0; i < inputs; i++, weight += width) {
-            uint32_t bits; /* an integer is quicker to test, above all with no FPU */
-            memcpy(&bits, x + i, sizeof bits);
-            if (bits != 0 || !DEMUR_SKIP_ZEROS) {
-                UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
-                    sum[k] = multiply_add(x[i], weight[k], sum[k]);
-                }
-            }
-        }
-        UNROLL for (int k = 0; k < TILE_OUTPUTS; k++) {
-            y[j + k] = relu ? rectify(sum[k]) : sum[k];
-        }
+    for (; outputs - j > 16; j += WIDEST_TILE) {
+        dense_tile(WIDEST_TILE, x, inputs, weights + j, width, start + j, y + j);
+    }
+    if (outputs - j > NARROW) {
+        dense_tile(16, x, inputs, weights + j, width, start + j, y + j);
+    } else if (outputs - j > 2) {
+        dense_tile(NARROW, x, inputs, weights + j, width, start + j, y + j);
+    } else if (j < outputs) {
+        dense_tile(2, x, inputs, weights + j, width, start + j, y + j);
+    }
+    for (j = 0; relu && j < outputs; j++) {
+        y[j] = rectify(y[j]);
     }
 }
 
 #endif
 
 /* The dense layer over one-hot inputs: one row of the table for each categorical column. */
-KERNEL void look_up(int rows, const int32_t *slots, int count, const float *table, int width,
+KERNEL void look_up(int rows, const int32_t *slots, int count, const float *table, int outputs,
                     const float *start, int start_stride, int relu, float *y)
 {
+    const int width = padded(outputs);
     for (int row = 0; row < rows; row++) {
-        for (int j = 0; j < width; j += LANES) {
+        for (int j = 0; j < (LANES > 1 ? width : outputs); j += LANES) {
             vector sum = *(const vector *)(start + row * start_stride + j);
             for (int i = 0; i < count; i++) {
                 sum += *(const vector *)(table + slots[row * count + i] * width + j);

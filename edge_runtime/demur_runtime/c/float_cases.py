@@ -13,6 +13,7 @@ from demur_runtime.graph import INPUTS, NEVER
 from demur_runtime.graph import operations as op
 
 _PATCH_ROWS = 4  # the most that convolution.h takes at once
+_FEW_INPUTS = 16  # up to here, a search for zeros takes longer than the products that it saves
 
 
 def float_case(frame: FloatFrame, node: op.Operation) -> list[str]:
@@ -93,7 +94,8 @@ def _table(frame: FloatFrame, node: op.Layer, use: str, array: Floats, width: in
 
 
 def _dense(frame: FloatFrame, node: op.Dense) -> list[str]:
-    encoding, width = frame.graph.encoding, padded(node.bias.shape[-1])
+    encoding, outputs = frame.graph.encoding, node.bias.shape[-1]
+    width = padded(outputs)
     frame.declare(node.name, "float", width)
     bias = node.bias.astype(np.float64)
     steps: list[tuple[Any, ...]] = []
@@ -107,14 +109,14 @@ def _dense(frame: FloatFrame, node: op.Dense) -> list[str]:
                 steps.append(("look_up", "slots", count, rows))
         if count := weights.shape[-2]:
             x, stride = frame.buffer(source), frame.widths[source]
-            zeros = "SPARSE" if source in frame.sparse else "FULL"
+            zeros = "SPARSE" if source in frame.sparse and count > _FEW_INPUTS else "FULL"
             table = _table(frame, node, f"weights{len(steps) + 1}", weights, width)
             steps.append(("dense", x, stride, count, zeros, table))
     y = frame.buffer(node.name)
     start, lines = (_table(frame, node, "bias", bias, width), 0), []
     for index, (kernel, *source_arguments) in enumerate(steps, start=1):
         activation = "RELU" if node.relu and index == len(steps) else "LINEAR"
-        lines.append(call(kernel, frame.rows, *source_arguments, width, *start, activation, y))
+        lines.append(call(kernel, frame.rows, *source_arguments, outputs, *start, activation, y))
         start = (y, width)
     return lines
 
