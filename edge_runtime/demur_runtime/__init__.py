@@ -1,5 +1,6 @@
 """What ships to a device: the schema, the graph and the backends that run it."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,10 @@ from demur_runtime.errors import DemurError
 if TYPE_CHECKING:
     from demur_runtime.predictor import Answer, Predictor
     from demur_runtime.windows import PatientStream
+
+# Otherwise ONNX Runtime stores an identifier of the device and sends reports to its makers. It
+# reads this when it is loaded, and every package of demur imports this one first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.2.0"
 __all__ = ["Answer", "DemurError", "PatientStream", "Predictor"]
