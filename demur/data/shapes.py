@@ -13,6 +13,7 @@ _NARROWEST_IMAGE = 8
 _ALIKE = 0.3
 _MOST_COLOURS = 4
 _ROWS_TO_LOOK_AT = 500
+_VALUES_TO_LOOK_AT = 25_000_000  # that many rows at the limit on inputs
 
 
 def shape_for(x: NDArray[Any], network: Network) -> tuple[int, ...] | None:
@@ -34,6 +35,7 @@ def _is_image(x: NDArray[Any]) -> bool:
     """Whether the last axis is a width, along which neighbours are alike, and not channels."""
     if x.shape[2] < _NARROWEST_IMAGE:
         return False
-    some = np.nan_to_num(x[:: 1 + len(x) // _ROWS_TO_LOOK_AT].astype(float), posinf=0, neginf=0)
+    step = 1 + max(len(x) // _ROWS_TO_LOOK_AT, x.size // _VALUES_TO_LOOK_AT)
+    some = np.nan_to_num(x[::step].astype(float), posinf=0, neginf=0)
     is_alike = np.square(np.diff(some)).mean() < 2 * (1 - _ALIKE) * some.var()
     return bool(x.shape[1] == x.shape[2] or (is_alike and x.shape[1] < 4 * x.shape[2]))

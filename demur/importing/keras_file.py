@@ -31,6 +31,7 @@ _LAYERS = {*keras_layers.LAYERS, *keras_layers.DROPOUTS, *keras_layers.ARITHMETI
 _LAYERS = (_LAYERS | {"TFOpLambda", *_MODELS}) - set(keras_layers.VARIATIONAL_LAYERS)
 _WRAPPERS = ("__tuple__", "__numpy__", "__tensor__", "__keras_tensor__", "TensorShape")
 _FOR_TRAINING = ("regularizer", "constraint", "compile_config")
+_LONGEST_CONFIG = 5000 * limits.MOST_OPERATIONS  # a layer takes about 1,000 bytes
 _INITIALIZER = "CountedZeros"
 _MODULES = (
     *("keras", "keras.src.ops.numpy", "keras.src.models.functional"),
@@ -70,7 +71,7 @@ def _counting(keras: Any, path: Path) -> type:
 def _copy_h5(path: Path, folder: Path) -> tuple[Path, str]:
     _require_sound(path.read_bytes(), path)
     with h5py.File(shutil.copyfile(path, copy := folder / "model.h5"), "r+") as file:
-        config = _cleaned_layer(json.loads(file.attrs["model_config"]), path)
+        config = _cleaned_model(file.attrs["model_config"], path)
         file.attrs["model_config"], version = json.dumps(config), file.attrs["keras_version"]
     return copy, version.decode() if isinstance(version, bytes) else version
 
@@ -81,7 +82,7 @@ def _copy_archive(path: Path, folder: Path) -> tuple[Path, str]:
         limits.require_within(str(path), size, limits.MOST_FILE_BYTES, "bytes")
         _require_sound(archive.read(_WEIGHTS), path)
         with zipfile.ZipFile(copy := folder / "model.keras", "w") as cleaned:
-            config = _cleaned_layer(json.loads(archive.read(_CONFIG)), path)
+            config = _cleaned_model(archive.read(_CONFIG), path)
             cleaned.writestr(_CONFIG, json.dumps(config))
             for name in (_WEIGHTS, _METADATA):
                 cleaned.writestr(name, archive.read(name))
@@ -100,6 +101,15 @@ def _require_sound(content: bytes, path: Path) -> None:
                 limits.require_within(str(path), item.size or 0, limits.MOST_WEIGHTS, "weights")
                 if item.external or item.is_virtual:
                     raise ValueError("its weights link to other places")
+
+
+def _cleaned_model(text: str | bytes, path: Path) -> dict[str, Any]:
+    limits.require_within(str(path), len(text), _LONGEST_CONFIG, "bytes of configuration")
+    config = _cleaned_layer(json.loads(text), path)
+    cleaned = json.dumps(config)
+    layers = sum(cleaned.count(f'"class_name": "{kind}"') for kind in _LAYERS)
+    limits.require_within(str(path), layers, limits.MOST_OPERATIONS, "layers")
+    return config
 
 
 def _cleaned_layer(entry: dict[str, Any], path: Path) -> dict[str, Any]:

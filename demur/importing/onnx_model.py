@@ -48,9 +48,23 @@ def read_onnx(given: Any) -> Original:
                 "(torch.onnx.export writes one from PyTorch)"
             )
         limits.require_within(name, model.ByteSize(), limits.MOST_FILE_BYTES, "bytes")
+        _require_few_steps(name, model)
         model = modernised(model)
         _require_few_activations(name, model)
         return _OnnxOriginal(name, model)
+
+
+def _require_few_steps(name: str, model: onnx.ModelProto) -> None:
+    """Not even Ctrl-C stops ONNX Runtime, so what might run without end is refused unrun."""
+    bodies = [model.graph.node, *(each.node for each in model.functions)]
+    for nodes in bodies:
+        for node in nodes:
+            if node.op_type in ("Loop", "Scan"):
+                layer = f'node "{node.name or node.output[0]}" ({node.op_type})'
+                raise limits.refusal(name, layer, "is not supported")
+            bodies += [each.g.node for each in node.attribute if each.HasField("g")]
+    # Exporters write several nodes for an operation, such as its constants and roundings.
+    limits.require_within(name, sum(map(len, bodies)), 10 * limits.MOST_OPERATIONS, "nodes")
 
 
 def _require_few_activations(name: str, model: onnx.ModelProto) -> None:

@@ -380,3 +380,13 @@ def test_a_damaged_h5_file_imports_or_gives_a_message(tmp_path):
         path.write_bytes(synthetic.damaged(content[:2000], seed) + content[2000:])
         with suppress(DemurError):
             assert load_network(path).outputs == 3
+
+
+def test_a_file_of_too_many_layers_is_refused_before_keras_builds_them(tmp_path):
+    tf_keras.Sequential([tf_keras.Input((4,)), tf_keras.layers.ReLU()]).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        config["config"]["layers"] += config["config"]["layers"][-1:] * 2000
+        file.attrs["model_config"] = json.dumps(config)
+    with pytest.raises(DemurError, match="limit of 2,000 layers"):
+        load_network(tmp_path / "m.h5")

@@ -186,3 +186,11 @@ def test_a_file_of_the_oldest_form_imports():
     model.ir_version = 3
     expected = softmax(np.maximum(STANDARD @ W1.T + B1, 0) @ W2.T + B2, axis=1)
     np.testing.assert_allclose(from_onnx(model).predict_proba(STANDARD), expected, atol=1e-5)
+
+
+def test_a_network_that_might_run_without_end_is_refused_unrun():
+    with pytest.raises(DemurError, match="limit of 20,000 nodes"):
+        from_onnx(network(*[("Relu",)] * 20_001))
+    body = helper.make_graph([], "body", [], [])
+    with pytest.raises(DemurError, match=r"\(Loop\) is not supported"):
+        from_onnx(network(("Loop", {"body": body})))

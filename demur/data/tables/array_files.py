@@ -70,6 +70,10 @@ def read_parts(path: Path, for_testing: bool) -> tuple[list[Arrays], bool]:
     """The arrays of each part to read, such as `train` and `val`, and whether `test` is left."""
     parts: dict[str, Arrays] = {}
     for name, array in _load(path).items():
+        if array.ndim and len(array) > path.stat().st_size and not array.nbytes:
+            raise DemurError(
+                f'{path}: "{name}" declares {len(array):,} rows and holds no values; save it again'
+            )
         part = found[1].lower() if (found := _PART.search(name)) else ""
         parts.setdefault(part, {})[without_part(name)] = array
     unnamed = parts.get("", {})
@@ -109,7 +113,7 @@ def _load(path: Path) -> Arrays:
             return {name: loaded[name] for name in loaded.dtype.names or ()} or {"x": loaded}
         with loaded:
             return {name: array for name in loaded if np.ndim(array := loaded[name])}
-    except (MemoryError, ValueError, SyntaxError, tokenize.TokenError) as error:
+    except (MemoryError, OverflowError, ValueError, SyntaxError, tokenize.TokenError) as error:
         raise DemurError(
             f"{path} cannot be read ({error}); save it again, with arrays of numbers or text, "
             "not of objects"
