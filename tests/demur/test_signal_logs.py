@@ -1,6 +1,7 @@
 """Logs become windows that cross no break, and whose overlaps stay on one side of the split."""
 
 import itertools
+import zipfile
 from contextlib import suppress
 
 import numpy as np
@@ -281,3 +282,20 @@ def test_a_log_with_a_damaged_clock_or_header_gives_whole_windows_or_a_message(t
             assert np.isfinite(load(path).split.training.features).all()
         with suppress(DemurError):
             assert (np.diff(places(load_new_rows(path, schema))) == 1).all()
+
+
+def test_a_log_keeps_its_decimal_comma_for_new_readings_that_leave_it_open(tmp_path):
+    frame = log(2400, g=np.random.default_rng(1).integers(1001, 4000, 2400) / 1000)
+    frame.to_csv(tmp_path / "log.csv", sep=";", decimal=",", float_format="%.3f", index=False)
+    schema = load(tmp_path / "log.csv", drop=("place",), keep=(), decimal=",").schema
+    (tmp_path / "new.csv").write_text("g;y\n" + "2,955;sit\n" * 20)
+    assert load_new_rows(tmp_path / "new.csv", schema, None).features == pytest.approx(2.955)
+
+
+@pytest.mark.parametrize("shape", [(10**12, 0), (10**30, 2)])
+def test_an_array_that_declares_rows_that_it_lacks_is_refused(tmp_path, shape):
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive, archive.open("x.npy", "w") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(DemurError, match="save it again"):
+        load_training_data([tmp_path / "x.npz"], DataSettings(), "auto")

@@ -101,3 +101,7 @@ def test_a_point_among_whole_thousands_is_read_by_evidence_or_refused(tmp_path):
     with pytest.raises(DemurError, match="may mark thousands"):
         read_table(path, Expected())
     assert read_table(path, Expected(decimal=",")).decimals == {"speed": ","}
+
+
+def test_a_zero_with_a_minus_sign_is_the_class_zero():
+    assert distinct_values("c", {"1.0": 60, "0.0": 50, "-0.0": 40}) == ["1.0", "0.0"]

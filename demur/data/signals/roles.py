@@ -61,9 +61,7 @@ def read_channel(
     marks = cells.missing_marks(missing)
     if not wanted and (why := columns.reason_to_leave_unread(values, marks)):
         return why
-    column = columns.infer_column(
-        values, marks, table.decimals.get(str(values.name), table.decimal)
-    )
+    column = table.with_own_decimal(columns.infer_column(values, marks, table.decimal))
     if column.categories:
         if wanted:
             raise DemurError(

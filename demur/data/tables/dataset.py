@@ -1,6 +1,6 @@
 """Turns the user's table into a schema and split rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -163,8 +163,7 @@ def _read_column(
     if not wanted and (why := columns.reason_to_leave_unread(training, marks)):
         return why
     column = columns.infer_column(training, marks, table.decimal, name in categorical, owners)
-    if not column.categories and name in table.decimals:
-        column = replace(column, decimal=table.decimals[name])
+    column = table.with_own_decimal(column)
     encoded = column.encode(values, marks)
     if not wanted and (why := columns.reason_to_leave_out(column, encoded[rows])):
         return why

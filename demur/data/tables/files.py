@@ -22,7 +22,7 @@ from demur.data.tables.survey import Survey, agreed_mark
 from demur_runtime import cells
 from demur_runtime.arrays import Floats
 from demur_runtime.errors import DemurError
-from demur_runtime.schema import UNKNOWN_CATEGORY, Schema, class_column
+from demur_runtime.schema import UNKNOWN_CATEGORY, Column, Schema, class_column
 
 Paths = Path | Sequence[Path]
 
@@ -36,6 +36,12 @@ class Table:
     decimals: dict[str, str]  # for each column of text whose cells show one, the decimal mark
     decimal: str  # for the other columns
     empty_rows: int  # which the frame leaves out, while its index goes on counting them
+
+    def with_own_decimal(self, column: Column) -> Column:
+        """The column with the mark that its cells showed, though they are now numbers."""
+        if column.categories or column.name not in self.decimals:
+            return column
+        return replace(column, decimal=self.decimals[column.name])
 
 
 def as_paths(paths: Paths) -> tuple[Path, ...]:

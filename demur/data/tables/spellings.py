@@ -48,6 +48,8 @@ def _decide(counts: Mapping[Any, int]) -> tuple[dict[str, str], list[str]]:
     for cell, count in counts.items():
         key = cells.category_key(cell)
         text = cells.spelling(cell) if isinstance(cell, str) else key
+        if key == "0":
+            text = text.removeprefix("-")  # rounding a small negative number gives -0.0
         by_key.setdefault(key, Counter())[text] += count
         written.setdefault(text, cell.strip() if isinstance(cell, str) else key)
     used = {key: _without_slips(each) for key, each in by_key.items()}
