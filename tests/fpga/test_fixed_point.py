@@ -9,6 +9,7 @@ from demur_export.quantization.equalizing import with_nodes
 from demur_export.quantization.rows import trial_rows
 from demur_export.reference_rows import ordinary_rows
 from demur_export.tasks.classification import distance
+from demur_export.tolerances import TOLERANCE
 from demur_fpga.number_format import NumberFormat, fractions_of, value_formats, value_ranges
 from demur_fpga.ports import fixed_threshold, reference_decisions
 from demur_fpga.search import search
@@ -101,6 +102,7 @@ def test_distance_matches_a_case_worked_by_hand():
     assert (found.same_class, found.abstain_rate, found.float_abstain_rate) == (0.5, 1, 0)
     assert found.probability_rms_error == pytest.approx(0.02**0.5)
     assert found.uncertainty_r2 == pytest.approx(0.75)
+    assert replace(found, same_class=0.99).prediction_share(TOLERANCE) == 1  # just allowed
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class ClassDistance(Distance):
         return max(self.probability_rms_error, self.uncertainty_rms_error) > LARGEST_RMS_ERROR
 
     def prediction_share(self, tolerance: Tolerance) -> float:
-        return (1 - self.same_class) / tolerance.other_class
+        return round(1 - self.same_class, 12) / tolerance.other_class  # in floats, 1 - 0.99 > 0.01
 
     def shortfall(self, tolerance: Tolerance) -> str:
         return (
