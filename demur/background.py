@@ -57,8 +57,8 @@ def in_background(
         threadpool_limits(1, "blas"),
         ThreadPoolExecutor(1, initializer=_give_way) as thread,
     ):
-        future = thread.submit(work, report)
         try:
+            future = thread.submit(work, report)  # Ctrl-C may come while the thread starts
             yield result
         finally:
             abandoned.set()

@@ -2,6 +2,8 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import subprocess
 import zipfile
 from decimal import Decimal
 
@@ -313,3 +315,13 @@ def test_x_and_y_train_whatever_arrays_of_other_parts_lie_beside_them(tmp_path, 
     (training,), has_test_rows = read_parts(tmp_path / "a.npz", for_testing=False)
     assert {name: len(array) for name, array in training.items()} == {"x": 9, "y": 9}
     assert has_test_rows == ("x_test" in others)
+
+
+def test_writing_a_result_clears_what_a_killed_command_left_of_it(tmp_path):
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    saved(tmp_path / f".out.csv.demur-{ended.pid}", "half")
+    running = saved(tmp_path / f".out.csv.demur-{os.getppid()}", "half")
+    with writing(tmp_path / "out.csv") as file:
+        file.write(b"whole")
+    assert {*tmp_path.iterdir()} == {running, tmp_path / "out.csv"}

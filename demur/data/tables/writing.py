@@ -1,9 +1,10 @@
 """Writes result files whole or not at all, with users' text kept as text."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,7 +38,9 @@ def writing(out: Path) -> Iterator[BinaryIO]:
 def replacing(out: Path) -> Iterator[Path]:
     """A path to write to, which becomes `out` if the block ends well."""
     out = out.resolve()  # a link stays one
-    unfinished = out.with_name(f".{out.name}.{os.getpid()}")
+    prefix = f".{out.name}.demur-"
+    _remove_abandoned(out.parent, prefix)
+    unfinished = out.with_name(f"{prefix}{os.getpid()}")
     try:
         if out.exists():  # a private file stays private
             unfinished.touch()
@@ -46,6 +49,18 @@ def replacing(out: Path) -> Iterator[Path]:
         unfinished.replace(out)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """The unfinished files of commands that were killed."""
+    if os.name != "posix":  # elsewhere, signal 0 is not a mere question
+        return
+    for path in folder.glob(f"{glob.escape(prefix)}*"):
+        with suppress(OSError, OverflowError, ValueError):
+            try:
+                os.kill(int(path.name.removeprefix(prefix)), 0)
+            except ProcessLookupError:
+                path.unlink()
 
 
 def write_csv(
