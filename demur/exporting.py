@@ -4,9 +4,8 @@ import dataclasses
 import filecmp
 import itertools
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +63,13 @@ def export_formats(
     earlier: Path | None,
     progress: Progress,
     destination: Path,
+    on_one_thread: Callable[[], None] = lambda: None,
 ) -> tuple[Exported, Failures]:
     """Write into `root`, which will become `destination`, with the model folder at `root / model`.
 
     `earlier` is a folder laid out alike, for the same model, whose other files are carried over.
     A format that fails is returned with its error. It keeps its earlier export, if there is one.
+    `on_one_thread` is called once the rest of the work takes a single thread.
     """
     files: dict[str, str] = {}
     if earlier is not None:
@@ -93,12 +94,21 @@ def export_formats(
                     _copy(_places(name, model), earlier, root)
         return outcomes
 
-    # An FPGA project takes longer than all float formats together.
-    floats = [name for name in names if FORMATS[name].is_float]
+    # An FPGA project takes longer than all float formats together. C goes first among those, since
+    # its compiler leaves the GIL to the FPGA's search.
+    floats = sorted((name for name in names if FORMATS[name].is_float), key="c".__ne__)
     has_fpga = any(FORMATS[name].is_fpga for name in names)
     for name in names:
         FORMATS[name].load_module()  # so that two threads do not import at once
-    with in_background(partial(export_each, floats), progress, overlap=has_fpga) as float_outcomes:
+    if not has_fpga:
+        on_one_thread()
+
+    def export_floats(progress: Progress) -> dict[str, _Outcome]:
+        outcomes = export_each(floats, progress)
+        on_one_thread()
+        return outcomes
+
+    with in_background(export_floats, progress, overlap=has_fpga) as float_outcomes:
         outcomes = export_each([name for name in names if name not in floats], progress)
         outcomes |= float_outcomes()
     progress(_STAGE, len(names), len(names))

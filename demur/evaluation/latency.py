@@ -42,7 +42,7 @@ BATCH_ROWS = 256
 _MACS_IN_A_BATCH = 30_000_000  # a large network gets fewer rows
 _SINGLE_ROWS = 4096  # over fewer, the CPU learns which units each row leaves at zero
 _ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of them
-_SECONDS_A_TURN = 0.008  # hundreds of calls to a small model
+_SECONDS_A_TURN = 0.004  # hundreds of calls to a small model
 _C_CALLS_A_SAMPLE = 8  # the clock costs as much as a tenth of a small model
 
 _RUNTIMES: dict[str, Callable[[Graph], Backend]] = {

@@ -38,7 +38,7 @@ def model_figures(view: RunView) -> dict[str, Figure]:
     if view.labelled:
         figures |= _TASK_PLOTS[view.schema.task](view)
     if view.has_model:
-        teacher, student, _ = view.uncertainties
+        teacher, student = view.uncertainties
         figures["student"] = uncertainty_plots.student_against_teacher(teacher, student)
     return figures | _explained(view)
 

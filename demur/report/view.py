@@ -31,7 +31,6 @@ class Uncertainties(NamedTuple):
 
     teacher: Floats
     student: Floats
-    members: int
 
 
 class RunView:
@@ -70,17 +69,23 @@ class RunView:
             leaks = find_leaks(split.training, split.validation, encoding.categories)
         return findings(self.metrics, self.schema, leaks, self.has_costs)
 
+    @property
+    def sampled_members(self) -> int:
+        return self.run.teacher.teacher_.size or _MEMBERS
+
+    @property
+    def sampled_rows(self) -> int:
+        return min(self._affordable_rows(self.sampled_members), len(self.test))
+
     @cached_property
     def uncertainties(self) -> Uncertainties:
-        teacher = self.run.teacher
-        members = teacher.teacher_.size or _MEMBERS
-        count = self._affordable_rows(members)
-        reference = teacher.moments(self.test.features[:count], members)[1]
+        count = self.sampled_rows
+        reference = self.run.teacher.moments(self.test.features[:count], self.sampled_members)[1]
         reference = reference.reshape(len(reference), -1)
         probability, estimate = (each[:count] for each in self.outputs[:2])
         if TOP_SCORE in self.run.model.graph.shapes:  # such a student knows the top class alone
             reference = np.take_along_axis(reference, probability.argmax(1, keepdims=True), 1)
-        return Uncertainties(reference.max(axis=1), estimate.max(axis=1), members)
+        return Uncertainties(reference.max(axis=1), estimate.max(axis=1))
 
     @cached_property
     def overview(self) -> Explanation | str:

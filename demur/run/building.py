@@ -1,6 +1,7 @@
 """The steps of a build that follow training, with the independent ones side by side."""
 
 import copy
+import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -31,14 +32,17 @@ def finish_build(
     begin("distill")
     with in_background(compile_members, progress, overlap=overlap):  # or else `bench` does it
         steps.distill(draft, staging, progress)
-    incomplete = None
-    measure = partial(_measured, copy.copy(draft), dict(draft.metrics))
+    incomplete, core_is_free = None, threading.Event()
+    measure = partial(_measured, copy.copy(draft), dict(draft.metrics), core_is_free)
     with in_background(measure, progress, overlap=overlap) as measured:
         begin("export")
         try:
-            steps.export(draft, staging, progress, steps.has_default_formats(draft.settings))
+            optional = steps.has_default_formats(draft.settings)
+            steps.export(draft, staging, progress, optional, core_is_free.set)
         except PartialExportError as error:
             incomplete = error
+        finally:
+            core_is_free.set()
         begin("evaluate")
         draft.metrics["evaluation"], plots = measured()
     begin("bench")  # alone, so that nothing disturbs its clock
@@ -49,10 +53,11 @@ def finish_build(
 
 
 def _measured(
-    run: RunFiles, metrics: dict[str, Any], progress: Progress
+    run: RunFiles, metrics: dict[str, Any], core_is_free: threading.Event, progress: Progress
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The evaluation and the plots, which need no export. `run` is this thread's own copy."""
-    latency.compile_ahead([run.model.graph])  # first, which leaves the GIL to the FPGA search
+    latency.compile_ahead([run.model.graph])
+    core_is_free.wait()  # any sooner, this would hold the GIL while the FPGA's search needs it
     evaluation = evaluate_run(run, progress)
     run.metrics = metrics | {"evaluation": evaluation}
     return evaluation, draw_model_plots(run)

@@ -1,6 +1,6 @@
 """The steps of a build. Each adds to a draft of the run, and writes into a staging folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -133,12 +133,20 @@ def has_default_formats(settings: Settings) -> bool:
     return "to" not in settings.model_fields_set
 
 
-def export(draft: RunFiles, staging: Path, progress: Progress, optional: bool) -> None:
+def export(
+    draft: RunFiles,
+    staging: Path,
+    progress: Progress,
+    optional: bool,
+    on_one_thread: Callable[[], None] = lambda: None,
+) -> None:
     settings, metrics = draft.settings, draft.metrics
     job = draft.model.export_job(settings)
     earlier = None if (staging / MODEL).exists() else draft.path
     names = default_formats(job.graph, settings.has_budget) if optional else settings.to
-    exported, failures = export_formats(job, names, staging, MODEL, earlier, progress, draft.path)
+    exported, failures = export_formats(
+        job, names, staging, MODEL, earlier, progress, draft.path, on_one_thread
+    )
     left_out = {name: reason(name, error) for name, error in failures.items()}
     if optional and not settings.synthesize:
         # The user asked for no format by name, so neither the model nor the machine is at fault.

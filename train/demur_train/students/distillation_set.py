@@ -16,7 +16,7 @@ _STAGE = "Sampling the teacher"
 # Few members are enough when each block draws its own: the student averages out the noise.
 _FEWEST_MEMBERS = 48
 _FEWEST_CONVOLUTIONAL_MEMBERS = 20
-_MOST_MEMBERS = 96
+_MOST_MEMBERS = 64
 _SCOUTING_MEMBERS = 16
 _MACS_TO_SPEND = 5e10  # a few seconds
 _ROWS_IN_A_BLOCK = 1024

@@ -36,7 +36,7 @@ from demur_train.teachers.stacking import common_widths, padded, stacked
 _ROWS_IN_A_BLOCK = 1024  # a small network's activations stay in the cache
 _VALUES_IN_A_BLOCK = 1 << 21  # and a large one's take little memory
 _SHARED_VALUES = 1 << 23  # that are held at once for all members
-_MACS_WORTH_A_THREAD = 6e6  # in one member's pass
+_MACS_WORTH_A_THREAD = 6e6  # in a member's pass over a block; with fewer, threads queue for the GIL
 
 Result = TypeVar("Result")
 Precision = type[np.float32 | np.float64]
@@ -176,7 +176,8 @@ class Teacher:
             # BLAS's own threads slow products this small down, by far on a busy machine.
             with _thread_pools().limit(limits=1, user_api="blas"):
                 sampler = self._sampler(inputs[chunk], seed, precision)
-                threaded = len(inputs[chunk]) * self.macs >= _MACS_WORTH_A_THREAD
+                rows = min(len(inputs[chunk]), self._block_rows)
+                threaded = rows * self.macs >= _MACS_WORTH_A_THREAD
                 results = _each(lambda share: work(chunk, sampler(share)), shares, threaded)  # noqa: B023
             yield results
 
