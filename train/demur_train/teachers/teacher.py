@@ -33,8 +33,8 @@ from demur_train.tasks import Task
 from demur_train.teachers.posterior import StochasticGraph
 from demur_train.teachers.stacking import common_widths, padded, stacked
 
-_ROWS_IN_A_BLOCK = 1024  # a small network's activations stay in the cache
-_VALUES_IN_A_BLOCK = 1 << 21  # and a large one's take little memory
+_ROWS_IN_A_BLOCK = 4096  # each NumPy call is then long enough for threads to share the GIL
+_VALUES_IN_A_BLOCK = 1 << 21  # and a large network's activations take little memory
 _SHARED_VALUES = 1 << 23  # that are held at once for all members
 _MACS_WORTH_A_THREAD = 6e6  # in a member's pass over a block; with fewer, threads queue for the GIL
 
