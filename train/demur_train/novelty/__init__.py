@@ -9,38 +9,21 @@ from typing import Any
 import numpy as np
 
 from demur_runtime.arrays import Floats
-from demur_runtime.graph import INPUTS, LOGITS, NOVELTY, NOVELTY_SCORE, PROBABILITY, Graph
-from demur_runtime.graph.forward import forward, needed_for, renamed
+from demur_runtime.graph import INPUTS, NOVELTY, NOVELTY_SCORE, PROBABILITY, Graph
+from demur_runtime.graph.forward import forward, renamed
 from demur_runtime.graph.operations import Dense, Operation
-from demur_train.networks.architecture import random_network, shapes_of, values_of
+from demur_train.networks.architecture import values_of
 from demur_train.networks.curves import bends, layer, upper_quantiles
 from demur_train.networks.parameters import Nodes
-from demur_train.novelty.distance import (
-    LEADING_CLASS,
-    leading_class,
-    plain_distance,
-    trained_distance,
-)
+from demur_train.novelty.distance import plain_distance, trained_distance
 from demur_train.novelty.image_outliers import image_examples
+from demur_train.novelty.layout import IMAGE, SIGNAL, TABLE, kind_of, untrained_head, with_sources
 from demur_train.novelty.outliers import outliers
 from demur_train.progress import Progress, silent
-from demur_train.students.head import flat_activations
-from demur_train.students.laplace_head import DIRECTIONS
 
 __all__ = ["NOVELTY_SCORE", "with_novelty", "with_novelty_of", "with_untrained_novelty"]
 
 _STAGE = "Learning what is familiar"
-# The head's multiply-adds: a share of the classifier's, which keeps the whole model within 1.25
-# times the time, and limits that keep it useful on a tiny network and small beside a large one.
-_BUDGET, _FEWEST_MACS, _MOST_MACS = 0.3, 800, 6000
-_SHARE_FOR_IMAGES = 0.7  # of that; a wider head declined no more of them
-_SECOND_WIDTH = 8
-_WIDEST_BESIDE_LAPLACE = 32  # so that both heads stay within 16 kB of flash
-# A distance's units take this share of the classifier's work. More classes need more directions.
-_DISTANCE_BUDGET, _FEWEST_UNITS, _FEWEST_FOR_MANY_CLASSES, _MOST_UNITS = 0.2, 8, 16, 48
-_WIDEST_INPUTS = 32  # that a distance reads; of more, the first hidden layer is a cheaper view
-_LEAST_WIDTH = 4  # under a budget
-_WIDEST_SOURCE = 256  # a wider value would leave the budget too few units
 _ROWS, _FEWEST_ROWS = 16_000, 1000  # real ones, and as many outliers
 _SIGNAL_ROWS = 4000  # enough for a covariance
 _LEAST_CLASS_SHARE = 0.02  # of the real ones: a choice, twice the share that counts as unfamiliar
@@ -61,7 +44,7 @@ def with_novelty(
     """The graph with `NOVELTY`, learnt on `training` features and ranked among `held_out` ones."""
     progress(_STAGE, 0, 1)
     random = np.random.default_rng(seed)
-    graph, sources = _with_sources(graph)
+    graph, sources = with_sources(graph)
     head = _trained_head(graph, sources, training, most_macs, random)
     graph = replace(graph, nodes=(*graph.nodes, *head))
     scores = graph.values(held_out, NOVELTY_SCORE)[0][:, 0]
@@ -71,8 +54,8 @@ def with_novelty(
 
 def with_untrained_novelty(graph: Graph, most_macs: float) -> Graph:
     """The operations that `with_novelty` would add, with random weights, to learn their cost."""
-    graph, sources = _with_sources(graph)
-    head = _untrained_head(graph, sources, most_macs, np.random.default_rng(0))
+    graph, sources = with_sources(graph)
+    head = untrained_head(graph, sources, most_macs, np.random.default_rng(0))
     return replace(graph, nodes=(*graph.nodes, *head, *_ranking(np.linspace(-1, 1, 100))))
 
 
@@ -100,16 +83,17 @@ def _trained_head(
     most_macs: float,
     random: np.random.Generator,
 ) -> tuple[Dense, ...]:
-    axes = len(graph.encoding.spatial_shape)
+    kind = kind_of(graph)
     widths = {name: graph.shapes[name][0] for name in sources}
-    if axes == 1:
+    if kind == SIGNAL:
         inputs = graph.encoding.inputs(_familiar_rows(graph, training, _SIGNAL_ROWS, random))
         real = np.hstack(values_of(graph.nodes, inputs, *sources))
-        units = len(_untrained_head(graph, sources, most_macs, random)[0].bias)
+        units = len(untrained_head(graph, sources, most_macs, random)[0].bias)
         return plain_distance(widths, units, real, random)
-    real, outlying = (image_examples if axes else _examples)(graph, sources, training, random)
-    head = _untrained_head(graph, sources, most_macs, random)
-    if _takes_distance(graph):
+    examples = image_examples if kind == IMAGE else _table_examples
+    real, outlying = examples(graph, sources, training, random)
+    head = untrained_head(graph, sources, most_macs, random)
+    if kind == TABLE:
         return trained_distance(widths, len(head[0].bias), real, outlying, random)
 
     from demur_train.novelty.training import trained_head  # imports TensorFlow
@@ -117,65 +101,7 @@ def _trained_head(
     return trained_head(head, real, outlying, random)
 
 
-def _with_sources(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
-    """The graph with the pooling that the head needs, and the flat values that it reads."""
-    pools, names = flat_activations(graph.nodes_for(LOGITS), graph.encoding.input_shape)
-    narrow = [name for name in names if graph.shapes.get(name, (0,))[0] <= _WIDEST_SOURCE]
-    names = narrow or names[-1:]
-    is_signal = len(graph.encoding.spatial_shape) == 1
-    if is_signal and len(names) > 3:  # the levels, the first filters, and what the last ones found
-        names = [*names[:2], names[-2]]
-    elif pools and DIRECTIONS in graph.shapes and len(names) > 3:
-        # A Laplace head has spent its flash on the distance at the last layer. Where that layer is
-        # wider than the earlier ones together, reading it again would take most of this head's.
-        shapes = shapes_of((*graph.nodes_for(LOGITS), *pools), graph.encoding.input_shape)
-        *earlier, last = (shapes[name][0] for name in names)
-        names = names[:-1] if last > sum(earlier) else names
-    added = [node for node in needed_for(pools, *names) if node.name not in graph.shapes]
-    if not graph.encoding.spatial_shape:
-        hidden = [name for name in names if name != INPUTS]
-        if hidden:
-            reads_inputs = graph.encoding.width <= _WIDEST_INPUTS
-            names = [INPUTS] * reads_inputs + list(dict.fromkeys([hidden[0], hidden[-1]]))
-    if _takes_distance(graph) and graph.classes > (1 if is_signal else 2):
-        added, names = [*added, *leading_class(graph)], [*names, LEADING_CLASS]
-    return replace(graph, nodes=(*graph.nodes, *added)), tuple(names)
-
-
-def _takes_distance(graph: Graph) -> bool:
-    """Whether the score is a distance, or else a small classifier of outliers."""
-    return len(graph.encoding.spatial_shape) < 2
-
-
-def _untrained_head(
-    graph: Graph, sources: tuple[str, ...], most_macs: float, random: np.random.Generator
-) -> tuple[Dense, ...]:
-    inputs = sum(graph.shapes[name][0] for name in sources)
-    macs = np.clip(_BUDGET * graph.macs_for(LOGITS), _FEWEST_MACS, _MOST_MACS)
-    share = _SHARE_FOR_IMAGES if len(graph.encoding.spatial_shape) == 2 else 1
-    width = int(
-        np.clip(round(share * macs / (inputs + _SECOND_WIDTH) / 8) * 8, 8, 64)
-    )  # fills C's vectors
-    if DIRECTIONS in graph.shapes:
-        width = min(width, _WIDEST_BESIDE_LAPLACE)
-    # Beside a small network, a further layer's code would cost more flash than it is worth.
-    widths = [inputs, width, _SECOND_WIDTH, 1] if macs == _MOST_MACS else [inputs, width, 1]
-    if _takes_distance(graph):
-        widths = [inputs, width := _distance_units(graph, inputs), 1]
-    if inputs * width > most_macs:
-        widths = [inputs, max(int(most_macs / inputs) // 2 * 2, _LEAST_WIDTH), 1]
-    return random_network(widths, random, sources=sources, prefix="novelty_", output=NOVELTY_SCORE)
-
-
-def _distance_units(graph: Graph, inputs: int) -> int:
-    first = (n for n in graph.nodes_for(LOGITS) if isinstance(n, Dense) and INPUTS in n.sources)
-    idle = len(graph.encoding.slot_columns) - len(graph.encoding.categorical)  # one-hot zeros
-    work = graph.macs_for(LOGITS) - idle * sum(len(node.bias) for node in first)
-    fewest = _FEWEST_FOR_MANY_CLASSES if graph.classes > 2 else _FEWEST_UNITS
-    return int(np.clip(_DISTANCE_BUDGET * work / inputs // 8 * 8, fewest, _MOST_UNITS))
-
-
-def _examples(
+def _table_examples(
     graph: Graph, sources: tuple[str, ...], training: Floats, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The sources side by side, for training rows and for equally many outliers."""
@@ -189,7 +115,7 @@ def _examples(
         )
         return np.concatenate([np.hstack([each[name] for name in sources]) for each in blocks])
 
-    # A thousand at a time, so that images never fill the memory.
+    # A thousand at a time, so that a wide table never fills the memory.
     drawn = (outliers(inputs, graph.encoding, 1000, random) for _ in range(count // 1000))
     outlying = np.concatenate([read(rows) for rows in drawn])
     real = read(inputs)
