@@ -132,7 +132,7 @@ KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse
 
 /* `count` outputs at once, which share each input's test for zero. */
 ALWAYS_INLINE void dense_tile(int count, const float *x, int inputs, const float *weight, int width,
-                              const float *start, float *y)
+                              const float *start, int relu, float *y)
 {
     float sum[WIDEST_TILE];
     UNROLL for (int k = 0; k < count; k++) {
@@ -147,8 +147,14 @@ ALWAYS_INLINE void dense_tile(int count, const float *x, int inputs, const float
             }
         }
     }
-    UNROLL for (int k = 0; k < count; k++) {
-        y[k] = sum[k];
+    if (relu) {
+        UNROLL for (int k = 0; k < count; k++) {
+            y[k] = rectify(sum[k]);
+        }
+    } else {
+        UNROLL for (int k = 0; k < count; k++) {
+            y[k] = sum[k];
+        }
     }
 }
 
@@ -158,20 +164,17 @@ KERNEL void dense(int rows, const float *x, int x_stride, int inputs, int sparse
                   int relu, float *y)
 {
     const int width = padded(outputs);
-    int j = 0;
     (void)rows, (void)x_stride, (void)sparse, (void)start_stride;
-    for (; outputs - j > 16; j += WIDEST_TILE) {
-        dense_tile(WIDEST_TILE, x, inputs, weights + j, width, start + j, y + j);
+    for (; outputs > 16; outputs -= WIDEST_TILE) {
+        dense_tile(WIDEST_TILE, x, inputs, weights, width, start, relu, y);
+        weights += WIDEST_TILE, start += WIDEST_TILE, y += WIDEST_TILE;
     }
-    if (outputs - j > NARROW) {
-        dense_tile(16, x, inputs, weights + j, width, start + j, y + j);
-    } else if (outputs - j > 2) {
-        dense_tile(NARROW, x, inputs, weights + j, width, start + j, y + j);
-    } else if (j < outputs) {
-        dense_tile(2, x, inputs, weights + j, width, start + j, y + j);
-    }
-    for (j = 0; relu && j < outputs; j++) {
-        y[j] = rectify(y[j]);
+    if (outputs > NARROW) {
+        dense_tile(16, x, inputs, weights, width, start, relu, y);
+    } else if (outputs > 2) {
+        dense_tile(NARROW, x, inputs, weights, width, start, relu, y);
+    } else if (outputs > 0) {
+        dense_tile(2, x, inputs, weights, width, start, relu, y);
     }
 }
 
