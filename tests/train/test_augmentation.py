@@ -63,3 +63,10 @@ def test_only_shifted_windows_leave_the_range_of_a_channel_by_far():
     outside = np.abs(rows.reshape(-1, 8, 2) - [0.5, 100.5]).max(axis=(1, 2)) > 0.8
     assert shifted.mean() == pytest.approx(0.13, abs=0.02)
     assert outside[shifted].mean() > 0.2 > 0.02 > outside[~shifted].mean()
+
+
+def test_wide_rows_that_are_changed_a_few_at_a_time_keep_their_own_flags():
+    real = np.random.default_rng(0).random((50, 2000), np.float32)
+    rows, shifted = synthetic_rows(real, fit_encoding(real, [0] * 2000), 1000)
+    outside = (np.abs(rows - 0.5) > 1.2).any(axis=1)
+    assert outside[shifted].mean() > 0.3 and not outside[~shifted].any()

@@ -139,12 +139,21 @@ class Encoding:
         """For each network input, the column that it comes from."""
         return np.concatenate([self.numeric, self.flagged, self.slot_columns])
 
+    @cached_property
+    def _along_a_line(self) -> list[Floats]:
+        """The centre, gain and bounds for a line of positions. NumPy is slow on 3 at a time."""
+        constants = self.center, self.gain, *self.bounds
+        return [np.tile(each, (*self.spatial_shape[-1:], 1)) for each in constants]
+
     def inputs(self, features: Floats) -> Floats:
         """Float32 rows × size to float32 rows × input shape, finite whatever comes in."""
         features = self._shaped(features)
         missing = self.missing(features)
-        clipped = np.clip(np.where(missing, self.center, features), *self.bounds)
-        scaled = (clipped - self.center) * self.gain
+        center, gain, low, high = self._along_a_line
+        clipped = np.minimum(np.maximum(np.where(missing, center, features), low), high)
+        scaled = (clipped - center) * gain
+        if self.spatial_shape:
+            return np.asarray(scaled, np.float32)
         one_hot = features[..., self.slot_columns] == self.slot_values
         parts = [scaled[..., self.numeric], missing[..., self.flagged], one_hot]
         return np.concatenate(parts, axis=-1, dtype=np.float32)

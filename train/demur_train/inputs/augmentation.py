@@ -55,6 +55,7 @@ _REPEATS = 2  # beyond this, a real row is changed a little, or a student would 
 _ROWS_THAT_SHOW_THE_SPREAD = 5000
 _ROWS_IN_A_BLOCK = 1024
 _MOST_BLOCKS = 50  # distillation draws new members for each, which takes time
+_VALUES_AT_ONCE = 1 << 19  # so that the many passes over wide rows stay in the cache
 _SHIFTING_NOISE = 0.5  # kinds with less stay near the data
 
 
@@ -83,16 +84,21 @@ def synthetic_blocks(
     kinds = np.array([_Kind(kept), near._replace(share=near.share + real.share - kept), *far])
     shifts = np.array([False, False, *(k.noise >= _SHIFTING_NOISE or k.wander > 0 for k in far)])
     block = max(_ROWS_IN_A_BLOCK, count // _MOST_BLOCKS)
+    step = max(_VALUES_AT_ONCE // encoding.size, 1)
     for start in range(0, count, block):
         size = min(block, count - start)
         chosen = random.choice(len(kinds), size, p=kinds[:, 0])
         most = kinds[chosen, 1:]
         amounts = (most * random.random(most.shape)).astype(np.float32)
         starts = random.choice(len(features), size, p=chances)
-        drawn = features[np.vstack([starts, random.integers(len(features), size=(2, size))])]
-        if encoding.spatial_shape and chosen.any():
-            drawn[0, chosen > 0] = Distortion(encoding).of_features(drawn[0, chosen > 0], random)
-        yield SyntheticRows(_changed(drawn, columns, amounts, random), shifts[chosen])
+        triples = np.vstack([starts, random.integers(len(features), size=(2, size))])
+        rows = np.empty((size, encoding.size), np.float32)
+        for some in np.split(np.arange(size), range(step, size, step)):
+            drawn, unreal = features[triples[:, some]], chosen[some] > 0
+            if encoding.spatial_shape and unreal.any():
+                drawn[0, unreal] = Distortion(encoding).of_features(drawn[0, unreal], random)
+            rows[some] = _changed(drawn, columns, amounts[some], random)
+        yield SyntheticRows(rows, shifts[chosen])
 
 
 def _columns(sample: Floats, encoding: Encoding) -> _Columns:
@@ -129,7 +135,8 @@ def _changed(
     swapped = random.random(rows.shape, np.float32) < swap_chance
     # Neighbours tend to belong together, as pixels or a window's readings do.
     places = np.linspace(0, 1, rows.shape[1], endpoint=False, dtype=np.float32)
-    swapped |= (places + random.random(splice.shape, np.float32)) % 1 < splice
+    places = places + random.random(splice.shape, np.float32)
+    swapped |= places - np.floor(places) < splice  # far quicker than % 1
     return np.asarray(np.where(swapped, partners, moved))
 
 

@@ -1,5 +1,6 @@
 """The operations that hold a network's weights."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,6 +12,8 @@ from demur_runtime.graph.operations.base import Layer, Operation
 from demur_runtime.graph.operations.sliding import NO_PADDING, Padding, Pair, patches, taps
 from demur_runtime.graph.quantization import Operand
 from demur_runtime.stored import stored
+
+_PATCH_VALUES = 1 << 17  # that are copied out at once, and so stay in the cache
 
 
 def _rectified(total: Floats) -> Floats:
@@ -85,7 +88,12 @@ class Conv(Layer):
         geometry = self.size, self.stride, self.padding, self.dilation
         if self.groups == 1:
             seen, kernel = patches(value, *geometry), weights.reshape(-1, outputs)
-            return np.reshape(seen.reshape(-1, len(kernel)) @ kernel, (*seen.shape[:3], outputs))
+            total = np.empty((*seen.shape[:3], outputs), np.result_type(seen, kernel))
+            step = max(_PATCH_VALUES // math.prod(seen.shape[1:]), 1)
+            for at in range(0, len(seen), step):
+                part, out = seen[at : at + step], total[at : at + step]
+                np.matmul(part.reshape(-1, len(kernel)), kernel, out=out.reshape(-1, outputs))
+            return total
         read = taps(value, *geometry)
         shape = (*read[0].shape[:-1], outputs)
         if inputs == 1 and outputs == self.groups:  # depthwise, with long runs for NumPy's loops

@@ -65,7 +65,9 @@ class GlobalAveragePool(Operation):
 
     def apply(self, *values: Floats) -> Floats:
         (value,) = values
-        return np.asarray(value.mean(axis=tuple(range(1, value.ndim - 1))))
+        positions = math.prod(value.shape[1:-1])
+        by_position = value.reshape(len(value), positions, value.shape[-1])
+        return np.asarray(np.einsum("rpc->rc", by_position) / positions)  # `mean` is far slower
 
     def multiplier(self, sources: Sequence[Operand]) -> Multiplier:
         """For the sum of `code - zero point`, with the division folded in as `MEAN` does it."""
