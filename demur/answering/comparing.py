@@ -97,11 +97,11 @@ def _estimates(
     """Of each model, and of the second less the first. Both get the same resampled groups."""
     names = [name for name in first if name in second]
 
-    def figures(weights: Integers) -> Floats:
+    def figures(weights: Floats) -> Floats:
         ours, theirs = ([each[name].under(weights) for name in names] for each in (first, second))
         return np.array([ours, theirs, np.subtract(theirs, ours)])
 
-    values, draws = figures(np.ones_like(units)), resampled_weights(units, _RESAMPLES)
+    values, draws = figures(np.ones(len(units))), resampled_weights(units, _RESAMPLES)
     resampled = np.reshape([*map(figures, draws)], (-1, *values.shape))
     found: list[dict[str, Estimate]] = [{}, {}, {}]
     for (side, place), value in np.ndenumerate(values):

@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 class Measure(NamedTuple):
     """A figure that can be resampled."""
 
-    under: Callable[[Integers], float]  # its value if each row counts so many times, or NaN
+    under: Callable[[Floats], float]  # its value if each row counts so many times, or NaN
     interval: list[float] | None = None  # if there is a better one than the bootstrap's
 
 
@@ -76,9 +76,11 @@ def share(hits: Flags, among: Flags, units: Integers) -> Estimate:
 
 
 def mean_of(values: Floats | Flags, among: Flags | bool = True, power: float = 1) -> Measure:
-    def under(weights: Integers) -> float:
-        counted = weights * among
-        return float(counted @ values / total) ** power if (total := counted.sum()) else np.nan
+    terms = np.array(np.broadcast_arrays(values * among, among), np.float64)
+
+    def under(weights: Floats) -> float:
+        total, count = np.einsum("tr,r->t", terms, weights)  # BLAS's threads would only spin
+        return float(total / count) ** power if count else np.nan
 
     return Measure(under)
 
@@ -88,11 +90,13 @@ def share_of(hits: Flags, units: Integers, among: Flags | bool = True) -> Measur
     return Measure(mean_of(hits, among).under, interval)
 
 
-def resampled_weights(units: Integers, count: int) -> Iterator[Integers]:
+def resampled_weights(units: Integers, count: int) -> Iterator[Floats]:
     """How often each row comes in each bootstrap sample of whole groups. Few groups give none."""
     groups, random = int(units.max()) + 1, np.random.default_rng(0)
     for _ in range(count if groups >= FEWEST_GROUPS else 0):
-        yield np.bincount(random.integers(groups, size=groups), minlength=groups)[units]
+        yield np.bincount(random.integers(groups, size=groups), minlength=groups).astype(float)[
+            units
+        ]
 
 
 def percentile_interval(draws: ArrayLike) -> list[float] | None:

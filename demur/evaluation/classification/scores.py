@@ -10,6 +10,7 @@ from demur.data.tables.rows import Rows
 from demur.evaluation.intervals import (
     RESAMPLES,
     independent_units,
+    mean_of,
     percentile_interval,
     resampled_weights,
     share,
@@ -61,22 +62,24 @@ class WeightedCurve:
     """AUROC and average precision under any weights of the rows, with only one sort."""
 
     def __init__(self, score: Floats, positive: Any) -> None:
-        self._order = np.argsort(-score)
-        self._positive = positive[self._order]
-        falling = score[self._order]
-        self._tie_ends = np.flatnonzero(np.append(falling[:-1] != falling[1:], True))
+        order = np.argsort(-score)
+        self._positives, self._negatives = order[positive[order]], order[~positive[order]]
+        own, others = -score[self._positives], -score[self._negatives]
+        # For each positive row: how many negatives score more, how many as much or more, and how
+        # many positives score as much or more.
+        self._above, self._level = others.searchsorted(own), others.searchsorted(own, "right")
+        self._found = own.searchsorted(own, "right")
 
-    def areas(self, weights: Integers) -> tuple[float, float]:
+    def areas(self, weights: Floats) -> tuple[float, float]:
         """NaN where the weights leave one class."""
-        ordered = weights[self._order]
-        called = np.cumsum(ordered)[self._tie_ends]
-        hits = np.cumsum(ordered * self._positive)[self._tie_ends]
-        alarms = called - hits
+        own = weights[self._positives]
+        hits, alarms = (np.append(0, each.cumsum()) for each in (own, weights[self._negatives]))
         if hits[-1] == 0 or alarms[-1] == 0:
             return np.nan, np.nan
-        new_hits, new_alarms = np.diff(hits, prepend=0), np.diff(alarms, prepend=0)
-        auroc = new_alarms @ (hits - new_hits / 2) / (hits[-1] * alarms[-1])
-        return float(auroc), float(new_hits @ (hits / np.maximum(called, 1)) / hits[-1])
+        found, level = hits[self._found], alarms[self._level]
+        misordered = np.sum(own * (alarms[self._above] + level)) / (2 * hits[-1] * alarms[-1])
+        precision = np.sum(own * found / np.maximum(found + level, 1)) / hits[-1]
+        return float(1 - misordered), float(precision)
 
 
 def _intervals(
@@ -84,9 +87,10 @@ def _intervals(
 ) -> dict[str, Any]:
     """Percentile intervals, from resampling whole groups."""
     draws: dict[str, list[float]] = {name: [] for name in (*by_row, "auroc", "auprc")}
+    means = {name: mean_of(values) for name, values in by_row.items()}
     for weights in resampled_weights(units, RESAMPLES):
-        for name, values in by_row.items():
-            draws[name].append(weights @ values / weights.sum())
+        for name, mean in means.items():
+            draws[name].append(mean.under(weights))
         areas = [pair for curve in curves if not np.isnan((pair := curve.areas(weights))[0])]
         if areas:
             for name, area in zip(("auroc", "auprc"), np.mean(areas, axis=0), strict=True):

@@ -75,7 +75,7 @@ def _figures(model: Model, rows: Rows) -> dict[str, Any]:
     units, estimates = independent_units(rows), {}
     likelihood = {"log_likelihood": mean_of(_log_likelihoods(model, rows))}
     for name, (under, interval) in (measures(model.graph, rows, units) | likelihood).items():
-        value, draws = under(np.ones_like(units)), map(under, resampled_weights(units, RESAMPLES))
+        value, draws = under(np.ones(len(units))), map(under, resampled_weights(units, RESAMPLES))
         interval = interval or percentile_interval([*draws])
         estimates[name] = Estimate() if math.isnan(value) else Estimate(value, interval)
     found, spread = as_figures(estimates), float(rows.targets.std())
