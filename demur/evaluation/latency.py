@@ -21,7 +21,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.estimators.classifier import BayesianClassifier
-from demur_export.onnx.writer import to_onnx
 from demur_export.tflite.float_file import to_tflite
 from demur_runtime.arrays import Floats
 from demur_runtime.backends import Backend
@@ -45,8 +44,15 @@ _ROUNDS = 5  # contenders take turns, so that a busy moment weighs on all of the
 _SECONDS_A_TURN = 0.004  # hundreds of calls to a small model
 _C_CALLS_A_SAMPLE = 8  # the clock costs as much as a tenth of a small model
 
+
+def _in_onnx_runtime(graph: Graph) -> Backend:
+    from demur_export.onnx.writer import to_onnx  # slow to load, and most commands need none
+
+    return OnnxBackend(to_onnx(graph))
+
+
 _RUNTIMES: dict[str, Callable[[Graph], Backend]] = {
-    "onnx": lambda graph: OnnxBackend(to_onnx(graph)),
+    "onnx": _in_onnx_runtime,
     "tflite": lambda graph: TfliteBackend(to_tflite(graph)),
     "c": NativeBackend,
 }

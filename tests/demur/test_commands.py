@@ -257,3 +257,7 @@ def test_only_training_and_the_fpga_search_load_tensorflow(run):
     steps += "run.export('onnx,tflite,c,c-int')"
     modules = loaded_modules(f"import demur; run = demur.open_run({str(run)!r}); {steps}")
     assert "onnx" in modules and "tensorflow" not in modules
+
+
+def test_commands_that_write_no_onnx_do_not_load_it():
+    assert "onnx" not in loaded_modules("import demur.run.run, demur.cli.model_folders")
