@@ -27,7 +27,7 @@ static int axes_of(PyArrayObject *array, npy_intp columns, PyObject *shape)
         !PyArray_ISBEHAVED_RO(array) || PyArray_SIZE(array) != columns) {
         return 0;
     }
-    if ((more == 0 || more == 1) && PyArray_IS_C_CONTIGUOUS(array) &&
+    if (axes > 1 && (more == 0 || more == 1) && PyArray_IS_C_CONTIGUOUS(array) &&
         !memcmp(PyArray_DIMS(array) + more, PyBytes_AS_STRING(shape), PyBytes_GET_SIZE(shape))) {
         return 1 + more;
     }
@@ -47,6 +47,9 @@ static PyObject *features_of(PyArrayObject *row, npy_intp columns)
 {
     const npy_intp step = PyArray_STRIDE(row, PyArray_NDIM(row) - 1);
     const char *cells = PyArray_BYTES(row);
+    if (PyArray_TYPE(row) == NPY_FLOAT && PyArray_IS_C_CONTIGUOUS(row)) {
+        return PyBytes_FromStringAndSize(cells, columns * sizeof(float));
+    }
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, columns * sizeof(float));
     if (bytes) {
         float *restrict values = (float *)PyBytes_AS_STRING(bytes);
