@@ -83,5 +83,5 @@ def test_a_name_that_is_no_identifier_never_reaches_generated_code():
 def test_a_convolution_of_more_rows_than_it_takes_at_once_equals_scipys():
     random = np.random.default_rng(0)
     images, kernel = random.normal(size=(7, 40, 40, 3)), random.normal(size=(3, 3, 3, 1))
-    found = op.Conv("conv", ("inputs",), kernel, np.zeros(1)).apply(images)
+    found = op.Conv("conv", ("inputs",), kernel, np.zeros(1), relu=False).apply(images)
     np.testing.assert_allclose(found, correlate(images, kernel[None, ..., 0], "valid"), atol=1e-9)
