@@ -13,7 +13,7 @@ from demur_runtime.arrays import Floats
 class Answer:
     """For many rows, each field has the rows as its first axis. For one row, it has none."""
 
-    # c/bridge.c fills these slots, in this order.
+    # c/bridge.c fills these slots, and those of a regression's answer, in this order.
     label: Any  # the likeliest class, or the cheapest under costs; also where the model abstains
     probability: Floats  # one for each class, in the order of `Predictor.classes`
     uncertainty: Floats  # the standard deviation of each probability

@@ -14,6 +14,7 @@ from demur_runtime.backends import native
 from demur_runtime.graph import operations as op
 from demur_runtime.manifest import Manifest
 from demur_train.progress import silent
+from small_designs import regression_graph
 
 GRAPH = synthetic.head_graph()
 ROWS = ordinary_rows(GRAPH.encoding, 200)
@@ -176,3 +177,18 @@ def test_members_give_their_own_probabilities_and_follow_any_rule(members, backe
 def test_a_distilled_model_says_how_to_get_members(tmp_path):
     with pytest.raises(DemurError, match="--members"):
         opened(GRAPH, tmp_path, "numpy").member_probabilities(ROWS)
+
+
+@NEEDS_CC
+@pytest.mark.parametrize("offset", [0.0, 1e9])
+def test_a_regressions_row_alone_gets_the_answer_that_it_gets_among_others(tmp_path, offset):
+    graph = regression_graph(synthetic.encoding((0, 0, 3)))
+    graph = synthetic.with_rate(replace(graph, quantity=replace(graph.quantity, offset=offset)))
+    rows = np.concatenate([ordinary_rows(graph.encoding, 40), edge_rows(graph.encoding)])
+    predictor = opened(graph, tmp_path, "c")
+    together, alone = predictor.predict(rows), [*map(predictor._one_row, rows)]
+    assert 0 < together.abstain.mean() < 1 and len(set(together.value)) > 40
+    for name in ("value", "low", "high", "uncertainty", "abstain", "reason"):
+        assert [getattr(each, name) for each in alone] == getattr(together, name).tolist()
+    assert alone[0].label is alone[0].probability is None
+    assert predictor.predict(rows[:1]).value.tolist() == [alone[0].value]

@@ -82,11 +82,10 @@ class NativeBackend:
 
     def row_call(self, reasons: Reasons) -> RowCall:
         """The quickest call for one row. It keeps the GIL, which costs more to release."""
-        # So large a model gains nothing by it, and the bridge knows only a classifier's answer.
-        if self.arena_bytes or not self._graph.task.has_label:
+        if self.arena_bytes:  # so large a model gains nothing by it
             return no_row_call
         if load_bridge() is None:
-            return self._ctypes_row_call(reasons)
+            return self._ctypes_row_call(reasons) if self._graph.task.has_label else no_row_call
         return bound_row_call(self.library.demur_predict_row, self._address, reasons, self)
 
     def _ctypes_row_call(self, reasons: Reasons) -> RowCall:

@@ -8,11 +8,12 @@
 /* The items of the tuple that a function for one row is bound to. */
 enum {
     FUNCTION, CONSTANTS, COLUMNS, SHAPE, CLASSES, CLASS_ARRAYS, ANSWER_TYPE, SLOTS, REASONS,
-    HAS_NOVELTY
+    HAS_NOVELTY, OFFSET
 };
-/* The slots of an Answer. */
+/* The slots of an Answer. Only a regression's has the last three. */
 enum {
-    LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, NOVELTY, ITS_REASONS, FEATURES, REASON, SLOT_COUNT
+    LABEL, PROBABILITY, UNCERTAINTY, ABSTAIN, NOVELTY, ITS_REASONS, FEATURES, REASON,
+    VALUE, LOW, HIGH, MOST_SLOTS
 };
 
 #define BOUND(item) PyTuple_GET_ITEM(bound, item)
@@ -87,7 +88,7 @@ static PyObject *novelty_of(PyObject *bound, const int32_t *word, int axes)
 static PyObject *answer_of(PyObject *bound, PyObject **values)
 {
     PyObject *answer = PyType_GenericAlloc((PyTypeObject *)BOUND(ANSWER_TYPE), 0);
-    for (int i = 0; i < SLOT_COUNT; i++) {
+    for (int i = 0; i < PyTuple_GET_SIZE(BOUND(SLOTS)); i++) {
         PyObject *slot = PyTuple_GET_ITEM(BOUND(SLOTS), i);
         if (answer && (!values[i] || Py_TYPE(slot)->tp_descr_set(slot, answer, values[i]) < 0)) {
             Py_CLEAR(answer);
@@ -97,45 +98,69 @@ static PyObject *answer_of(PyObject *bound, PyObject **values)
     return answer;
 }
 
+/* classification_answer.h: two arrays of floats, label, abstain, stray_column, novelty. */
+static void fill_classification(PyObject *bound, const int32_t *words, int axes, PyObject **values)
+{
+    const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
+    const npy_bool abstain = words[2 * classes + 1] != 0;
+    PyObject *labels = BOUND(axes == 1 ? CLASSES : CLASS_ARRAYS);
+    PyObject *label = PyTuple_GET_ITEM(labels, words[2 * classes]);
+    values[LABEL] = axes == 1 ? Py_NewRef(label) : PyArray_Copy((PyArrayObject *)label);
+    values[PROBABILITY] = array_of(words, axes, classes, NPY_FLOAT);
+    values[UNCERTAINTY] = array_of(words + classes, axes, classes, NPY_FLOAT);
+    values[ABSTAIN] = axes == 1 ? PyBool_FromLong(abstain) : array_of(&abstain, 1, 1, NPY_BOOL);
+    values[NOVELTY] = novelty_of(bound, words + 2 * classes + 3, axes);
+}
+
+/* regression_answer.h: value, low, high, uncertainty, abstain, stray_column, novelty. */
+static void fill_regression(PyObject *bound, const int32_t *words, PyObject **values)
+{
+    float numbers[4];
+    memcpy(numbers, words, sizeof numbers);
+    for (int i = 0; i < 3; i++) {
+        values[VALUE + i] = PyFloat_FromDouble(numbers[i] + PyFloat_AS_DOUBLE(BOUND(OFFSET)));
+    }
+    values[LABEL] = Py_NewRef(Py_None);
+    values[PROBABILITY] = Py_NewRef(Py_None);
+    values[UNCERTAINTY] = PyFloat_FromDouble(numbers[3]);
+    values[ABSTAIN] = PyBool_FromLong(words[4]);
+    values[NOVELTY] = novelty_of(bound, words + 6, 1);
+}
+
 /* The Answer for one row of float32, float64 or uint8, and None for anything else. */
 static PyObject *answer_row(PyObject *bound, PyObject *given)
 {
     const npy_intp columns = PyLong_AsSsize_t(BOUND(COLUMNS));
+    const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES)); /* 0 for a regression */
     const int axes =
         PyArray_CheckExact(given) ? axes_of((PyArrayObject *)given, columns, BOUND(SHAPE)) : 0;
-    if (!axes) {
+    if (!axes || (axes == 2 && !classes)) {
         Py_RETURN_NONE;
     }
-    const npy_intp classes = PyTuple_GET_SIZE(BOUND(CLASSES));
     PyObject *features = features_of((PyArrayObject *)given, columns);
-    /* classification_answer.h: two arrays of floats, label, abstain, stray_column, novelty. */
-    int32_t *words = features ? PyMem_Malloc((2 * classes + 4) * sizeof *words) : NULL;
+    int32_t *words = features ? PyMem_Malloc((2 * classes + 7) * sizeof *words) : NULL; /* either */
     if (!words) {
         Py_XDECREF(features);
         return PyErr_NoMemory();
     }
     void (*predict)(const void *, const void *, void *) = PyLong_AsVoidPtr(BOUND(FUNCTION));
-    words[2 * classes] = -1; /* which stays, if the function leaves this row to Python */
+    words[2 * classes] = -1; /* the label stays so, if the function leaves this row to Python */
     predict(PyLong_AsVoidPtr(BOUND(CONSTANTS)), PyBytes_AS_STRING(features), words);
-    if (words[2 * classes] < 0) {
+    if (classes && words[2 * classes] < 0) {
         PyMem_Free(words);
         Py_DECREF(features);
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
 
-    const npy_bool abstain = words[2 * classes + 1] != 0;
-    PyObject *labels = BOUND(axes == 1 ? CLASSES : CLASS_ARRAYS);
-    PyObject *label = PyTuple_GET_ITEM(labels, words[2 * classes]);
-    PyObject *values[SLOT_COUNT] = {
-        [LABEL] = axes == 1 ? Py_NewRef(label) : PyArray_Copy((PyArrayObject *)label),
-        [PROBABILITY] = array_of(words, axes, classes, NPY_FLOAT),
-        [UNCERTAINTY] = array_of(words + classes, axes, classes, NPY_FLOAT),
-        [ABSTAIN] = axes == 1 ? PyBool_FromLong(abstain) : array_of(&abstain, 1, 1, NPY_BOOL),
-        [NOVELTY] = novelty_of(bound, words + 2 * classes + 3, axes),
-        [ITS_REASONS] = Py_NewRef(BOUND(REASONS)),
-        [FEATURES] = features,
-        [REASON] = Py_NewRef(Py_None),
-    };
+    PyObject *values[MOST_SLOTS];
+    values[ITS_REASONS] = Py_NewRef(BOUND(REASONS));
+    values[FEATURES] = features;
+    values[REASON] = Py_NewRef(Py_None);
+    if (classes) {
+        fill_classification(bound, words, axes, values);
+    } else {
+        fill_regression(bound, words, values);
+    }
     PyMem_Free(words);
     return answer_of(bound, values);
 }

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from demur_runtime.answer import Answer
+from demur_runtime.answer import Answer, RegressionAnswer
 from demur_runtime.c.compiler import WINDOWS, cached_library
 from demur_runtime.c.statements import read_source
 from demur_runtime.errors import UnavailableError
@@ -52,6 +52,7 @@ def bound_row_call(function: Any, constants: int, reasons: Reasons, kept: Any) -
     """Around a C `function(constants, features, answer)`. `kept` owns what it points to."""
     schema, bridge = reasons.schema, load_bridge()
     assert bridge is not None
+    answer_type = Answer if schema.classes else RegressionAnswer
     bound = (  # in the order that bridge.c lists
         ctypes.cast(function, ctypes.c_void_p).value,
         constants,
@@ -59,10 +60,11 @@ def bound_row_call(function: Any, constants: int, reasons: Reasons, kept: Any) -
         np.array(schema.shape, np.intp).tobytes(),
         tuple(schema.classes),
         tuple(schema.labels[:, None]),
-        Answer,
-        tuple(getattr(Answer, field.name) for field in fields(Answer)),
+        answer_type,
+        tuple(getattr(answer_type, field.name) for field in fields(answer_type)),
         reasons.of,
         reasons.graph.has_novelty,
+        float(reasons.graph.task.offset),  # which the function leaves out
         kept,
     )
     call: RowCall = holding_the_gil(bridge, "demur_bind", ctypes.py_object, ctypes.py_object)(bound)
