@@ -53,7 +53,7 @@ def replacing(out: Path) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path, prefix: str) -> None:
     """The unfinished files of commands that were killed."""
-    if os.name != "posix":  # elsewhere, signal 0 is not a mere question
+    if os.name != "posix":  # on Windows, os.kill(pid, 0) does more than ask whether pid runs
         return
     for path in folder.glob(f"{glob.escape(prefix)}*"):
         with suppress(OSError, OverflowError, ValueError):
