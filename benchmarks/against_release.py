@@ -8,6 +8,7 @@ Both use the installed libraries. Each command starts with an empty compile cach
 import argparse
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from pathlib import Path
 from measuring import print_table, timed
 
 PACKAGE_FOLDERS = (".", "train", "export", "fpga", "edge_runtime")
+RUNTIMES = {"c": "inside C", "tflite": "in LiteRT", "onnx": "in ONNX Runtime"}
+MIXED = "The release's model now"
 
 
 def demur_of(checkout, *arguments):
@@ -30,19 +33,33 @@ def one_turn(checkout, magic, scratch):
     run = scratch / "magic"
     demo, _ = demur_of(checkout, "demo", "--out", scratch / "demo")
     build, gigabytes = demur_of(checkout, "build", magic, "--target", "last", "--out", run)
-    latency = metrics_of(run)["latency"]
     return {
         "`demur demo`, s": demo,
         "A default build of MAGIC, s": build,
         "Its peak memory, GB": gigabytes,
+        **latencies(run),
+    }
+
+
+def with_present_code(checkout, run, copy):
+    """The release's own model, which has no novelty, in this checkout's runtime."""
+    shutil.copytree(run, copy, ignore=shutil.ignore_patterns("report.html"))
+    demur_of(checkout, "bench", copy)
+    return latencies(copy)
+
+
+def latencies(run):
+    latency = metrics_of(run)["latency"]
+    one_row = {name: each["model"]["one_row"] for name, each in latency["runtimes"].items()}
+    return {
         "One row through `Predictor.predict`, µs": latency["predictor"]["median_us"],
-        "One row inside C, µs": latency["runtimes"]["c"]["model"]["one_row"]["median_us"],
+        **{f"One row {place}, µs": one_row[name]["median_us"] for name, place in RUNTIMES.items()},
     }
 
 
 def exact_figures(checkout, run):
     """Those that no clock enters, so that one turn is enough."""
-    demur_of(checkout, "export", run, "--to", "c-int")
+    demur_of(checkout, "export", run, "--to", "c,c-int")
     demur_of(checkout, "bench", run, "--device", "cortex-m4")
     metrics = metrics_of(run)
     chip = metrics["devices"]["cortex-m4"]
@@ -68,17 +85,22 @@ def main():
     given = parser.parse_args()
     checkouts = {"Release": given.release.absolute(), "Now": Path(__file__).absolute().parents[1]}
     magic = given.data / "magic_gamma/magic04.data"
-    turns = {name: [] for name in checkouts}
+    turns = {name: [] for name in (*checkouts, MIXED)}
     with tempfile.TemporaryDirectory() as scratch:
         for turn in range(given.turns):
             for name, checkout in checkouts.items():
                 turns[name].append(one_turn(checkout, magic, Path(scratch, f"{name}{turn}")))
+            runs = (Path(scratch, f"{name}{turn}", "magic") for name in ("Release", MIXED))
+            turns[MIXED].append(with_present_code(checkouts["Now"], *runs))
         columns = [
             {row: f"{statistics.median(each[row] for each in found):.3g}" for row in found[0]}
-            | exact_figures(checkouts[name], Path(scratch, f"{name}0", "magic"))
+            | exact_figures(
+                checkouts.get(name, checkouts["Now"]), Path(scratch, f"{name}0", "magic")
+            )
             for name, found in turns.items()
         ]
-    print_table(["Figure", *checkouts], [[row, *(c[row] for c in columns)] for row in columns[0]])
+    rows = [[row, *(column.get(row, "") for column in columns)] for row in columns[0]]
+    print_table(["Figure", *turns], rows)
 
 
 if __name__ == "__main__":
