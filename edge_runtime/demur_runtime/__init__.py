@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # reads this when it is loaded, and every package of demur imports this one first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Answer", "DemurError", "PatientStream", "Predictor"]
 
 
