@@ -299,3 +299,15 @@ def test_an_array_that_declares_rows_that_it_lacks_is_refused(tmp_path, shape):
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(DemurError, match="save it again"):
         load_training_data([tmp_path / "x.npz"], DataSettings(), "auto")
+
+
+@pytest.mark.parametrize("spelling", ["%.3f", "%g"])
+def test_a_new_log_with_decimal_commas_keeps_its_clock(tmp_path, spelling):
+    frame = log(2400, time=1 + np.arange(2400) / 50 + 5 * (np.arange(2400) >= 33))
+    schema = load(tmp_path / "log.csv", frame).schema
+    frame[:80].to_csv(
+        tmp_path / "new.csv", sep=";", decimal=",", float_format=spelling, index=False
+    )
+    found, _ = read_log(tmp_path / "new.csv", schema)
+    assert found.recordings.edges.tolist() == [0, 33, 80]
+    assert found.recordings.period() == pytest.approx(0.02)

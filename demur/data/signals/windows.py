@@ -106,7 +106,8 @@ def is_log(path: Path, schema: Schema) -> bool:
 def read_log(path: Path, schema: Schema, sheet: str | None = None) -> tuple[Log, pd.DataFrame]:
     """A file for a trained model, cut as in training by those of its columns that it has."""
     assert schema.sampling is not None
-    frame, sampling = read_for_schema(path, schema.of_a_reading, sheet), schema.sampling
+    sampling = schema.sampling
+    frame = read_for_schema(path, schema.of_a_reading, sheet, sampling.clock)
     names = {cells.fold_name(name): name for name in frame.columns}
     clock, *keys = (names.get(cells.fold_name(n)) for n in (sampling.clock, *sampling.keys))
     times = times_of(frame[clock]) if clock and sampling.clock else None

@@ -92,10 +92,19 @@ def _empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
     return empty
 
 
-def read_for_schema(path: Path, schema: Schema, sheet: str | None = None) -> pd.DataFrame:
-    """A table for a trained model, whose columns have their names from training."""
+def read_for_schema(
+    path: Path, schema: Schema, sheet: str | None = None, clock: str = ""
+) -> pd.DataFrame:
+    """A table for a trained model, whose columns have their names from training.
+
+    A log's `clock` is read as numbers too, if it holds them.
+    """
     source = _open_for(path, schema, sheet)
     surveys = _survey_for(source, schema)
+    named = [name for name in source.names if cells.fold_name(name) == cells.fold_name(clock)]
+    for name, survey in _survey(source, named).items() if clock else ():
+        survey.settle(agreed_mark(surveys.values()) or ".")
+        surveys.setdefault(name, survey)
     frame = _with_marks(_whole(source, source.names, surveys), schema, surveys)
     if schema.target == FILE_NAME and FILE_NAME not in source.names:
         known, (name, unnumbered) = class_column(schema.classes), possible_classes(path)
