@@ -10,8 +10,6 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -52,28 +50,22 @@ def read_keras_file(path: Path) -> Original:
             write = _copy_archive if zipfile.is_zipfile(path) else _copy_h5
             copy, version = write(path, Path(folder))
             keras = import_module("tf_keras" if version.startswith("2") else "keras")
-            with _counting_weights(keras, path):
+            with keras.utils.custom_object_scope({_INITIALIZER: _counting(keras, path)}):
                 model = keras.models.load_model(str(copy), compile=False)
         return read_keras(model, str(path))
 
 
-@contextmanager
-def _counting_weights(keras: Any, path: Path) -> Iterator[None]:
-    """With an initialiser that stops Keras before it makes more weights than the limit."""
-    sizes: list[int] = []
-
-    def require_few() -> None:
-        limits.require_within(str(path), sum(sizes), limits.MOST_WEIGHTS, "weights")
+def _counting(keras: Any, path: Path) -> type:
+    """An initialiser that stops Keras before it makes more weights than the limit."""
+    sizes = []
 
     class CountedZeros(keras.initializers.Zeros):  # type: ignore[misc]
         def __call__(self, shape: Any, dtype: Any = None, **_: Any) -> Any:
             sizes.append(math.prod(shape))
-            require_few()
+            limits.require_within(str(path), sum(sizes), limits.MOST_WEIGHTS, "weights")
             return super().__call__(shape, dtype)
 
-    with keras.utils.custom_object_scope({_INITIALIZER: CountedZeros}):
-        yield
-    require_few()  # Keras 3 swallows the error where it builds a Sequential model
+    return CountedZeros
 
 
 def _copy_h5(path: Path, folder: Path) -> tuple[Path, str]:

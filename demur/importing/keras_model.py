@@ -28,7 +28,8 @@ def read_keras(model: Any, name: str | None = None) -> Original:
         shapes, outputs = [tuple(each.shape) for each in model.inputs], model.outputs
     except (AttributeError, TypeError, ValueError):
         raise DemurError(
-            f"{name} has no input shape yet; start it with an Input layer, or call it once"
+            f"{name} has no input shape yet, or its layers do not fit that shape; start it with an "
+            "Input layer, or call it once"
         ) from None
     if len(shapes) != 1 or len(outputs) != 1 or None in shapes[0][1:] or not shapes[0][1:]:
         raise DemurError(

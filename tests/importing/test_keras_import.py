@@ -392,14 +392,18 @@ def test_a_file_of_too_many_layers_is_refused_before_keras_builds_them(tmp_path)
         load_network(tmp_path / "m.h5")
 
 
-def test_a_sequential_archive_of_too_many_weights_is_refused_as_that(tmp_path):
+@pytest.mark.parametrize(
+    ("inputs", "message"), [(b"6000000000", "limit of 10,000,000 weights"), (b"462", "do not fit")]
+)
+def test_an_archive_with_a_huge_input_is_refused_with_the_cause(tmp_path, inputs, message):
     layers = [keras.Input((77, 6)), keras.layers.Flatten(), keras.layers.Dense(3)]
     keras.Sequential(layers).save(tmp_path / "m.keras")
     with zipfile.ZipFile(tmp_path / "m.keras") as old:
         files = {name: old.read(name) for name in old.namelist()}
     files["config.json"] = files["config.json"].replace(b" 77,", b" 1000000000,")
+    files["config.json"] = files["config.json"].replace(b" 462]", b" " + inputs + b"]")
     with zipfile.ZipFile(tmp_path / "m.keras", "w") as new:
         for name, content in files.items():
             new.writestr(name, content)
-    with pytest.raises(DemurError, match="limit of 10,000,000 weights"):
+    with pytest.raises(DemurError, match=message):
         load_network(tmp_path / "m.keras")
