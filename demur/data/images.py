@@ -1,6 +1,5 @@
 """Image files as arrays of pixels from 0 to 255, read by Pillow."""
 
-import struct
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -103,7 +102,7 @@ def _opened(file: Path) -> Iterator[Image.Image]:
         raise
     except MemoryError as error:
         raise DemurError(f"{file} does not fit in memory; scale it down") from error
-    except (OSError, SyntaxError, TypeError, ValueError, struct.error) as error:
+    except Exception as error:  # what Pillow raises for damage differs by format and by release
         raise DemurError(
             f"{file} cannot be read ({error}); save it again as PNG or JPEG, or remove it"
         ) from error

@@ -3,6 +3,7 @@
 import itertools
 import zipfile
 from contextlib import suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -249,6 +250,15 @@ def test_a_photo_is_turned_upright_and_a_damaged_one_is_read_or_named(tmp_path):
         path.write_bytes(synthetic.damaged(content[:100], seed) + content[100:])
         with suppress(DemurError):
             assert read_images([path], (4, 4, 3)).shape == (1, 4, 4, 3)
+
+
+@pytest.mark.parametrize("error", [IndexError, KeyError, OverflowError, EOFError])
+def test_any_error_of_pillow_names_the_image(tmp_path, monkeypatch, error):
+    path = tmp_path / "photo.jpg"
+    Image.new("RGB", (8, 8)).save(path)
+    monkeypatch.setattr(Image.Image, "getexif", Mock(side_effect=error))
+    with pytest.raises(DemurError, match=r"photo\.jpg cannot be read"):
+        read_images([path], (4, 4, 3))
 
 
 def test_damaged_arrays_are_read_or_named(tmp_path):
