@@ -176,7 +176,9 @@ CALLS = {
     },
     "Predictor.member_probabilities": on(members_predictor, "member_probabilities", features),
     "Predictor.predict, an imported network's windows": on(imported, "predict", windows),
+    "Predictor.stream": lambda: Predictor("log/model").stream,
     "Stream.push, once for each row": pushing,
+    "Predictor.monitor": lambda: predictor().monitor,
     "Monitor.update, once for each tenth row": updating,
     "Answer.reason": lambda: lambda: predictor().predict(features()).reason,
 }
