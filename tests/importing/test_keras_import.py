@@ -393,7 +393,11 @@ def test_a_file_of_too_many_layers_is_refused_before_keras_builds_them(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"), [(b"6000000000", "limit of 10,000,000 weights"), (b"462", "do not fit")]
+    ("inputs", "message"),
+    [
+        (b"6000000000", "limit of 10,000,000 weights"),
+        (b"462", "do not fit|incompatible with the layer"),  # older Keras names the cause itself
+    ],
 )
 def test_an_archive_with_a_huge_input_is_refused_with_the_cause(tmp_path, inputs, message):
     layers = [keras.Input((77, 6)), keras.layers.Flatten(), keras.layers.Dense(3)]
