@@ -55,9 +55,10 @@ def read_hours(
             return np.asarray((numbers - np.floor(numbers.min())) * unit)
         stamps = compact
     _require_times(stamps.notna().to_numpy(), values)
+    stamps = stamps.dt.as_unit("us")  # a span of over 292 years overflows in nanoseconds
     if stamps.dt.tz is None:
         stamps = with_zone(stamps, stays, kinds, settings.timezone)
-    return np.asarray((stamps - stamps.min()) / pd.Timedelta(hours=1), float)
+    return np.asarray((stamps - stamps.min()).dt.total_seconds() / 3600, float)
 
 
 def _hours_in_a_unit(numbers: Floats, name: str, stays: Integers, settings: FrameSettings) -> float:

@@ -75,7 +75,9 @@ def runs_forward(times: Floats) -> bool:
 
 
 def _in_order(stamps: "pd.Series[Any]") -> Floats:
-    return np.asarray((stamps - stamps.min()).dt.total_seconds(), float)
+    coarse = stamps.dt.as_unit("us")  # a span of over 292 years overflows in nanoseconds
+    seconds = (coarse - coarse.min()).dt.total_seconds() + 1e-9 * stamps.dt.nanosecond
+    return np.asarray(seconds, float)
 
 
 def _is_clock(name: str, times: Floats, groups: Integers | None) -> bool:
