@@ -2,9 +2,7 @@
 
 import numpy as np
 import onnx
-from ai_edge_litert.compiled_model import CompiledModel
-from ai_edge_litert.cpu_options import CpuOptions
-from ai_edge_litert.options import Options
+import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -17,6 +15,11 @@ FORCE_FP16 = 4  # TFLITE_XNNPACK_DELEGATE_FLAG_FORCE_FP16
 
 def xnnpack_float16(graph, rows, content=None):
     """LiteRT itself. The operators that XNNPACK lacks stay in float32."""
+    pytest.importorskip("ai_edge_litert", "2.1.6")
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.cpu_options import CpuOptions
+    from ai_edge_litert.options import Options
+
     options = Options(cpu_options=CpuOptions(xnnpack_flags=FORCE_FP16))
     model = CompiledModel.from_buffer(content or to_tflite(graph), options=options)
     inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)

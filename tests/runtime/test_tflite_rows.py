@@ -114,6 +114,7 @@ def test_threads_never_get_each_others_answers(opened):
 
 
 def test_xnnpack_runs_an_int8_file_in_one_piece(int8):
+    pytest.importorskip("ai_edge_litert", "2.4.1")  # older ones make two pieces of it
     interpreter = Interpreter(model_content=to_integer_tflite(int8))
     interpreter.allocate_tensors()
     assert [each["op_name"] for each in interpreter._get_ops_details()].count("DELEGATE") == 1
