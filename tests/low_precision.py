@@ -35,6 +35,8 @@ def xnnpack_float16(graph, rows, content=None):
 
 def onnx_in(graph, rows, element=onnx.TensorProto.FLOAT16):
     """An emulation: ONNX's reference evaluator, with every float of the file in this type."""
+    if element == onnx.TensorProto.BFLOAT16:
+        pytest.importorskip("onnx", "1.19")  # older ones cannot compute in it
     model, dtype = (
         onnx.load_from_string(to_onnx(graph)),
         onnx.helper.tensor_dtype_to_np_dtype(element),
