@@ -147,7 +147,8 @@ class Run(RunFiles):
             if stale and REPORT not in replaces:
                 steps.report(draft, staging, progress)
             draft.write_summaries(staging)
-        self.__dict__ = draft.__dict__
+        # A copy: if two objects share one, Python 3.13.0's collector frees values still in use.
+        self.__dict__ = dict(draft.__dict__)
         if incomplete:
             raise incomplete
         return self

@@ -43,7 +43,8 @@ def test_each_setting_is_a_parameter():
 
 
 def test_help_shows_the_parameters_and_an_unknown_one_is_refused():
-    assert "(method='vi', *, hidden=(60, 40, 20), scaling=" in pydoc.render_doc(BayesianClassifier)
+    shown = " ".join(pydoc.render_doc(BayesianClassifier).replace("|", "").split())
+    assert "method='vi', *, hidden=(60, 40, 20), scaling=" in shown  # 3.13 gives each a line
     assert BayesianClassifier("dropout", epochs=3).get_params()["method"] == "dropout"
     with pytest.raises(TypeError, match="epoch"):
         BayesianClassifier(epoch=3)
