@@ -94,9 +94,8 @@ def resampled_weights(units: Integers, count: int) -> Iterator[Floats]:
     """How often each row comes in each bootstrap sample of whole groups. Few groups give none."""
     groups, random = int(units.max()) + 1, np.random.default_rng(0)
     for _ in range(count if groups >= FEWEST_GROUPS else 0):
-        yield np.bincount(random.integers(groups, size=groups), minlength=groups).astype(float)[
-            units
-        ]
+        times_drawn = np.bincount(random.integers(groups, size=groups), minlength=groups)
+        yield times_drawn.astype(float)[units]
 
 
 def percentile_interval(draws: ArrayLike) -> list[float] | None:
